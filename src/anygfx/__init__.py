@@ -1,0 +1,1 @@
+"""GPU math that works on the AMD GPU you have."""

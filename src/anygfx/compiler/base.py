@@ -1,0 +1,30 @@
+"""The interface that every compiler has."""
+
+from abc import ABC, abstractmethod
+
+from anygfx.compiler.cache import DiskCache
+from anygfx.compiler.sources import Defines, translation_unit
+
+__all__ = ["Compiler", "Defines"]
+
+
+class Compiler(ABC):
+    """A compiler, set up for one GPU and one wave size."""
+
+    name: str
+    suffix: str
+    options: tuple[str, ...]  # these name the GPU, so they key the cache
+    platform_defines: Defines  # what the platform layer may ask about the GPU
+
+    @property
+    @abstractmethod
+    def version(self) -> str: ...
+
+    @abstractmethod
+    def _compile(self, unit: str) -> bytes: ...
+
+    def build(self, source: str, name: str, defines: Defines | None = None) -> bytes:
+        """The code object for `source`, which diagnostics call `name`."""
+        unit = translation_unit(source, name, {**self.platform_defines, **(defines or {})})
+        key = (self.name, self.version, *self.options, unit)
+        return DiskCache().content(key, lambda: self._compile(unit), self.suffix)

@@ -1,0 +1,47 @@
+"""NVRTC, for NVIDIA GPUs."""
+
+from typing import Any
+
+from anygfx.compiler.base import Compiler
+from anygfx.errors import CompileError
+
+
+class Nvrtc(Compiler):
+    name = "nvrtc"
+    suffix = ".cubin"
+
+    def __init__(self, architecture: str) -> None:
+        try:
+            from cuda.bindings import nvrtc
+
+            _, major, minor = nvrtc.nvrtcVersion()
+        except (ImportError, RuntimeError) as error:
+            raise CompileError("NVIDIA GPUs need NVRTC: install anygfx with its `cuda` extra") from error
+        self._nvrtc: Any = nvrtc
+        self._version = f"{major}.{minor}"
+        self.options = (f"--gpu-architecture={architecture}", "--std=c++17")
+        self.platform_defines = {"ANYGFX_NVIDIA": 1, "ANYGFX_WAVE_SIZE": 32}
+
+    @property
+    def version(self) -> str:
+        return self._version
+
+    def _compile(self, unit: str) -> bytes:
+        return self.compile_with_log(unit)[0]
+
+    def compile_with_log(self, unit: str, *extra_options: str) -> tuple[bytes, str]:
+        nvrtc = self._nvrtc
+        options = [option.encode() for option in (*self.options, *extra_options)]
+        _, program = nvrtc.nvrtcCreateProgram(unit.encode(), b"kernel.cu", 0, [], [])
+        try:
+            (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            diagnostics = log.rstrip(b"\0").decode(errors="replace").strip()
+            if status:
+                raise CompileError(diagnostics or status.name)
+            cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+            nvrtc.nvrtcGetCUBIN(program, cubin)
+            return bytes(cubin), diagnostics
+        finally:
+            nvrtc.nvrtcDestroyProgram(program)

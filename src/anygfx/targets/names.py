@@ -1,0 +1,75 @@
+"""From the ways that people and binaries name a GPU to its row."""
+
+import functools
+import os
+import re
+
+from anygfx.errors import BadType, UnknownGpu
+from anygfx.targets.features import Feature, Generation
+from anygfx.targets.table import TARGETS
+from anygfx.targets.target import Target
+
+_TARGET_ID = re.compile(r"(gfx\d{1,2}\d[0-9a-f])((?::[a-z]+[+-])*)")
+_VERSION = re.compile(r"(\d{1,2})\.(\d)\.(\d{1,2})")
+_BRAND_WORDS = re.compile(r"\(tm\)|\b(amd|ati|radeon|instinct|graphics|rx(?=\d|\b))|[^a-z0-9]")
+_SETTINGS = {"xnack": Feature.XNACK, "sramecc": Feature.SRAMECC}
+
+
+def lookup(text: str) -> Target:
+    """The row for a target id, an override's version or a product's name, in any case."""
+    if not isinstance(text, str):
+        raise BadType(f"a GPU's name must be a string, not {type(text).__name__}")
+    target = TARGETS.get(chip_name(text) or "") or _by_product().get(_product_key(text))
+    if target is None:
+        raise UnknownGpu(f"unknown GPU {text!r}.{_suggestions(text)} `anygfx targets` lists them all.")
+    for setting in re.findall(r":([a-z]+)[+-]", text.lower()):
+        if _SETTINGS.get(setting) not in target.features:
+            raise UnknownGpu(f"{target} has no {setting} setting: drop it from {text!r}")
+    return target
+
+
+def chip_name(text: str) -> str | None:
+    """LLVM's name for the chip in a target id or a version, whether or not it has a row."""
+    text = text.strip().lower()
+    if match := _TARGET_ID.fullmatch(text):
+        return match[1]
+    if (match := _VERSION.fullmatch(text)) and int(match[3]) < 16:
+        return f"gfx{int(match[1])}{match[2]}{int(match[3]):x}"
+    return None
+
+
+def generation_of(name: str) -> Generation | None:
+    """The generation that a chip's number puts it in, if anygfx knows that generation."""
+    major, minor = int(name[3:-2]), int(name[-2])
+    known = [each for each in Generation if each // 10 == major and each % 10 <= minor]
+    return max(known, default=None)
+
+
+def by_elf_machine(elf_machine: int) -> Target | None:
+    return next((row for row in TARGETS.values() if row.elf_machine == elf_machine), None)
+
+
+def _product_key(text: str) -> str:
+    return _BRAND_WORDS.sub("", text.lower())
+
+
+@functools.cache
+def _by_product() -> dict[str, Target]:
+    products = {_product_key(name): row for row in TARGETS.values() for name in row.products}
+    # People say "W7900" for the Pro W7900, but a Pro 5600M is not an RX 5600M.
+    return {key.removeprefix("pro"): row for key, row in products.items() if key[:4] == "prow"} | products
+
+
+def _suggestions(text: str) -> str:
+    import difflib
+
+    labels = {name: name for name in TARGETS}
+    labels |= {_product_key(name): f"{name} ({row})" for row in TARGETS.values() for name in row.products}
+    key = chip_name(text) or _product_key(text[:100])
+
+    def nearness(candidate: str) -> tuple[float, int]:
+        shared_start = len(os.path.commonprefix([key, candidate]))
+        return difflib.SequenceMatcher(None, key, candidate).ratio(), shared_start
+
+    nearest = [each for each in sorted(labels, key=nearness, reverse=True)[:4] if nearness(each)[0] > 0.5]
+    return f" Nearest: {', '.join(labels[each] for each in nearest)}." if nearest else ""
