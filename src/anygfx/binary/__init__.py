@@ -1,0 +1,1 @@
+"""AMD's binary formats: code objects, and the instructions in them."""
