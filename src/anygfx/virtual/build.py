@@ -1,0 +1,104 @@
+"""Builds the engine's shared library for this CPU, once, with the bundled clang."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from anygfx.compiler.cache import DiskCache
+from anygfx.compiler.zig import run_zig
+from anygfx.errors import CompileError
+
+_PACKAGE = Path(__file__).parent.parent
+ENGINE_FOLDER = _PACKAGE / "virtual" / "engine"
+# Whatever the library is made from. Hashing these is much quicker than generating the C to hash that.
+_INPUTS = (
+    "virtual/engine/*.[ch]",
+    "virtual/semantics/*.py",
+    "virtual/build.py",
+    "virtual/counts.py",
+    "virtual/generate.py",
+    "binary/formats.py",
+    "binary/opcodes.*",
+    "targets/features.py",
+)
+_FLAGS = (
+    "-std=gnu11",
+    "-O2",
+    "-g0",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-fomit-frame-pointer",
+    "-fno-stack-protector",
+    "-fwrapv",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-ffp-contract=off",  # an effect rounds exactly where it says so
+    "-Wno-pass-failed",  # effects that call libm can't be vectorised
+)
+_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def library_path() -> Path:
+    inputs = [path.read_bytes() for pattern in _INPUTS for path in sorted(_PACKAGE.glob(pattern))]
+    return DiskCache().file(["engine", _host(), *inputs], build_library, _SUFFIX)
+
+
+def _host() -> str:
+    """What the library's code depends on: machines of different kinds may share a cache folder."""
+    try:
+        with open("/proc/cpuinfo") as lines:
+            cpu = next(line for line in lines if line.startswith(("flags", "Features")))
+    except (OSError, StopIteration):
+        cpu = platform.processor() + platform.node()
+    return " ".join([sys.platform, platform.machine(), *platform.libc_ver(), cpu])
+
+
+def build_library(*extra_flags: str) -> bytes:
+    from anygfx.virtual.generate import generate
+
+    try:
+        with tempfile.TemporaryDirectory(prefix="anygfx-") as name:
+            folder = Path(name)
+            for file_name, text in generate().items():
+                (folder / file_name).write_text(text + "\n")
+            flags = [*_FLAGS, *extra_flags, f"-I{folder}", f"-I{ENGINE_FOLDER}"]
+            objects = _compile_all([*sorted(folder.glob("*.c")), *sorted(ENGINE_FOLDER.glob("*.c"))], flags, folder)
+            library = folder / f"engine{_SUFFIX}"
+            run_zig("cc", "-shared", *flags, *objects, "-lm", "-lpthread", "-o", str(library))
+            return library.read_bytes()
+    except OSError as error:
+        raise CompileError(f"building the virtual GPU needs a writable temporary folder: {error}") from error
+
+
+def _compile_all(sources: list[Path], flags: list[str], folder: Path) -> list[str]:
+    objects = [str(folder / f"{source.stem}.o") for source in sources]
+    pool = ThreadPoolExecutor(usable_cores())
+    try:
+        jobs = [
+            pool.submit(run_zig, "cc", "-c", *flags, str(source), "-o", output)
+            for source, output in zip(sources, objects, strict=True)
+        ]
+        _show_progress(0, len(jobs))
+        for done, job in enumerate(as_completed(jobs), 1):
+            job.result()
+            _show_progress(done, len(jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return objects
+
+
+def _show_progress(done: int, total: int) -> None:
+    message = "anygfx: building the virtual GPU for this CPU, once"
+    if sys.stderr.isatty():
+        print(f"\r{message}: {done}/{total}", end="\n" * (done == total), file=sys.stderr, flush=True)
+    elif done == 0:
+        print(message, file=sys.stderr, flush=True)

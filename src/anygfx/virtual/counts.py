@@ -1,0 +1,46 @@
+"""What a kernel did, counted. These are never a card's time."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass, fields
+
+INSTRUCTION_CLASSES = 8  # the first fields of Counts
+
+
+@dataclass(frozen=True)
+class Counts:
+    # Wave-instructions: one instruction run by one wave. A dual-issue pair is one.
+    scalar_alu: int = 0
+    vector_alu: int = 0
+    matrix: int = 0
+    scalar_memory: int = 0
+    vector_memory: int = 0
+    lds: int = 0
+    branch: int = 0
+    other: int = 0
+    """Waits, barriers and hints."""
+
+    global_bytes_read: int = 0
+    """As the active lanes and scalar loads ask for them, before any cache or coalescing."""
+    global_bytes_written: int = 0
+    scratch_bytes: int = 0
+    lds_cycles: int = 0
+    lds_bank_conflicts: int = 0
+    """The cycles, among `lds_cycles`, that conflicts added."""
+
+    @property
+    def wave_instructions(self) -> int:
+        return sum(self._values()[:INSTRUCTION_CLASSES])
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(*map(operator.add, self._values(), other._values()))
+
+    def __sub__(self, other: Counts) -> Counts:
+        return Counts(*map(operator.sub, self._values(), other._values()))
+
+    def _values(self) -> tuple[int, ...]:
+        return tuple(vars(self).values())
+
+
+COUNT_NAMES = tuple(field.name for field in fields(Counts))

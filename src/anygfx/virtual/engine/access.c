@@ -1,0 +1,264 @@
+// Addressing of global, flat, scratch and buffer memory, and scalar loads.
+#include "access.h"
+
+static const u8 ZEROS[16];
+
+void point_nowhere(Wave *wave) {
+  size_t lanes = wave->lanes;
+  u8 *sink = wave->sink;
+  FOR_EACH_LANE(lanes) wave->pointers[lane] = sink;
+  if (wave->shadow) FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = sink;
+  wave->global_lanes = 0;
+}
+
+// For data that isn't there: loads get zeros, and stores go to the sink.
+static u8 *void_for(Wave *wave, const Step *step) { return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS; }
+
+void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address) {
+  if (is_atomic(step) && address % access_bytes(step))
+    fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "misaligned %u-byte atomic at %#llx", access_bytes(step), (unsigned long long)address);
+}
+
+static _Noreturn void report_stray(Wave *wave, const Step *step, int lane, const char *kind, u64 address, u32 bytes) {
+  char where[160];
+  describe_stray_address(wave->worker->job->gpu, address, bytes, where, sizeof where);
+  fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds %s of %u bytes at %#llx, %s", kind, bytes, (unsigned long long)address, where);
+}
+
+// ---- Global memory
+
+static void count_global(Wave *wave, const Step *step, u64 lanes) {
+  u64 bytes = (u64)access_bytes(step) * __builtin_popcountll(lanes);
+  wave->global_lanes = lanes;
+  if (step->e & ACCESS_LOADS) wave->counts[COUNT_global_bytes_read] += bytes;
+  if (step->e & ACCESS_STORES) wave->counts[COUNT_global_bytes_written] += bytes;
+  // A failing compare-and-swap is how a wave waits, so atomics are no sign of progress.
+  if ((step->e & ACCESS_ATOMIC) == ACCESS_STORES) wave->global_stores += bytes;
+}
+
+static void point_each_into_global(Wave *wave, const Step *step, const u64 *addresses, u64 lanes) {
+  u32 bytes = access_bytes(step);
+  const Region *region = NULL;
+  FOR_LANES_IN(lanes) {
+    u64 address = addresses[lane];
+    if (!region || !region_holds(region, address, bytes)) {
+      region = region_at(&wave->worker->regions, address);
+      if (!region || !region_holds(region, address, bytes)) report_stray(wave, step, lane, access_name(step), address, bytes);
+    }
+    u64 offset = address - region->address;
+    if (step->e & ACCESS_STORES && offset < region->read_only_bytes)
+      fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "%s to read-only memory at %#llx", access_name(step), (unsigned long long)address);
+    wave->pointers[lane] = region->host + offset;
+    wave->shadow_pointers[lane] = region->shadow ? region->shadow + offset : void_for(wave, step);
+    check_alignment(wave, step, lane, address);
+  }
+  count_global(wave, step, lanes);
+}
+
+// The usual case: all lanes are active, and in one region.
+INLINE bool point_all_into_one_region(Wave *wave, const Step *step, const u64 *addresses) {
+  if (!wave->all_active || is_atomic(step)) return false;
+  const Region *region = region_at(&wave->worker->regions, addresses[0]);
+  u32 bytes = access_bytes(step);
+  if (!region || region->bytes < bytes || (step->e & ACCESS_STORES && region->read_only_bytes)) return false;
+  const u64 base = region->address, last = region->bytes - bytes, lanes = wave->lanes;
+  const uintptr_t host = (uintptr_t)region->host, shadow = (uintptr_t)region->shadow;
+  u64 outside = 0;  // gets its top bit from any offset below 0 or above `last`
+  FOR_EACH_LANE(lanes) {
+    u64 offset = addresses[lane] - base;
+    outside |= offset | (last - offset);
+    wave->pointers[lane] = (u8 *)(host + offset);
+  }
+  if (outside >> 63) return false;
+  if (wave->shadow) {
+    u8 *none = void_for(wave, step);
+    FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = shadow ? (u8 *)(shadow + (addresses[lane] - base)) : none;
+  }
+  count_global(wave, step, wave->active);
+  return true;
+}
+
+static void point_into_global(Wave *wave, const Step *step, const u64 *addresses) {
+  if (point_all_into_one_region(wave, step, addresses)) return;
+  point_nowhere(wave);
+  point_each_into_global(wave, step, addresses, wave->active);
+}
+
+INLINE void read_addresses(Wave *wave, const Step *step, u64 *addresses) {
+  const u32 *row = at(wave, step->a), lanes = wave->lanes;
+  i64 constant = (i32)step->c;
+  FOR_EACH_LANE(lanes) addresses[lane] = (row[lane] | (u64)row[lanes + lane] << 32) + constant;
+}
+
+STEP(address_global) {
+  read_addresses(wave, step, wave->addresses);
+  point_into_global(wave, step, wave->addresses);
+  NEXT;
+}
+
+STEP(address_global_offset) {
+  const u32 *row = at(wave, step->a), lanes = wave->lanes;
+  u64 base = load64(at(wave, step->b)) + (i32)step->c;
+  FOR_EACH_LANE(lanes) wave->addresses[lane] = base + row[lane];
+  point_into_global(wave, step, wave->addresses);
+  NEXT;
+}
+
+// ---- Scratch memory. A card interleaves the lanes' dwords; here each lane has its bytes in one piece.
+
+static void point_into_scratch(Wave *wave, const Step *step, u32 lane, u32 offset) {
+  u64 size = wave->worker->job->scratch_bytes, bytes = access_bytes(step);
+  if (offset + bytes > size)
+    fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds scratch %s of %u bytes at %d; the work-item has %u bytes",
+          access_name(step), (u32)bytes, (i32)offset, (u32)size);
+  check_alignment(wave, step, lane, offset);
+  wave->pointers[lane] = wave->scratch + lane * round_up_to(size, 16) + offset;
+  wave->shadow_pointers[lane] = wave->pointers[lane] + wave->lanes * round_up_to(size, 16);
+  wave->counts[COUNT_scratch_bytes] += bytes;
+}
+
+STEP(address_scratch) {
+  u32 base = *at(wave, step->b) + step->c;
+  point_nowhere(wave);
+  FOR_LANES_IN(wave->active) point_into_scratch(wave, step, lane, base + at(wave, step->a)[lane]);
+  NEXT;
+}
+
+// ---- Flat addresses
+
+static void point_by_aperture(Wave *wave, const Step *step, const u64 *addresses) {
+  u32 in_lds[MAX_LANES] = {0};
+  u64 lds_lanes = 0, global_lanes = 0;
+  point_nowhere(wave);
+  FOR_LANES_IN(wave->active) {
+    u32 aperture = addresses[lane] >> 32;
+    if (aperture == ANYGFX_SCRATCH_APERTURE) point_into_scratch(wave, step, lane, addresses[lane]);
+    else if (aperture == ANYGFX_LDS_APERTURE) lds_lanes |= 1ull << lane, in_lds[lane] = addresses[lane];
+    else global_lanes |= 1ull << lane;
+  }
+  if (lds_lanes) point_into_lds(wave, step, in_lds, lds_lanes);
+  point_each_into_global(wave, step, addresses, global_lanes);
+  wave->flat_queue = lds_lanes == wave->active ? QUEUE_LDS : QUEUE_VECTOR_MEMORY;
+}
+
+STEP(address_flat) {
+  read_addresses(wave, step, wave->addresses);
+  if (!point_all_into_one_region(wave, step, wave->addresses)) point_by_aperture(wave, step, wave->addresses);
+  NEXT;
+}
+
+// ---- Buffers. Their range check is no fault: kernels rely on it to read zeros and drop stores at the edges.
+
+typedef struct {
+  u64 base;
+  u32 stride, records;
+  bool swizzled, adds_lane;
+  bool checks_index, checks_stride, checks_offset;
+} Buffer;
+
+static Buffer read_descriptor(const u32 *words, u32 generation, bool has_index) {
+  Buffer buffer = {.base = load64(words) & 0xffffffffffff,
+                   .stride = bits_of(words[1], 16, 14),
+                   .records = words[2],
+                   .swizzled = generation >= GFX11 ? words[1] >> 30 : words[1] >> 31,
+                   .adds_lane = bits_of(words[3], 23, 1)};
+  if (generation >= GFX10_1) {
+    enum { STRUCTURED, INDEX_ONLY, UNCHECKED, RAW } rule = bits_of(words[3], 28, 2);
+    buffer.checks_index = rule == STRUCTURED || rule == INDEX_ONLY;
+    buffer.checks_stride = rule == STRUCTURED;
+    buffer.checks_offset = rule == RAW || buffer.records == 0;
+  } else if (!buffer.adds_lane) {
+    buffer.checks_index = has_index && buffer.stride;
+    buffer.checks_offset = !buffer.checks_index;
+  }
+  return buffer;
+}
+
+// How many of a lane's bytes are in range. Each dword of a longer access is judged by itself.
+INLINE u32 bytes_in_range(const Buffer *buffer, u32 index, u64 offset, u32 scalar_offset, u32 bytes) {
+  i64 room = bytes;
+  if (buffer->checks_index && index >= buffer->records) return 0;
+  if (buffer->checks_stride) room = (i64)buffer->stride - offset;
+  if (buffer->checks_offset) room = (i64)buffer->records - scalar_offset - offset;
+  return room >= bytes ? bytes : room < 4 ? 0 : room & ~3;
+}
+
+// A load that straddles the end of its buffer reads from a copy that is padded with zeros.
+static void point_at_padded_copy(Wave *wave, const Step *step, u32 lane, u32 bytes) {
+  Step shorter = *step;
+  shorter.e = ACCESS_LOADS | bytes;
+  point_each_into_global(wave, &shorter, wave->addresses, 1ull << lane);
+  u8(*copies)[16] = wave->worker->padded_loads[lane];
+  memset(copies, 0, 2 * sizeof *copies);
+  wave->pointers[lane] = memcpy(copies[0], wave->pointers[lane], bytes);
+  wave->shadow_pointers[lane] = memcpy(copies[1], wave->shadow_pointers[lane], bytes);
+}
+
+static void point_into_buffer(Wave *wave, const Step *step) {
+  const BufferOperands *operands = step->data;
+  const Buffer buffer = read_descriptor(at(wave, operands->resource), wave->worker->job->gpu->config.generation, operands->index);
+  const u32 scalar_offset = *at(wave, operands->scalar_offset), bytes = access_bytes(step);
+  const u32 *lane_offsets = at(wave, operands->lane_offset), *indices = at(wave, operands->index);
+  point_nowhere(wave);
+  if (buffer.base >= SCRATCH_WINDOW) {
+    // The scalar part counts the bytes of all lanes together.
+    u32 base = (u32)(buffer.base - SCRATCH_WINDOW + scalar_offset) / wave->lanes + operands->offset;
+    FOR_LANES_IN(wave->active) point_into_scratch(wave, step, lane, base + (operands->lane_offset ? lane_offsets[lane] : 0));
+    return;
+  }
+  if (buffer.swizzled) fault(wave, step, ANYGFX_UNMODELLED_INSTRUCTION, NO_LANE, "the virtual GPU doesn't model swizzled buffers, other than scratch memory");
+  u64 whole_lanes = 0;
+  FOR_LANES_IN(wave->active) {
+    u32 index = (operands->index ? indices[lane] : 0) + (buffer.adds_lane ? lane : 0);
+    u64 offset = (u64)(operands->lane_offset ? lane_offsets[lane] : 0) + operands->offset;
+    u32 in_range = bytes_in_range(&buffer, index, offset, scalar_offset, bytes);
+    wave->addresses[lane] = buffer.base + scalar_offset + (u64)index * buffer.stride + offset;
+    if (in_range == bytes) whole_lanes |= 1ull << lane;
+    else if (in_range && !(step->e & ACCESS_STORES)) point_at_padded_copy(wave, step, lane, in_range);
+    else wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
+  }
+  if (whole_lanes == wave->all_lanes && point_all_into_one_region(wave, step, wave->addresses)) return;
+  if (whole_lanes == wave->all_lanes) point_nowhere(wave);
+  point_each_into_global(wave, step, wave->addresses, whole_lanes);
+}
+
+STEP(address_buffer) {
+  point_into_buffer(wave, step);
+  NEXT;
+}
+
+// ---- Scalar loads
+
+static void extend_to_dword(u32 *value, u32 bytes, bool is_signed) {
+  u32 unused = 32 - 8 * bytes;
+  *value = is_signed ? (u32)((i32)(*value << unused) >> unused) : *value << unused >> unused;
+}
+
+STEP(load_scalars) {
+  const u32 bytes = access_bytes(step), *base = at(wave, step->a);
+  u64 offset = *at(wave, step->b) + (i64)(i32)step->c, address = load64(base) + offset, wanted = bytes;
+  if (step->e & SCALAR_FROM_BUFFER) {
+    u64 size = (u64)base[2] * MAX(bits_of(base[1], 16, 14), 1);
+    address = (load64(base) & 0xffffffffffff) + offset;
+    wanted = offset < size ? MIN(wanted, size - offset) : 0;
+  }
+  address &= -(u64)MIN(bytes, 4);  // the hardware drops these bits
+
+  const Region *region = wanted ? region_at(&wave->worker->regions, address) : NULL;
+  u64 present = region ? MIN(wanted, region->address + region->bytes - address) : 0;
+  // Compilers widen a scalar load up to its alignment, which can't cross into another page.
+  if (present < wanted && (!present || address % bytes)) report_stray(wave, step, NO_LANE, "scalar load", address, bytes);
+  wave->counts[COUNT_global_bytes_read] += present;
+
+  u32 *to = at(wave, step->d), *shadow = at(wave, step->d + wave->shadow);
+  if (wave->shadow) {
+    memset(shadow, 0, bytes);
+    memset((u8 *)shadow + present, 0xff, wanted - present);
+    if (present && region->shadow) memcpy(shadow, region->shadow + (address - region->address), present);
+    if (bytes < 4) extend_to_dword(shadow, bytes, step->e & SCALAR_SIGNED);
+  }
+  if (present < bytes) memset(to, 0, bytes);
+  if (present) memcpy(to, region->host + (address - region->address), present);
+  if (bytes < 4) extend_to_dword(to, bytes, step->e & SCALAR_SIGNED);
+  NEXT;
+}

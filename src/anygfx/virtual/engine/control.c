@@ -1,0 +1,281 @@
+// Jumps, barriers, waits and the hardware registers.
+#include "translate.h"
+
+// ---- Jumps
+
+// Where a jump leads. The block is looked up the first time the jump is taken.
+typedef struct {
+  const Block *_Atomic block;
+  u64 address;
+  u32 mode;
+} Link;
+
+static const Block *find_block(Wave *wave, const Step *step, u64 address, u32 mode) {
+  const Block *block = block_at(wave->worker->job->program, &wave->worker->regions, address, mode);
+  if (!block) fault(wave, step, ANYGFX_OUT_OF_MEMORY, NO_LANE, "the host has no memory left to translate code");
+  return block;
+}
+
+static __attribute__((noinline)) STEP(link_and_retry) {
+  Link *link = step->data;
+  atomic_store_explicit(&link->block, find_block(wave, step, link->address, link->mode), memory_order_release);
+  JUMP(step);
+}
+
+// Only a jump that can close a loop uses fuel.
+#define ENTER(target, uses_fuel)                                                                 \
+  wave->block = target;                                                                          \
+  for (u32 kind = 0; kind < INSTRUCTION_CLASSES; kind++) wave->counts[kind] += target->counts[kind]; \
+  if (LIKELY((wave->fuel -= (uses_fuel)) > 0)) JUMP(target->steps);                              \
+  wave->resume = target->steps;                                                                  \
+  return WAVE_YIELDED
+
+// A jump that isn't taken goes on to the next step, which is the jump to the following instruction.
+#define JUMP_STEP(name, taken)                                                               \
+  static STEP(name) {                                                                        \
+    if (!(taken)) NEXT;                                                                      \
+    const Block *restrict target = atomic_load_explicit(&((Link *)step->data)->block, memory_order_acquire); \
+    if (!target) __attribute__((musttail)) return link_and_retry(wave, step);                \
+    ENTER(target, step->e);                                                                  \
+  }
+
+JUMP_STEP(jump, true)
+JUMP_STEP(jump_if_scc_zero, !wave->scalars[SLOT_SCC])
+JUMP_STEP(jump_if_scc_set, wave->scalars[SLOT_SCC])
+JUMP_STEP(jump_if_mask_zero, !mask_at(wave, step->a))
+JUMP_STEP(jump_if_mask_set, mask_at(wave, step->a))
+
+static void emit_jump(Translator *t, Handler handler, Offset mask, u64 address) {
+  Link link = {.address = address, .mode = t->mode};
+  EMIT(t, handler, .a = mask, .data = attach(t, &link, sizeof link), .e = address < next_address(t));
+  t->ends_block = true;
+}
+
+void jump_to(Translator *t, u64 address) { emit_jump(t, jump, 0, address); }
+
+static u64 branch_target(Translator *t) {
+  note_operand(t, READ, "%d", t->in.f.simm16);
+  return next_address(t) + 4 * (i64)t->in.f.simm16;
+}
+
+void lower_branch(Translator *t) {
+  u32 condition = t->definition->argument;
+  if (condition == ALWAYS) return jump_to(t, branch_target(t));
+  if (condition == IF_SCC_ZERO || condition == IF_SCC_SET) {
+    check_condition_written(t, slot_offset(SLOT_SCC), 1);
+    emit_jump(t, condition == IF_SCC_ZERO ? jump_if_scc_zero : jump_if_scc_set, 0, branch_target(t));
+  } else {
+    u32 slot = condition == IF_VCC_ZERO || condition == IF_VCC_SET ? SLOT_VCC : SLOT_EXEC;
+    bool if_zero = condition == IF_VCC_ZERO || condition == IF_EXEC_ZERO;
+    check_arrived(t, slot, mask_dwords(t));
+    check_condition_written(t, slot_offset(slot), ~0ull >> (64 - t->lanes));
+    emit_jump(t, if_zero ? jump_if_mask_zero : jump_if_mask_set, slot_offset(slot), branch_target(t));
+  }
+  jump_to(t, next_address(t));
+}
+
+// `a` holds the address and `b` the mode.
+static STEP(jump_to_computed) {
+  const Block *target = find_block(wave, step, load64(at(wave, step->a)), *at(wave, step->b));
+  ENTER(target, 1);
+}
+
+void lower_get_pc(Translator *t) { set_scalar(t, scalar_registers(t, t->in.f.dst, 2, WRITE), next_address(t), 2); }
+
+void lower_call(Translator *t) {
+  lower_get_pc(t);
+  jump_to(t, branch_target(t));
+}
+
+void lower_set_pc(Translator *t) {
+  Offset target = temporary_slots(t, 2);
+  copy_scalars(t, target, scalar_source(t, t->in.f.src0, TYPE_u64), 2);
+  check_scalars_written(t, target, 2, AS_BRANCH);
+  if (t->definition->argument) lower_get_pc(t);
+  EMIT(t, jump_to_computed, .a = target, .b = scalar_constant(t, t->mode));
+  t->ends_block = true;
+}
+
+// ---- Stopping and pausing
+
+static STEP(end) { return WAVE_ENDED; }
+
+void lower_end(Translator *t) {
+  EMIT(t, end);
+  t->ends_block = true;
+}
+
+static STEP(trap) { fault(wave, step, ANYGFX_TRAP, NO_LANE, "the kernel trapped, as abort() or a failed assertion does"); }
+
+void lower_trap(Translator *t) {
+  note_operand(t, READ, "%d", t->in.f.simm16);
+  EMIT(t, trap);
+  t->ends_block = true;
+}
+
+void lower_code_end(Translator *t) { illegal(t, "the program counter has run past the end of the kernel"); }
+void lower_nothing(Translator *t) {}
+
+static STEP(give_way) {
+  wave->resume = step + 1;
+  return WAVE_YIELDED;
+}
+
+void lower_sleep(Translator *t) { EMIT(t, give_way); }
+
+static STEP(arrive) {
+  arrive_at_barrier(wave);
+  NEXT;
+}
+
+static STEP(await_barrier) {
+  if (wave->group->barrier_phase != wave->awaited_phase) NEXT;
+  wave->resume = step + 1;
+  return WAVE_AT_BARRIER;
+}
+
+void lower_barrier(Translator *t) {
+  enum { CODE_MINUS_ONE = 193 };  // the workgroup's own barrier
+  u32 parts = t->definition->argument;
+  if (parts == ARRIVE && t->in.f.src0 != CODE_MINUS_ONE) return unmodelled(t, "named barriers");
+  if (parts & ARRIVE) EMIT(t, arrive);
+  if (parts & WAIT) EMIT(t, await_barrier);
+}
+
+// ---- Waits. Memory operations finish at once, so only strict mode keeps count.
+
+// A kernel orders its stores by waiting for them. A host with a weaker memory model must do likewise.
+static STEP(fence) {
+  atomic_thread_fence(memory_order_seq_cst);
+  NEXT;
+}
+
+static void wait_for(Translator *t, u32 counters, u32 outstanding) {
+#if !defined(__x86_64__)
+  if (counters & (FOR_VECTOR_MEMORY | FOR_STORES)) EMIT(t, fence);
+#endif
+  if (counters & FOR_VECTOR_MEMORY) note_wait(t, QUEUE_VECTOR_MEMORY, outstanding);
+  if (counters & FOR_LDS) note_wait(t, QUEUE_LDS, outstanding);
+  // Scalar loads return in any order, so only a count of 0 vouches for one.
+  if (counters & FOR_SCALAR_MEMORY && outstanding == 0) note_wait(t, QUEUE_SCALAR_MEMORY, 0);
+}
+
+void lower_wait_combined(Translator *t) {
+  u32 counts = t->in.f.simm16, generation = t->generation;
+  u32 vector = generation >= GFX11  ? bits_of(counts, 10, 6)
+               : generation >= GFX9 ? bits_of(counts, 0, 4) | bits_of(counts, 14, 2) << 4
+                                    : bits_of(counts, 0, 4);
+  u32 others = generation >= GFX11 ? bits_of(counts, 4, 6) : bits_of(counts, 8, generation >= GFX10_1 ? 6 : 4);
+  // A counter can't pass its field's largest value, so that value too is a true bound.
+  wait_for(t, FOR_VECTOR_MEMORY, vector);
+  wait_for(t, FOR_LDS | FOR_SCALAR_MEMORY, others);
+}
+
+void lower_wait(Translator *t) { wait_for(t, t->definition->argument, t->in.f.simm16 & 63); }
+void lower_wait_idle(Translator *t) { wait_for(t, ~0u, 0); }
+
+void lower_wait_with_lds(Translator *t) {
+  wait_for(t, t->definition->argument, bits_of(t->in.f.simm16, 8, 6));
+  wait_for(t, FOR_LDS, bits_of(t->in.f.simm16, 0, 6));
+}
+
+void lower_cache_control(Translator *t) {
+  EMIT(t, fence);
+  note_request(t, t->definition->argument, 0, 0);
+}
+
+// ---- Clocks and messages
+
+static STEP(read_clock) {
+  u64 ticks = nanoseconds_now() / 10;  // 100 MHz, as a card's real-time counter
+  memcpy(at(wave, step->d), &ticks, 4 * step->e);
+  NEXT;
+}
+
+static void emit_clock(Translator *t, Offset to, u32 dwords) {
+  set_scalar(t, to, 0, dwords);
+  EMIT(t, read_clock, .d = to, .e = dwords);
+}
+
+void lower_read_clock(Translator *t) {
+  Offset to = scalar_registers(t, t->in.f.data, 2, LOAD_INTO);
+  note_request(t, QUEUE_SCALAR_MEMORY, to, 2);
+  emit_clock(t, to, 2);
+}
+
+void lower_message(Translator *t) {
+  enum { GET_DOORBELL = 128, GET_REALTIME = 131 };
+  u32 dwords = t->definition->argument;
+  Offset to = scalar_registers(t, t->in.f.dst, dwords, LOAD_INTO);
+  note_request(t, QUEUE_SCALAR_MEMORY, to, dwords);
+  if (t->in.f.src0 == GET_REALTIME) emit_clock(t, to, dwords);
+  else if (t->in.f.src0 == GET_DOORBELL) set_scalar(t, to, 0, dwords);
+  else unmodelled(t, "this message");
+}
+
+// ---- Hardware registers
+
+enum { REGISTER_MODE = 1, REGISTER_APERTURES = 15, REGISTER_FLAT_SCRATCH_LOW = 20, REGISTER_FLAT_SCRATCH_HIGH = 21, REGISTER_CYCLES = 29 };
+static const u32 MODE_BITS = (1u << MODE_INDEX_SHIFT) - 1;
+
+typedef struct {
+  u32 id, low, mask;
+} RegisterField;
+
+static RegisterField register_field(Translator *t) {
+  u32 selector = t->in.f.simm16, low = bits_of(selector, 6, 5), width = bits_of(selector, 11, 5) + 1;
+  note_operand(t, READ, "hwreg(%u, %u, %u)", bits_of(selector, 0, 6), low, width);
+  return (RegisterField){bits_of(selector, 0, 6), low, ((1ull << width) - 1) << low};
+}
+
+// d = (c & ~b) | (a << e & b): the bits `b` of the constant `c` are replaced.
+static STEP(replace_bits) {
+  *at(wave, step->d) = (step->c & ~step->b) | (*at(wave, step->a) << step->e & step->b);
+  NEXT;
+}
+
+void lower_get_register(Translator *t) {
+  RegisterField field = register_field(t);
+  Offset to = scalar_registers(t, t->in.f.dst, 1, WRITE);
+  if (field.id == REGISTER_CYCLES && t->generation >= GFX10_3) {
+    emit_clock(t, to, 1);
+    EMIT(t, replace_bits, .d = to, .a = to, .b = field.mask >> field.low);
+    return;
+  }
+  // The other registers tell of status and of where the wave sits on the chip, and read as 0.
+  u32 value = field.id == REGISTER_MODE        ? t->mode & MODE_BITS
+              : field.id == REGISTER_APERTURES ? ANYGFX_LDS_APERTURE | ANYGFX_SCRATCH_APERTURE >> 16
+                                               : 0;
+  set_scalar(t, to, (value & field.mask) >> field.low, 1);
+}
+
+void lower_set_register(Translator *t) {
+  RegisterField field = register_field(t);
+  bool is_constant = t->definition->argument;
+  Offset value = scalar_source(t, is_constant ? CODE_LITERAL : t->in.f.dst, TYPE_u32);
+  // The engine finds a wave's scratch memory without FLAT_SCRATCH.
+  if (field.id == REGISTER_FLAT_SCRATCH_LOW || field.id == REGISTER_FLAT_SCRATCH_HIGH) return;
+  if (field.id != REGISTER_MODE) return unmodelled(t, "writing this hardware register");
+  u32 mask = field.mask & MODE_BITS;
+  if (is_constant) {
+    t->mode = (t->mode & ~mask) | (t->in.literal << field.low & mask);
+    return;
+  }
+  Offset mode = temporary_slots(t, 1);
+  EMIT(t, replace_bits, .d = mode, .a = value, .b = mask, .c = t->mode, .e = field.low);
+  EMIT(t, jump_to_computed, .a = scalar_constant(t, next_address(t)), .b = mode);
+  t->ends_block = true;
+}
+
+void lower_float_mode(Translator *t) {
+  u32 shift = t->definition->argument;
+  t->mode = (t->mode & ~(15u << shift)) | (t->in.f.simm16 & 15) << shift;
+}
+
+void lower_index_off(Translator *t) { t->mode &= MODE_BITS; }
+void lower_index_value(Translator *t) { copy_scalars(t, slot_offset(SLOT_M0), scalar_source(t, t->in.f.src0, TYPE_u32), 1); }
+
+void lower_index_on(Translator *t) {
+  lower_index_value(t);
+  t->mode = (t->mode & MODE_BITS) | (u32)t->in.f.src1 << MODE_INDEX_SHIFT;
+}

@@ -1,0 +1,262 @@
+// Steps that move and rearrange data on its way into and out of an effect.
+#include "translate.h"
+
+INLINE void commit(Wave *wave, const Step *step, u32 rows) {
+  const size_t lanes = wave->lanes;
+  for (u32 row = 0; row < rows; row++) {
+    u32 *to = at(wave, step->d) + row * lanes;
+    const u32 *staged = at(wave, sizeof(Wave)) + row * lanes, *on = wave->active_row;
+    FOR_EACH_LANE(lanes) to[lane] = (staged[lane] & on[lane]) | (to[lane] & ~on[lane]);
+  }
+}
+
+#define COMMIT_STEP(rows)     \
+  STEP(commit_##rows) {       \
+    commit(wave, step, rows); \
+    NEXT;                     \
+  }
+COMMIT_STEP(1)
+COMMIT_STEP(2)
+COMMIT_STEP(3)
+COMMIT_STEP(4)
+
+INLINE void spread_bits(u32 *row, u64 mask, size_t lanes, u32 set) {
+  for (size_t first = 0; first < lanes; first += 32) {
+    u32 bits = mask >> first;
+#pragma clang loop vectorize_width(8) interleave_count(4) unroll(disable)
+    for (u32 lane = 0; lane < 32; lane++) row[first + lane] = bits & 1u << lane ? set : 0;
+  }
+}
+
+void set_active(Wave *wave, u64 active) {
+  wave->active = active;
+  wave->all_active = active == wave->all_lanes;
+  if (!wave->all_active) spread_bits(wave->active_row, active, wave->lanes, ~0u);
+}
+
+STEP(refresh_active) {
+  set_active(wave, mask_at(wave, slot_offset(SLOT_EXEC)));
+  NEXT;
+}
+
+// ---- Scalars
+
+static STEP(set_dword) {
+  *at(wave, step->d) = step->wide;
+  NEXT;
+}
+
+static STEP(set_two_dwords) {
+  store64(at(wave, step->d), step->wide);
+  NEXT;
+}
+
+void set_scalar(Translator *t, Offset to, u64 value, u32 dwords) {
+  Handler set = dwords == 2 ? set_two_dwords : set_dword;
+  EMIT(t, set, .d = to, .wide = value);
+  if (t->shadow) EMIT(t, set, .d = to + t->shadow, .wide = 0);
+}
+
+static STEP(copy_dword) {
+  *at(wave, step->d) = *at(wave, step->a);
+  NEXT;
+}
+
+void copy_scalars(Translator *t, Offset to, Offset from, u32 dwords) {
+  for (u32 byte = 0; byte < 4 * dwords; byte += 4) EMIT_MOVE(t, copy_dword, .d = to + byte, .a = from + byte);
+}
+
+// ---- Rows. Steps that write only temporaries pay no heed to EXEC.
+
+static STEP(broadcast_dword) {
+  u32 *to = at(wave, step->d), value = *at(wave, step->a), lanes = wave->lanes;
+  FOR_EACH_LANE(lanes) to[lane] = value;
+  NEXT;
+}
+
+Offset broadcast(Translator *t, Offset scalar, u32 dwords) {
+  Offset rows = temporary_rows(t, dwords);
+  for (u32 dword = 0; dword < dwords; dword++)
+    EMIT_MOVE(t, broadcast_dword, .d = row_after(t, rows, dword), .a = scalar + 4 * dword);
+  return rows;
+}
+
+static STEP(fill) {
+  u32 *to = at(wave, step->d), value = step->e, lanes = wave->lanes;
+  FOR_EACH_LANE(lanes) to[lane] = value;
+  NEXT;
+}
+
+void fill_row(Translator *t, Offset row, u32 value) {
+  EMIT(t, fill, .d = row, .e = value);
+  if (t->shadow) EMIT(t, fill, .d = row + t->shadow, .e = 0);
+}
+
+static STEP(insert) {
+  u32 *to = result_rows(wave, step), lanes = wave->lanes, low = step->e, placed = step->b, kept = step->c;
+  const u32 *old = at(wave, step->d), *from = at(wave, step->a);
+  FOR_EACH_LANE(lanes) to[lane] = (old[lane] & kept) | (from[lane] << low & placed);
+  COMMIT_ROWS(1);
+}
+
+void insert_bits(Translator *t, Offset to, Offset from, u32 low, u32 placed, u32 kept) {
+  EMIT_MOVE(t, insert, .d = to, .a = from, .b = placed, .c = kept, .e = low);
+}
+
+void copy_rows(Translator *t, Offset to, Offset from, u32 rows) {
+  for (u32 row = 0; row < rows; row++) insert_bits(t, row_after(t, to, row), row_after(t, from, row), 0, ~0u, 0);
+}
+
+Offset writable_like(Translator *t, Offset row, u32 rows) {
+  return is_temporary_row(t, row) ? row : temporary_rows(t, rows);
+}
+
+// Shifts the field to the top, then down with its sign, then drops the sign if it is unwanted.
+static STEP(extract) {
+  u32 *to = at(wave, step->d), lanes = wave->lanes, up = step->b, down = step->c, kept = step->e;
+  const u32 *from = at(wave, step->a);
+  FOR_EACH_LANE(lanes) to[lane] = (i32)(from[lane] << up) >> down & kept;
+  NEXT;
+}
+
+Offset extract_bits(Translator *t, Offset row, u32 low, u32 width, bool sign_extend) {
+  Offset to = writable_like(t, row, 1);
+  u32 kept = sign_extend ? ~0u : ~0u >> (32 - width);
+  EMIT_MOVE(t, extract, .d = to, .a = row, .b = 32 - low - width, .c = 32 - width, .e = kept);
+  return to;
+}
+
+static STEP(and_then_xor) {
+  u32 *to = at(wave, step->d), lanes = wave->lanes, kept = step->b, flipped = step->c;
+  const u32 *from = at(wave, step->a);
+  FOR_EACH_LANE(lanes) to[lane] = (from[lane] & kept) ^ flipped;
+  NEXT;
+}
+
+Offset change_signs(Translator *t, Offset row, u32 dwords, u32 cleared, u32 flipped) {
+  Offset to = writable_like(t, row, dwords), last = row_after(t, 0, dwords - 1);
+  if (dwords == 2 && to != row) EMIT_MOVE(t, and_then_xor, .d = to, .a = row, .b = ~0u);
+  EMIT(t, and_then_xor, .d = to + last, .a = row + last, .b = ~cleared, .c = flipped);
+  if (t->shadow) EMIT(t, and_then_xor, .d = to + last + t->shadow, .a = row + last + t->shadow, .b = ~cleared);
+  return to;
+}
+
+// ---- Lane masks
+
+static STEP(mask_to_row) {
+  spread_bits(at(wave, step->d), load64(at(wave, step->a)), wave->lanes, 1);
+  NEXT;
+}
+
+Offset spread_mask(Translator *t, Offset mask) {
+  Offset row = temporary_rows(t, 1);
+  EMIT_MOVE(t, mask_to_row, .d = row, .a = mask);
+  return row;
+}
+
+static STEP(row_to_mask) {
+  const u32 *row = at(wave, step->a);
+  for (size_t first = 0; first < wave->lanes; first += 32) {
+    u32 bits = 0;
+#pragma clang loop vectorize_width(8) interleave_count(4) unroll(disable)
+    for (u32 lane = 0; lane < 32; lane++) bits |= -row[first + lane] & 1u << lane;
+    at(wave, step->d)[first / 32] = bits & wave->active >> first;
+  }
+  NEXT;
+}
+
+void gather_mask(Translator *t, Offset mask, Offset row) { EMIT_MOVE(t, row_to_mask, .d = mask, .a = row); }
+
+// ---- Registers chosen by M0. `b` is the mask of M0's bits that count, and `e` the registers within reach.
+// Compilers index speculatively, so an index out of range is no fault: it reads as index 0 and writes nothing.
+
+static u32 index_in_m0(const Wave *wave, const Step *step) { return wave->scalars[SLOT_M0] & step->b; }
+
+static STEP(read_row_by_index) {
+  u32 index = index_in_m0(wave, step), lanes = wave->lanes;
+  memcpy(at(wave, step->d), at(wave, step->a) + (index < step->e ? index : 0) * lanes, 4 * lanes);
+  NEXT;
+}
+
+static STEP(write_row_by_index) {
+  u32 index = index_in_m0(wave, step);
+  if (index < step->e)
+    FOR_LANES_IN(wave->active) at(wave, step->d)[index * wave->lanes + lane] = at(wave, step->a)[lane];
+  NEXT;
+}
+
+static Step indexing(Translator *t, Handler handler, u32 number, Offset to, Offset from) {
+  check_arrived(t, SLOT_M0, 1);
+  u32 index_bits = t->mode >> MODE_INDEX_SHIFT ? 0xff : ~0u;
+  return (Step){.run = handler, .d = to, .a = from, .b = index_bits, .e = t->program->vgprs - number};
+}
+
+Offset read_indexed(Translator *t, u32 number) {
+  Offset row = temporary_rows(t, 1);
+  emit_move(t, indexing(t, read_row_by_index, number, row, vector_registers(t, number, 1, READ)));
+  return row;
+}
+
+void write_indexed(Translator *t, u32 number, Offset from) {
+  emit_move(t, indexing(t, write_row_by_index, number, vector_registers(t, number, 1, WRITE), from));
+}
+
+void lower_relative_move(Translator *t) {
+  const Fields *f = &t->in.f;
+  u32 indexed = t->definition->argument;
+  if (t->in.extension) return unmodelled(t, "SDWA or DPP on a relative move");
+  if (indexed & INDEX_SRC0 && f->src0 < CODE_VGPR) return illegal(t, "its source must be a VGPR");
+  Offset value = indexed & INDEX_SRC0 ? read_indexed(t, f->src0 - CODE_VGPR) : vector_source(t, f->src0, TYPE_u32);
+  if (indexed & INDEX_DST) write_indexed(t, f->dst, value);
+  else copy_rows(t, vector_registers(t, f->dst, 1, WRITE), value, 1);
+}
+
+static STEP(read_scalars_by_index) {
+  u32 index = wave->scalars[SLOT_M0];
+  memmove(at(wave, step->d), at(wave, step->a) + (index < step->e ? index : 0), 4 * step->c);
+  NEXT;
+}
+
+static STEP(write_scalars_by_index) {
+  u32 index = wave->scalars[SLOT_M0];
+  if (index < step->e) memmove(at(wave, step->d) + index, at(wave, step->a), 4 * step->c);
+  NEXT;
+}
+
+static void move_scalars_by_index(Translator *t, Handler handler, u32 indexed_code) {
+  u32 dwords = t->definition->argument;
+  if (indexed_code + dwords > SLOT_VCC) return illegal(t, "only SGPRs can be indexed");
+  Offset to = scalar_registers(t, t->in.f.dst, dwords, WRITE);
+  Offset from = scalar_source(t, t->in.f.src0, dwords == 2 ? TYPE_u64 : TYPE_u32);
+  EMIT_MOVE(t, handler, .d = to, .a = from, .c = dwords, .e = SLOT_VCC - indexed_code - dwords + 1);
+}
+
+void lower_scalar_relative_read(Translator *t) { move_scalars_by_index(t, read_scalars_by_index, t->in.f.src0); }
+void lower_scalar_relative_write(Translator *t) { move_scalars_by_index(t, write_scalars_by_index, t->in.f.dst); }
+
+// ---- Moves that are instructions
+
+void lower_swap(Translator *t) {
+  const Fields *f = &t->in.f;
+  if (f->src0 < CODE_VGPR || t->in.extension) return illegal(t, "it swaps two VGPRs");
+  bool by_halves = t->definition->argument == 16;
+  u32 numbers[2] = {f->dst, f->src0 - CODE_VGPR};
+  Offset rows[2], values[2];
+  for (u32 side = 0; side < 2; side++) {
+    rows[side] = vector_registers(t, by_halves ? numbers[side] & 127 : numbers[side], 1, WRITE);
+    values[side] = extract_bits(t, rows[side], by_halves ? 16 * (numbers[side] >> 7) : 0, by_halves ? 16 : 32, false);
+  }
+  for (u32 side = 0; side < 2; side++) {
+    if (by_halves) insert_half(t, rows[side], values[!side], numbers[side] >> 7);
+    else copy_rows(t, rows[side], values[!side], 1);
+  }
+}
+
+void lower_accumulator_move(Translator *t) {
+  const Fields *f = &t->in.f;
+  u32 direction = t->definition->argument;
+  Offset to = vector_registers(t, f->dst + (direction & TO_ACCUMULATOR ? FIRST_AGPR : 0), 1, WRITE);
+  Offset from = direction & FROM_ACCUMULATOR ? vector_registers(t, FIRST_AGPR + f->src0 % CODE_VGPR, 1, READ)
+                                             : vector_source(t, f->src0, TYPE_u32);
+  copy_rows(t, to, from, 1);
+}

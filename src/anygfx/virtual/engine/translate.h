@@ -1,0 +1,111 @@
+// What the lowering functions use to turn one instruction into steps.
+#pragma once
+
+#include "machine.h"
+
+enum { CODE_ZERO = 128, CODE_VGPR = 256 };  // source codes: the constant 0, and v0
+enum { FIRST_AGPR = 256 };  // in vector register numbers
+
+struct Translator {
+  const Program *program;
+  const AnygfxGpu *gpu;
+  u32 generation, lanes;
+  u32 shadow;  // 0 unless strict
+  u32 mode;
+  u64 block_address;
+  Step *steps;
+  u32 step_count;
+  Attachment *attachments;
+  bool out_of_memory;
+
+  // The instruction at hand.
+  Instruction in;
+  const Definition *definition;
+  u32 position;
+  u32 rows_taken, slots_taken;
+  bool changed_active;  // it wrote EXEC, or DPP switched lanes off
+  bool ends_block;
+  AnygfxStatus problem;
+  char reason[160];
+  // Dual issue: the second half reads this register as it was before the first half wrote it.
+  i32 saved_vgpr;
+  Offset saved_row;
+  // For messages. Operands are noted as they are resolved, so only when `describing`.
+  bool describing;
+  char results[64], sources[96];
+};
+
+// ---- translate.c
+
+#define EMIT(t, handler, ...) emit(t, (Step){.run = handler, __VA_ARGS__})
+// For steps that only move data from `a` to `d`: in strict mode the shadow moves likewise.
+#define EMIT_MOVE(t, handler, ...) emit_move(t, (Step){.run = handler, __VA_ARGS__})
+void emit(Translator *t, Step step);
+void emit_move(Translator *t, Step step);
+void *attach(Translator *t, const void *data, size_t bytes);  // a copy that lives as long as the block
+
+// The instruction becomes a step that faults, if a wave ever gets there. Lowering may carry on regardless.
+void illegal(Translator *t, const char *reason, ...) PRINTF_LIKE(2, 3);
+void unmodelled(Translator *t, const char *what);
+
+INLINE u64 next_address(const Translator *t) { return t->block_address + t->position + t->in.bytes; }
+INLINE bool has_trait(const Translator *t, u32 trait) { return t->definition->traits & trait; }
+INLINE Offset row_after(const Translator *t, Offset row, u32 rows) { return row + 4 * t->lanes * rows; }
+INLINE u32 dwords_of(u32 type) { return TYPE_BITS[type] > 32 ? 2 : 1; }
+INLINE u32 mask_dwords(const Translator *t) { return t->lanes / 32; }
+INLINE u32 mask_type(const Translator *t) { return t->lanes == 64 ? TYPE_u64 : TYPE_u32; }
+
+// ---- operands.c
+
+typedef enum { READ, WRITE, LOAD_INTO } Use;
+
+Offset temporary_rows(Translator *t, u32 count);
+Offset temporary_slots(Translator *t, u32 count);
+bool is_temporary_row(const Translator *t, Offset row);
+Offset vector_registers(Translator *t, u32 number, u32 count, Use use);
+Offset scalar_registers(Translator *t, u32 code, u32 count, Use use);
+bool is_null(const Translator *t, u32 code);
+Offset scalar_constant(Translator *t, u64 value);
+Offset scalar_source(Translator *t, u32 code, u32 type);
+Offset vector_constant(Translator *t, u64 value, u32 dwords);
+Offset vector_source(Translator *t, u32 code, u32 type);  // scalars and constants are spread over a row
+void note_operand(Translator *t, Use use, const char *pattern, ...) PRINTF_LIKE(3, 4);
+
+// ---- moves.c
+
+STEP(refresh_active);
+void set_scalar(Translator *t, Offset to, u64 value, u32 dwords);
+void copy_scalars(Translator *t, Offset to, Offset from, u32 dwords);
+Offset broadcast(Translator *t, Offset scalar, u32 dwords);
+void fill_row(Translator *t, Offset row, u32 value);
+void copy_rows(Translator *t, Offset to, Offset from, u32 rows);  // the active lanes
+Offset writable_like(Translator *t, Offset row, u32 rows);  // the same rows if they are temporary, else new ones
+Offset extract_bits(Translator *t, Offset row, u32 low, u32 width, bool sign_extend);
+// In the active lanes, to = (to & kept) | (from << low & placed).
+void insert_bits(Translator *t, Offset to, Offset from, u32 low, u32 placed, u32 kept);
+INLINE void insert_half(Translator *t, Offset to, Offset from, bool high) {
+  insert_bits(t, to, from, 16 * high, 0xffffu << 16 * high, 0xffff0000u >> 16 * high);
+}
+Offset change_signs(Translator *t, Offset row, u32 dwords, u32 cleared, u32 flipped);  // of the last dword
+Offset spread_mask(Translator *t, Offset mask);         // to a row of zeros and ones
+void gather_mask(Translator *t, Offset mask, Offset row);  // and back, with zeros for inactive lanes
+Offset read_indexed(Translator *t, u32 number);            // the VGPR that lies M0 after this one
+void write_indexed(Translator *t, u32 number, Offset from);
+
+// ---- lanes.c
+
+Offset apply_dpp(Translator *t, Offset row, u32 dwords);
+
+// ---- control.c
+
+void jump_to(Translator *t, u64 address);
+
+// ---- strict.c: none of these emits anything unless the GPU is strict.
+
+void check_arrived(Translator *t, u32 first, u32 count);  // registers as the scoreboard numbers them
+void note_request(Translator *t, Queue queue, Offset destination, u32 count);  // count may be 0
+void note_wait(Translator *t, Queue queue, u32 outstanding);
+typedef enum { AS_ADDRESS, AS_BRANCH, AS_STORED_DATA } Need;
+void check_rows_written(Translator *t, Offset row, u32 bytes, Need need);
+void check_scalars_written(Translator *t, Offset scalar, u32 dwords, Need need);
+void check_condition_written(Translator *t, Offset mask, u64 bits);
