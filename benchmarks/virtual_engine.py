@@ -33,7 +33,8 @@ extern "C" __global__ __launch_bounds__(256) void sgemm(const float4* a, const f
 #pragma unroll 2
     for (int step = 0; step < 8; step++)
       for (int i = 0; i < 8; i++)
-        for (int j = 0; j < 2; j++) sums[i][j] += tile_a[step][y + i / 4 * 16][i % 4] * tile_b[step][x + 16 * j];
+        for (int j = 0; j < 2; j++)
+          sums[i][j] += tile_a[step][y + i / 4 * 16][i % 4] * tile_b[step][x + 16 * j];
     __syncthreads();
   }
   for (int i = 0; i < 8; i++)

@@ -71,7 +71,9 @@ def build_library(*extra_flags: str) -> bytes:
             for file_name, text in generate().items():
                 (folder / file_name).write_text(text + "\n")
             flags = [*_FLAGS, *extra_flags, f"-I{folder}", f"-I{ENGINE_FOLDER}"]
-            objects = _compile_all([*sorted(folder.glob("*.c")), *sorted(ENGINE_FOLDER.glob("*.c"))], flags, folder)
+            objects = _compile_all(
+                [*sorted(folder.glob("*.c")), *sorted(ENGINE_FOLDER.glob("*.c"))], flags, folder
+            )
             library = folder / f"engine{_SUFFIX}"
             run_zig("cc", "-shared", *flags, *objects, "-lm", "-lpthread", "-o", str(library))
             return library.read_bytes()

@@ -133,7 +133,8 @@ def _format_row(layout: formats.Format) -> str:
     extensions = " | ".join(f"1 << EXTENSION_{name}" for name in allowed) or "0"
     literals = {name: layout.fields[name] for name in layout.literal_fields}
     lists = ", ".join(f"(const FieldLayout[]){_field_list(each)}" for each in (layout.fields, literals))
-    return f"{{FORMAT_{layout.name}, {layout.words}, {extensions}, {layout.mask:#x}, {layout.match:#x}, {lists}}}"
+    pattern = f"{layout.mask:#x}, {layout.match:#x}"
+    return f"{{FORMAT_{layout.name}, {layout.words}, {extensions}, {pattern}, {lists}}}"
 
 
 def _switch(declaration: str, values: Mapping[Generation, object]) -> str:
@@ -151,7 +152,9 @@ def _format_tables() -> Iterator[str]:
     yield _switch("const FormatLayout *formats_of", {each: f"{each.name}_FORMATS" for each in Generation})
     table = opcode_table()
     families = {
-        generation: sum(table.sets_of_generation(each) for each in Generation if each // 10 == generation // 10)
+        generation: sum(
+            table.sets_of_generation(each) for each in Generation if each // 10 == generation // 10
+        )
         for generation in Generation
     }
     yield _switch("u64 sets_of_family", families)

@@ -142,7 +142,9 @@ class VirtualGpu:
         launcher.check(shape, explicit_args)
         memory = self._allocate(launcher.block_bytes, read_only_bytes=launcher.block_bytes)
         try:
-            ctypes.memmove(memory.host_pointer, launcher.fill(memory.address, shape, explicit_args), memory.nbytes)
+            ctypes.memmove(
+                memory.host_pointer, launcher.fill(memory.address, shape, explicit_args), memory.nbytes
+            )
             if self.strict:
                 self.mark_written(memory.address, memory.nbytes)
             outcome = self._run(memory.address)
@@ -172,7 +174,9 @@ class VirtualGpu:
         fits = nbytes <= self.memory_bytes  # the host would promise more, and end the process when it's used
         address = self._engine.anygfx_allocate(self._handle, nbytes, read_only_bytes, pointer) if fits else 0
         if not address:
-            raise OutOfMemory(f"cannot allocate {nbytes} bytes on virtual {self.target}, which has {self.memory_bytes}")
+            raise OutOfMemory(
+                f"cannot allocate {nbytes} bytes on virtual {self.target}, which has {self.memory_bytes}"
+            )
         return Region(address, pointer.value or 0, nbytes)
 
 

@@ -26,7 +26,9 @@ def read_only_size(elf: Elf) -> int:
 def lay_out(elf: Elf, base: int, image: memoryview) -> None:
     """Fill `image`, which is zeroed and will be at GPU address `base`."""
     for segment in elf.loaded_segments:
-        image[segment.address : segment.address + segment.file_size] = elf.read(segment.offset, segment.file_size)
+        image[segment.address : segment.address + segment.file_size] = elf.read(
+            segment.offset, segment.file_size
+        )
     for address, kind, symbol, addend in elf.relocations():
         if kind not in _STORED_BITS:
             raise LoadError(f"the code object has a relocation of type {kind}, which loaders don't apply")

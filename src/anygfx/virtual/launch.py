@@ -38,7 +38,9 @@ class Launcher:
         self.kernel = kernel
         self._descriptor_address = descriptor_address
         self._hidden = [(each.kind, each.offset, each.size) for each in kernel.arguments if each.hidden]
-        self._explicit_bytes = max((each.offset + each.size for each in kernel.arguments if not each.hidden), default=0)
+        self._explicit_bytes = max(
+            (each.offset + each.size for each in kernel.arguments if not each.hidden), default=0
+        )
         self._scratch_bytes = kernel.scratch_bytes + _DYNAMIC_STACK_BYTES * kernel.uses_dynamic_stack
         # Compilers merge the loads of neighbouring arguments, and may read up to a cache line too far.
         self.block_bytes = _ARGUMENTS_OFFSET + kernel.kernarg_bytes + -kernel.kernarg_bytes % 16 + 64
@@ -48,7 +50,9 @@ class Launcher:
         if min(grid) < 0 or min(block) < 1 or not 0 <= shared_bytes < 1 << 31:
             problem = f"grid {grid}, block {block} and {shared_bytes} shared bytes make no sense"
         elif math.prod(block) > min(kernel.max_workgroup_size, 1024):
-            problem = f"it takes at most {kernel.max_workgroup_size} work-items in a workgroup, not {math.prod(block)}"
+            problem = (
+                f"its workgroups have at most {kernel.max_workgroup_size} work-items, not {math.prod(block)}"
+            )
         elif max(grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]) >> 32:
             problem = f"grid {grid} of block {block} has 2^32 work-items or more along one axis"
         elif not self._explicit_bytes <= len(arguments) <= self.block_bytes - _ARGUMENTS_OFFSET:

@@ -7,22 +7,28 @@ void point_nowhere(Wave *wave) {
   size_t lanes = wave->lanes;
   u8 *sink = wave->sink;
   FOR_EACH_LANE(lanes) wave->pointers[lane] = sink;
-  if (wave->shadow) FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = sink;
+  if (wave->shadow)
+    FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = sink;
   wave->global_lanes = 0;
 }
 
 // For data that isn't there: loads get zeros, and stores go to the sink.
-static u8 *void_for(Wave *wave, const Step *step) { return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS; }
+static u8 *void_for(Wave *wave, const Step *step) {
+  return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS;
+}
 
 void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address) {
   if (is_atomic(step) && address % access_bytes(step))
-    fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "misaligned %u-byte atomic at %#llx", access_bytes(step), (unsigned long long)address);
+    fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "misaligned %u-byte atomic at %#llx", access_bytes(step),
+          (unsigned long long)address);
 }
 
-static _Noreturn void report_stray(Wave *wave, const Step *step, int lane, const char *kind, u64 address, u32 bytes) {
+static _Noreturn void report_stray(Wave *wave, const Step *step, int lane, const char *kind, u64 address,
+                                   u32 bytes) {
   char where[160];
   describe_stray_address(wave->worker->job->gpu, address, bytes, where, sizeof where);
-  fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds %s of %u bytes at %#llx, %s", kind, bytes, (unsigned long long)address, where);
+  fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds %s of %u bytes at %#llx, %s", kind, bytes,
+        (unsigned long long)address, where);
 }
 
 // ---- Global memory
@@ -43,11 +49,13 @@ static void point_each_into_global(Wave *wave, const Step *step, const u64 *addr
     u64 address = addresses[lane];
     if (!region || !region_holds(region, address, bytes)) {
       region = region_at(&wave->worker->regions, address);
-      if (!region || !region_holds(region, address, bytes)) report_stray(wave, step, lane, access_name(step), address, bytes);
+      if (!region || !region_holds(region, address, bytes))
+        report_stray(wave, step, lane, access_name(step), address, bytes);
     }
     u64 offset = address - region->address;
     if (step->e & ACCESS_STORES && offset < region->read_only_bytes)
-      fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "%s to read-only memory at %#llx", access_name(step), (unsigned long long)address);
+      fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "%s to read-only memory at %#llx", access_name(step),
+            (unsigned long long)address);
     wave->pointers[lane] = region->host + offset;
     wave->shadow_pointers[lane] = region->shadow ? region->shadow + offset : void_for(wave, step);
     check_alignment(wave, step, lane, address);
@@ -72,7 +80,8 @@ INLINE bool point_all_into_one_region(Wave *wave, const Step *step, const u64 *a
   if (outside >> 63) return false;
   if (wave->shadow) {
     u8 *none = void_for(wave, step);
-    FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = shadow ? (u8 *)(shadow + (addresses[lane] - base)) : none;
+    FOR_EACH_LANE(lanes)
+      wave->shadow_pointers[lane] = shadow ? (u8 *)(shadow + (addresses[lane] - base)) : none;
   }
   count_global(wave, step, wave->active);
   return true;
@@ -109,8 +118,9 @@ STEP(address_global_offset) {
 static void point_into_scratch(Wave *wave, const Step *step, u32 lane, u32 offset) {
   u64 size = wave->worker->job->scratch_bytes, bytes = access_bytes(step);
   if (offset + bytes > size)
-    fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds scratch %s of %u bytes at %d; the work-item has %u bytes",
-          access_name(step), (u32)bytes, (i32)offset, (u32)size);
+    fault(wave, step, ANYGFX_MEMORY_FAULT, lane,
+          "out-of-bounds scratch %s of %u bytes at %d; the work-item has %u bytes", access_name(step),
+          (u32)bytes, (i32)offset, (u32)size);
   check_alignment(wave, step, lane, offset);
   wave->pointers[lane] = wave->scratch + lane * round_up_to(size, 16) + offset;
   wave->shadow_pointers[lane] = wave->pointers[lane] + wave->lanes * round_up_to(size, 16);
@@ -196,17 +206,21 @@ static void point_at_padded_copy(Wave *wave, const Step *step, u32 lane, u32 byt
 
 static void point_into_buffer(Wave *wave, const Step *step) {
   const BufferOperands *operands = step->data;
-  const Buffer buffer = read_descriptor(at(wave, operands->resource), wave->worker->job->gpu->config.generation, operands->index);
+  const Buffer buffer = read_descriptor(at(wave, operands->resource),
+                                        wave->worker->job->gpu->config.generation, operands->index);
   const u32 scalar_offset = *at(wave, operands->scalar_offset), bytes = access_bytes(step);
   const u32 *lane_offsets = at(wave, operands->lane_offset), *indices = at(wave, operands->index);
   point_nowhere(wave);
   if (buffer.base >= SCRATCH_WINDOW) {
     // The scalar part counts the bytes of all lanes together.
     u32 base = (u32)(buffer.base - SCRATCH_WINDOW + scalar_offset) / wave->lanes + operands->offset;
-    FOR_LANES_IN(wave->active) point_into_scratch(wave, step, lane, base + (operands->lane_offset ? lane_offsets[lane] : 0));
+    FOR_LANES_IN(wave->active)
+      point_into_scratch(wave, step, lane, base + (operands->lane_offset ? lane_offsets[lane] : 0));
     return;
   }
-  if (buffer.swizzled) fault(wave, step, ANYGFX_UNMODELLED_INSTRUCTION, NO_LANE, "the virtual GPU doesn't model swizzled buffers, other than scratch memory");
+  if (buffer.swizzled)
+    fault(wave, step, ANYGFX_UNMODELLED_INSTRUCTION, NO_LANE,
+          "the virtual GPU doesn't model swizzled buffers, other than scratch memory");
   u64 whole_lanes = 0;
   FOR_LANES_IN(wave->active) {
     u32 index = (operands->index ? indices[lane] : 0) + (buffer.adds_lane ? lane : 0);
@@ -247,7 +261,8 @@ STEP(load_scalars) {
   const Region *region = wanted ? region_at(&wave->worker->regions, address) : NULL;
   u64 present = region ? MIN(wanted, region->address + region->bytes - address) : 0;
   // Compilers widen a scalar load up to its alignment, which can't cross into another page.
-  if (present < wanted && (!present || address % bytes)) report_stray(wave, step, NO_LANE, "scalar load", address, bytes);
+  if (present < wanted && (!present || address % bytes))
+    report_stray(wave, step, NO_LANE, "scalar load", address, bytes);
   wave->counts[COUNT_global_bytes_read] += present;
 
   u32 *to = at(wave, step->d), *shadow = at(wave, step->d + wave->shadow);

@@ -5,11 +5,18 @@
 #include "translate.h"
 
 // An addressing step's `e` is the bytes per lane, with these. Its `d` is the data of a store.
-enum { ACCESS_BYTES = 0xff, ACCESS_LOADS = 1 << 8, ACCESS_STORES = 1 << 9, ACCESS_ATOMIC = ACCESS_LOADS | ACCESS_STORES };
+enum {
+  ACCESS_BYTES = 0xff,
+  ACCESS_LOADS = 1 << 8,
+  ACCESS_STORES = 1 << 9,
+  ACCESS_ATOMIC = ACCESS_LOADS | ACCESS_STORES
+};
 
 INLINE u32 access_bytes(const Step *step) { return step->e & ACCESS_BYTES; }
 INLINE bool is_atomic(const Step *step) { return (step->e & ACCESS_ATOMIC) == ACCESS_ATOMIC; }
-INLINE const char *access_name(const Step *step) { return is_atomic(step) ? "atomic" : step->e & ACCESS_STORES ? "store" : "load"; }
+INLINE const char *access_name(const Step *step) {
+  return is_atomic(step) ? "atomic" : step->e & ACCESS_STORES ? "store" : "load";
+}
 
 // A buffer descriptor whose base lies in this window leads to the wave's scratch memory.
 #define SCRATCH_WINDOW 0xffff00000000ull

@@ -7,3 +7,7 @@ enum { FOR_VECTOR_MEMORY = 1, FOR_LDS = 2, FOR_SCALAR_MEMORY = 4, FOR_STORES = 8
 enum { FROM_ACCUMULATOR = 1, TO_ACCUMULATOR = 2 };
 enum { INDEX_SRC0 = 1, INDEX_DST = 8 };  // as s_set_gpr_idx_on numbers them
 enum { MODE_ROUND_SHIFT = 0, MODE_DENORMAL_SHIFT = 4 };
+
+// `blocks` products of a `side` by `depth` matrix and a `depth` by `side` one, whose elements have `bits`
+// bits.
+#define MATRIX_SHAPE(side, depth, blocks, bits) ((side) | (depth) << 8 | (blocks) << 16 | (bits) << 24)

@@ -18,7 +18,9 @@ INLINE u64 reverse64(u64 a) { return __builtin_bitreverse64(a); }
 INLINE u32 leading_zeros32(u32 a) { return __builtin_clzg(a, -1); }
 INLINE u32 leading_zeros64(u64 a) { return __builtin_clzg(a, -1); }
 
-INLINE u64 unsigned_field(u64 a, u32 low, u32 width) { return width >= 64 ? a >> low : a >> low & ((1ull << width) - 1); }
+INLINE u64 unsigned_field(u64 a, u32 low, u32 width) {
+  return width >= 64 ? a >> low : a >> low & ((1ull << width) - 1);
+}
 
 INLINE i64 signed_field(i64 a, u32 low, u32 width) {
   return width == 0 ? 0 : width >= 64 ? a >> low : (i64)((u64)(a >> low) << (64 - width)) >> (64 - width);
@@ -58,7 +60,26 @@ INLINE u32 pick_bytes(u32 high, u32 low, u32 selectors, u32 ones) {
   return picked;
 }
 
+INLINE u32 choose_bits(u32 by, u32 if_set, u32 if_clear) { return (by & if_set) | (~by & if_clear); }
+
+// Bit 4a + 2b + c of the table is the result for those bits of the sources.
+INLINE u32 by_truth_table(u32 table, u32 a, u32 b, u32 c) {
+#define BY_C(n) choose_bits(c, -(table >> (n + 1) & 1), -(table >> n & 1))
+  return choose_bits(a, choose_bits(b, BY_C(6), BY_C(4)), choose_bits(b, BY_C(2), BY_C(0)));
+#undef BY_C
+}
+
 // ---- Unwritten bits
+
+// The result bits that some choice of the unwritten bits would change.
+INLINE u32 undecided(u32 table, u32 a, u32 b, u32 c, u32 sa, u32 sb, u32 sc) {
+  u32 changed = 0;
+#pragma unroll
+  for (u32 flips = 1; flips < 8; flips++)
+    changed |= by_truth_table(table, a, b, c) ^
+               by_truth_table(table, flips & 4 ? a ^ sa : a, flips & 2 ? b ^ sb : b, flips & 1 ? c ^ sc : c);
+  return changed;
+}
 
 #define all_if(undefined) ((undefined) ? -1 : 0)
 #define upward(undefined) ((undefined) | -(undefined))
@@ -68,6 +89,7 @@ INLINE u32 or_undefined(u32 a, u32 sa, u32 b, u32 sb) { return (sa | sb) & (sa |
 
 INLINE i64 clamped_to(i64 a, i64 low, i64 high) { return a < low ? low : a > high ? high : a; }
 INLINE u8 saturate_u8(i64 a) { return clamped_to(a, 0, UINT8_MAX); }
+INLINE i8 saturate_i8(i64 a) { return clamped_to(a, INT8_MIN, INT8_MAX); }
 INLINE u16 saturate_u16(i64 a) { return clamped_to(a, 0, UINT16_MAX); }
 INLINE i16 saturate_i16(i64 a) { return clamped_to(a, INT16_MIN, INT16_MAX); }
 INLINE u32 saturate_u32(i64 a) { return clamped_to(a, 0, UINT32_MAX); }
@@ -146,7 +168,9 @@ INLINE f32 fma_f16(f32 a, f32 b, f32 c) {
 }
 
 OVERLOAD f64 times_power_of_two(f64 a, i32 n) { return ldexp(a, n); }
-OVERLOAD f32 times_power_of_two(f32 a, i32 n) { return a * BIT_CAST(f64, (u64)(MAX(MIN(n, 400), -400) + 1023) << 52); }
+OVERLOAD f32 times_power_of_two(f32 a, i32 n) {
+  return a * BIT_CAST(f64, (u64)(MAX(MIN(n, 400), -400) + 1023) << 52);
+}
 
 // Folding into the first quarter turn is exact, so whole and half turns give exactly 0.
 INLINE f64 sine_of_turns(f64 turns, f64 phase) {

@@ -23,7 +23,12 @@ typedef double f64;
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
-#define BIT_CAST(type, value) (((union { __typeof__(value) from; type to; }){value}).to)
+#define BIT_CAST(type, value) \
+  (((union {                  \
+     __typeof__(value) from;  \
+     type to;                 \
+   }){value})                 \
+       .to)
 
 // Visits the set bits of a lane mask, lowest first.
 #define FOR_LANES_IN(mask) \

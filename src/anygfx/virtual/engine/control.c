@@ -12,31 +12,34 @@ typedef struct {
 
 static const Block *find_block(Wave *wave, const Step *step, u64 address, u32 mode) {
   const Block *block = block_at(wave->worker->job->program, &wave->worker->regions, address, mode);
-  if (!block) fault(wave, step, ANYGFX_OUT_OF_MEMORY, NO_LANE, "the host has no memory left to translate code");
+  if (!block)
+    fault(wave, step, ANYGFX_OUT_OF_MEMORY, NO_LANE, "the host has no memory left to translate code");
   return block;
 }
 
 static __attribute__((noinline)) STEP(link_and_retry) {
   Link *link = step->data;
-  atomic_store_explicit(&link->block, find_block(wave, step, link->address, link->mode), memory_order_release);
+  atomic_store_explicit(&link->block, find_block(wave, step, link->address, link->mode),
+                        memory_order_release);
   JUMP(step);
 }
 
 // Only a jump that can close a loop uses fuel.
-#define ENTER(target, uses_fuel)                                                                 \
-  wave->block = target;                                                                          \
+#define ENTER(target, uses_fuel)                                                                     \
+  wave->block = target;                                                                              \
   for (u32 kind = 0; kind < INSTRUCTION_CLASSES; kind++) wave->counts[kind] += target->counts[kind]; \
-  if (LIKELY((wave->fuel -= (uses_fuel)) > 0)) JUMP(target->steps);                              \
-  wave->resume = target->steps;                                                                  \
+  if (LIKELY((wave->fuel -= (uses_fuel)) > 0)) JUMP(target->steps);                                  \
+  wave->resume = target->steps;                                                                      \
   return WAVE_YIELDED
 
 // A jump that isn't taken goes on to the next step, which is the jump to the following instruction.
-#define JUMP_STEP(name, taken)                                                               \
-  static STEP(name) {                                                                        \
-    if (!(taken)) NEXT;                                                                      \
+#define JUMP_STEP(name, taken)                                                                               \
+  static STEP(name) {                                                                                        \
+    if (!(taken)) NEXT;                                                                                      \
     const Block *restrict target = atomic_load_explicit(&((Link *)step->data)->block, memory_order_acquire); \
-    if (!target) __attribute__((musttail)) return link_and_retry(wave, step);                \
-    ENTER(target, step->e);                                                                  \
+    if (!target) __attribute__                                                                               \
+      ((musttail)) return link_and_retry(wave, step);                                                        \
+    ENTER(target, step->e);                                                                                  \
   }
 
 JUMP_STEP(jump, true)
@@ -80,7 +83,9 @@ static STEP(jump_to_computed) {
   ENTER(target, 1);
 }
 
-void lower_get_pc(Translator *t) { set_scalar(t, scalar_registers(t, t->in.f.dst, 2, WRITE), next_address(t), 2); }
+void lower_get_pc(Translator *t) {
+  set_scalar(t, scalar_registers(t, t->in.f.dst, 2, WRITE), next_address(t), 2);
+}
 
 void lower_call(Translator *t) {
   lower_get_pc(t);
@@ -105,7 +110,9 @@ void lower_end(Translator *t) {
   t->ends_block = true;
 }
 
-static STEP(trap) { fault(wave, step, ANYGFX_TRAP, NO_LANE, "the kernel trapped, as abort() or a failed assertion does"); }
+static STEP(trap) {
+  fault(wave, step, ANYGFX_TRAP, NO_LANE, "the kernel trapped, as abort() or a failed assertion does");
+}
 
 void lower_trap(Translator *t) {
   note_operand(t, READ, "%d", t->in.f.simm16);
@@ -165,7 +172,8 @@ void lower_wait_combined(Translator *t) {
   u32 vector = generation >= GFX11  ? bits_of(counts, 10, 6)
                : generation >= GFX9 ? bits_of(counts, 0, 4) | bits_of(counts, 14, 2) << 4
                                     : bits_of(counts, 0, 4);
-  u32 others = generation >= GFX11 ? bits_of(counts, 4, 6) : bits_of(counts, 8, generation >= GFX10_1 ? 6 : 4);
+  u32 others =
+      generation >= GFX11 ? bits_of(counts, 4, 6) : bits_of(counts, 8, generation >= GFX10_1 ? 6 : 4);
   // A counter can't pass its field's largest value, so that value too is a true bound.
   wait_for(t, FOR_VECTOR_MEMORY, vector);
   wait_for(t, FOR_LDS | FOR_SCALAR_MEMORY, others);
@@ -215,7 +223,13 @@ void lower_message(Translator *t) {
 
 // ---- Hardware registers
 
-enum { REGISTER_MODE = 1, REGISTER_APERTURES = 15, REGISTER_FLAT_SCRATCH_LOW = 20, REGISTER_FLAT_SCRATCH_HIGH = 21, REGISTER_CYCLES = 29 };
+enum {
+  REGISTER_MODE = 1,
+  REGISTER_APERTURES = 15,
+  REGISTER_FLAT_SCRATCH_LOW = 20,
+  REGISTER_FLAT_SCRATCH_HIGH = 21,
+  REGISTER_CYCLES = 29
+};
 static const u32 MODE_BITS = (1u << MODE_INDEX_SHIFT) - 1;
 
 typedef struct {
@@ -273,7 +287,9 @@ void lower_float_mode(Translator *t) {
 }
 
 void lower_index_off(Translator *t) { t->mode &= MODE_BITS; }
-void lower_index_value(Translator *t) { copy_scalars(t, slot_offset(SLOT_M0), scalar_source(t, t->in.f.src0, TYPE_u32), 1); }
+void lower_index_value(Translator *t) {
+  copy_scalars(t, slot_offset(SLOT_M0), scalar_source(t, t->in.f.src0, TYPE_u32), 1);
+}
 
 void lower_index_on(Translator *t) {
   lower_index_value(t);

@@ -31,30 +31,32 @@ OPERAND_TYPE(f64, f64, u64, BIT_CAST(f64, bits), to_bits(value))
 
 // The upper half of a 64-bit operand is `stride` dwords on: the next row, or the next scalar register.
 #define IS_WIDE(T) (sizeof(bits_##T) == 8)
-#define READ_BITS(T, from, stride) \
-  (TYPE_##T == TYPE_none ? 0 : IS_WIDE(T) ? (bits_##T)((from)[0] | (u64)(from)[stride] << 32) : (bits_##T)(from)[0])
-#define WRITE_BITS(T, to, stride, value)              \
-  do {                                                \
-    bits_##T bits_ = value;                           \
-    if (TYPE_##T != TYPE_none) (to)[0] = bits_;       \
-    if (IS_WIDE(T)) (to)[stride] = (u64)bits_ >> 32;  \
+#define READ_BITS(T, from, stride)                                           \
+  (TYPE_##T == TYPE_none ? 0                                                 \
+   : IS_WIDE(T)          ? (bits_##T)((from)[0] | (u64)(from)[stride] << 32) \
+                         : (bits_##T)(from)[0])
+#define WRITE_BITS(T, to, stride, value)             \
+  do {                                               \
+    bits_##T bits_ = value;                          \
+    if (TYPE_##T != TYPE_none) (to)[0] = bits_;      \
+    if (IS_WIDE(T)) (to)[stride] = (u64)bits_ >> 32; \
   } while (0)
 
 #define LOCATE_SOURCES \
   const u32 *a_ = at(wave, step->a), *b_ = at(wave, step->b), *c_ = at(wave, step->c), *e_ = at(wave, step->e)
 
-#define READ_SOURCES(A, B, C, E, index, stride)                 \
-  value_##A a = unpack_##A(READ_BITS(A, a_ + index, stride));   \
-  value_##B b = unpack_##B(READ_BITS(B, b_ + index, stride));   \
-  value_##C c = unpack_##C(READ_BITS(C, c_ + index, stride));   \
-  value_##E e = unpack_##E(READ_BITS(E, e_ + index, stride));   \
+#define READ_SOURCES(A, B, C, E, index, stride)               \
+  value_##A a = unpack_##A(READ_BITS(A, a_ + index, stride)); \
+  value_##B b = unpack_##B(READ_BITS(B, b_ + index, stride)); \
+  value_##C c = unpack_##C(READ_BITS(C, c_ + index, stride)); \
+  value_##E e = unpack_##E(READ_BITS(E, e_ + index, stride)); \
   (void)a, (void)b, (void)c, (void)e
 
-#define READ_SHADOWS(A, B, C, E, index, stride)              \
-  bits_##A sa = READ_BITS(A, a_ + shadow_ + index, stride);  \
-  bits_##B sb = READ_BITS(B, b_ + shadow_ + index, stride);  \
-  bits_##C sc = READ_BITS(C, c_ + shadow_ + index, stride);  \
-  bits_##E se = READ_BITS(E, e_ + shadow_ + index, stride);  \
+#define READ_SHADOWS(A, B, C, E, index, stride)             \
+  bits_##A sa = READ_BITS(A, a_ + shadow_ + index, stride); \
+  bits_##B sb = READ_BITS(B, b_ + shadow_ + index, stride); \
+  bits_##C sc = READ_BITS(C, c_ + shadow_ + index, stride); \
+  bits_##E se = READ_BITS(E, e_ + shadow_ + index, stride); \
   (void)sa, (void)sb, (void)sc, (void)se
 
 // A result of one bit per lane goes to a temporary, where inactive lanes do no harm.
@@ -64,16 +66,19 @@ OPERAND_TYPE(f64, f64, u64, BIT_CAST(f64, bits), to_bits(value))
     u32 *d_ = TYPE_##R == TYPE_lane ? at(wave, step->d) : result_rows(wave, step); \
     const size_t lanes = wave->lanes, shadow_ = wave->shadow / 4;                  \
     (void)shadow_;                                                                 \
-    FOR_EACH_LANE(lanes) { body; }                                                 \
+    FOR_EACH_LANE(lanes) {                                                         \
+      body;                                                                        \
+    }                                                                              \
     if (TYPE_##R == TYPE_lane) NEXT;                                               \
     COMMIT_ROWS(IS_WIDE(R) ? 2 : 1);                                               \
   }
 
-#define VECTOR_EFFECT(name, R, A, B, C, E, effect) \
-  VECTOR_STEP(name, R, READ_SOURCES(A, B, C, E, lane, lanes); WRITE_BITS(R, d_ + lane, lanes, pack_##R(effect)))
+#define VECTOR_EFFECT(name, R, A, B, C, E, effect)            \
+  VECTOR_STEP(name, R, READ_SOURCES(A, B, C, E, lane, lanes); \
+              WRITE_BITS(R, d_ + lane, lanes, pack_##R(effect)))
 
 // A shadow step runs before its effect, since it may look at the sources' values. Its `d` is in the shadow.
-#define VECTOR_SHADOW(name, R, A, B, C, E, undefined)                                               \
+#define VECTOR_SHADOW(name, R, A, B, C, E, undefined)                                                \
   VECTOR_STEP(name, R, READ_SOURCES(A, B, C, E, lane, lanes); READ_SHADOWS(A, B, C, E, lane, lanes); \
               WRITE_BITS(R, d_ + lane, lanes, pack_##R(undefined)))
 
@@ -107,21 +112,21 @@ OPERAND_TYPE(f64, f64, u64, BIT_CAST(f64, bits), to_bits(value))
 
 // Lanes take their turns in order. Row `d` gets the old values. A lane that points at the sink is out of its
 // buffer's range, and gets 0.
-#define ATOMIC_EFFECT(name, T, effect)                                                           \
-  STEP(name) {                                                                                   \
-    LOCATE_SOURCES;                                                                              \
-    const size_t lanes = wave->lanes;                                                            \
-    FOR_LANES_IN(wave->active) {                                                                 \
-      READ_SOURCES(T, T, none, none, lane, lanes);                                               \
-      bits_##T *place = (bits_##T *)wave->pointers[lane], seen = 0;                              \
-      if ((u8 *)place != wave->sink) {                                                           \
-        seen = __atomic_load_n(place, __ATOMIC_RELAXED);                                         \
-        value_##T old;                                                                           \
-        do old = unpack_##T(seen), (void)old;                                                    \
+#define ATOMIC_EFFECT(name, T, effect)                                                              \
+  STEP(name) {                                                                                      \
+    LOCATE_SOURCES;                                                                                 \
+    const size_t lanes = wave->lanes;                                                               \
+    FOR_LANES_IN(wave->active) {                                                                    \
+      READ_SOURCES(T, T, none, none, lane, lanes);                                                  \
+      bits_##T *place = (bits_##T *)wave->pointers[lane], seen = 0;                                 \
+      if ((u8 *)place != wave->sink) {                                                              \
+        seen = __atomic_load_n(place, __ATOMIC_RELAXED);                                            \
+        value_##T old;                                                                              \
+        do old = unpack_##T(seen), (void)old;                                                       \
         while (!__atomic_compare_exchange_n(place, &seen, pack_##T(effect), true, __ATOMIC_SEQ_CST, \
-                                            __ATOMIC_RELAXED));                                  \
-      }                                                                                          \
-      WRITE_BITS(T, at(wave, step->d) + lane, lanes, seen);                                      \
-    }                                                                                            \
-    NEXT;                                                                                        \
+                                            __ATOMIC_RELAXED));                                     \
+      }                                                                                             \
+      WRITE_BITS(T, at(wave, step->d) + lane, lanes, seen);                                         \
+    }                                                                                               \
+    NEXT;                                                                                           \
   }

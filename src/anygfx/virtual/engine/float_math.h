@@ -35,7 +35,9 @@ OVERLOAD F median(F a, F b, F c) {
 }
 
 // Conversions to integers saturate, and take NaN to 0.
-OVERLOAD i32 to_i32(F a) { return a != a ? 0 : a >= 0x1p31f ? INT32_MAX : a <= -0x1p31f ? INT32_MIN : (i32)a; }
+OVERLOAD i32 to_i32(F a) {
+  return a != a ? 0 : a >= 0x1p31f ? INT32_MAX : a <= -0x1p31f ? INT32_MIN : (i32)a;
+}
 OVERLOAD u32 to_u32(F a) { return !(a > 0) ? 0 : a >= 0x1p32f ? UINT32_MAX : (u32)a; }
 
 // The bit that v_cmp_class tests: signalling NaN, quiet NaN, then from -infinity up to +infinity.

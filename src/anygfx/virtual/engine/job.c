@@ -35,7 +35,9 @@ void free_aligned(void *memory) {
 
 // ---- Stopping
 
-static bool is_running(AnygfxJob *job) { return atomic_load_explicit(&job->status, memory_order_relaxed) == ANYGFX_RUNNING; }
+static bool is_running(AnygfxJob *job) {
+  return atomic_load_explicit(&job->status, memory_order_relaxed) == ANYGFX_RUNNING;
+}
 
 // True for the first caller, who fills in the outcome.
 static bool stop_job(AnygfxJob *job, AnygfxStatus status) {
@@ -59,7 +61,8 @@ void fault(Wave *wave, const Step *step, AnygfxStatus status, int lane, const ch
     memcpy(outcome->workgroup, wave->group->id, sizeof outcome->workgroup);
     outcome->address = wave->block->address + step->position;
     outcome->offset = outcome->address - job->program->entry;
-    describe_instruction(job->program, wave->block, step->position, outcome->instruction, sizeof outcome->instruction);
+    describe_instruction(job->program, wave->block, step->position, outcome->instruction,
+                         sizeof outcome->instruction);
     va_list arguments;
     va_start(arguments, reason);
     vsnprintf(outcome->reason, sizeof outcome->reason, reason, arguments);
@@ -70,11 +73,15 @@ void fault(Wave *wave, const Step *step, AnygfxStatus status, int lane, const ch
 
 // ---- Workers
 
-static bool has_unstarted_groups(AnygfxJob *job) { return atomic_load_explicit(&job->next_group, memory_order_relaxed) < job->group_count; }
+static bool has_unstarted_groups(AnygfxJob *job) {
+  return atomic_load_explicit(&job->next_group, memory_order_relaxed) < job->group_count;
+}
 
 static bool admit_workgroup(Worker *worker) {
   AnygfxJob *job = worker->job;
-  if (worker->resident && (!has_unstarted_groups(job) || job->extra_resident + job->workers >= job->most_resident)) return false;
+  if (worker->resident &&
+      (!has_unstarted_groups(job) || job->extra_resident + job->workers >= job->most_resident))
+    return false;
   u64 number = atomic_fetch_add_explicit(&job->next_group, 1, memory_order_relaxed);
   if (number >= job->group_count) return false;
   Workgroup *group = worker->spare;
@@ -116,8 +123,10 @@ static _Noreturn void report_deadlock(Worker *worker) {
     Wave *each = oldest->waves[index];
     if (each->state == WAVE_YIELDED || (!wave && each->state != WAVE_ENDED)) wave = each;
   }
-  fault(wave, wave->resume, ANYGFX_DEADLOCK, NO_LANE, "deadlock: every wave is in a loop that changes nothing, or at a barrier%s",
-        has_unstarted_groups(worker->job) ? ", and the GPU has no room to start the remaining workgroups" : "");
+  fault(
+      wave, wave->resume, ANYGFX_DEADLOCK, NO_LANE,
+      "deadlock: every wave is in a loop that changes nothing, or at a barrier%s",
+      has_unstarted_groups(worker->job) ? ", and the GPU has no room to start the remaining workgroups" : "");
 }
 
 // Time counts toward a deadlock only in small amounts, so that a suspended process doesn't seem to be in one.
@@ -128,7 +137,8 @@ static void stall(Worker *worker, u64 round_started) {
   else nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
   u64 progress = job->progress, limit = job->gpu->config.deadlock_milliseconds * MILLISECOND;
   u64 spent = nanoseconds_now() - round_started;
-  worker->stalled_nanoseconds = progress == worker->seen_progress ? worker->stalled_nanoseconds + MIN(spent, 100 * MILLISECOND) : 0;
+  worker->stalled_nanoseconds =
+      progress == worker->seen_progress ? worker->stalled_nanoseconds + MIN(spent, 100 * MILLISECOND) : 0;
   worker->seen_progress = progress;
   if (limit && worker->stalled_nanoseconds > limit) report_deadlock(worker);
 }
@@ -138,7 +148,9 @@ static void *help(void *worker);
 // A small kernel is over before a thread could start, so threads are added only as the job proves long.
 static void add_helper_if_worthwhile(AnygfxJob *job, u64 now) {
   u32 threads = job->gpu->config.threads;
-  if (job->workers >= threads || now - job->started_at < WORTH_A_THREAD_MICROSECONDS * MICROSECOND || !has_unstarted_groups(job)) return;
+  if (job->workers >= threads || now - job->started_at < WORTH_A_THREAD_MICROSECONDS * MICROSECOND ||
+      !has_unstarted_groups(job))
+    return;
   pthread_mutex_lock(&job->lock);
   Worker *helper = job->workers < threads && is_running(job) ? calloc(1, sizeof *helper) : NULL;
   if (helper) {
@@ -164,7 +176,8 @@ static bool work_until(Worker *worker, u64 deadline) {
     u64 now = nanoseconds_now();
     add_helper_if_worthwhile(job, now);
     bool waiting = run_residents(worker);
-    if ((waiting || worker->yields_since_admission > PATIENCE) && is_running(job) && admit_workgroup(worker)) waiting = false;
+    if ((waiting || worker->yields_since_admission > PATIENCE) && is_running(job) && admit_workgroup(worker))
+      waiting = false;
     if (waiting && is_running(job)) stall(worker, now);
     else if (atomic_load_explicit(&job->anyone_stalled, memory_order_relaxed)) job->progress++;
     if (now >= deadline) return false;
@@ -223,25 +236,32 @@ static bool plan_dispatch(AnygfxJob *job) {
   const Program *program = job->program;
   u64 work_items = (u64)packet->workgroup_size[0] * packet->workgroup_size[1] * packet->workgroup_size[2];
   if (work_items == 0 || work_items > MAX_WORKGROUP_SIZE)
-    return give_up(job, ANYGFX_REFUSED, "a workgroup has 1 to %d work-items, not %llu", MAX_WORKGROUP_SIZE, (unsigned long long)work_items);
+    return give_up(job, ANYGFX_REFUSED, "a workgroup has 1 to %d work-items, not %llu", MAX_WORKGROUP_SIZE,
+                   (unsigned long long)work_items);
   if (packet->lds_bytes > config->lds_bytes)
-    return give_up(job, ANYGFX_REFUSED, "it needs %u bytes of LDS, and %s has %u", packet->lds_bytes, config->name, config->lds_bytes);
+    return give_up(job, ANYGFX_REFUSED, "it needs %u bytes of LDS, and %s has %u", packet->lds_bytes,
+                   config->name, config->lds_bytes);
   job->scratch_bytes = MAX(packet->scratch_bytes, program->descriptor.scratch_bytes);
   if (job->scratch_bytes > MOST_SCRATCH_BYTES)
-    return give_up(job, ANYGFX_REFUSED, "it needs %u bytes of scratch memory per work-item, and the most is %d", job->scratch_bytes, MOST_SCRATCH_BYTES);
+    return give_up(job, ANYGFX_REFUSED,
+                   "it needs %u bytes of scratch memory per work-item, and the most is %d",
+                   job->scratch_bytes, MOST_SCRATCH_BYTES);
 
-  // On RDNA, a workgroup has the four SIMDs of a workgroup processor, unless it asks for one compute unit's two.
+  // On RDNA, a workgroup has the four SIMDs of a workgroup processor, unless it asks for one compute unit's
+  // two.
   job->waves_per_group = round_up_to(work_items, program->lanes) / program->lanes;
   bool one_compute_unit = config->generation >= GFX10_1 && !bits_of(program->descriptor.resources1, 29, 1);
   u32 simds = one_compute_unit ? SIMDS_PER_WORKGROUP / 2 : SIMDS_PER_WORKGROUP;
-  u32 available = config->vgpr_file_bytes / (4 * program->lanes) / (round_up_to(job->waves_per_group, simds) / simds);
+  u32 available =
+      config->vgpr_file_bytes / (4 * program->lanes) / (round_up_to(job->waves_per_group, simds) / simds);
   if (program->allotted_vgprs > available)
-    return give_up(job, ANYGFX_REFUSED, "it needs %u VGPRs, and in workgroups of %u work-items %s has %u", program->allotted_vgprs,
-                   (u32)work_items, config->name, available);
+    return give_up(job, ANYGFX_REFUSED, "it needs %u VGPRs, and in workgroups of %u work-items %s has %u",
+                   program->allotted_vgprs, (u32)work_items, config->name, available);
 
   job->group_count = 1;
   for (u32 axis = 0; axis < 3; axis++) {
-    job->groups[axis] = round_up_to(packet->grid_size[axis], packet->workgroup_size[axis]) / packet->workgroup_size[axis];
+    job->groups[axis] =
+        round_up_to(packet->grid_size[axis], packet->workgroup_size[axis]) / packet->workgroup_size[axis];
     if (__builtin_mul_overflow(job->group_count, job->groups[axis], &job->group_count))
       return give_up(job, ANYGFX_REFUSED, "its grid has more than 2^64 workgroups");
   }
@@ -252,7 +272,8 @@ static bool plan_dispatch(AnygfxJob *job) {
 AnygfxJob *anygfx_start(AnygfxGpu *gpu, u64 packet, u64 queue, u64 dispatch_id) {
   AnygfxJob *job = allocate_aligned(sizeof *job);
   if (!job) return NULL;
-  *job = (AnygfxJob){.gpu = gpu, .packet_address = packet, .queue_address = queue, .dispatch_id = dispatch_id, .workers = 1};
+  *job = (AnygfxJob){
+      .gpu = gpu, .packet_address = packet, .queue_address = queue, .dispatch_id = dispatch_id, .workers = 1};
   job->caller.job = job;
   job->caller.regions.gpu = gpu;
   job->outcome.lane = NO_LANE;
@@ -271,7 +292,8 @@ AnygfxStatus anygfx_run(AnygfxJob *job, u32 milliseconds) {
   deadline.tv_sec += nanoseconds / SECOND;
   deadline.tv_nsec = nanoseconds % SECOND;
   pthread_mutex_lock(&job->lock);
-  while (job->running_helpers && pthread_cond_timedwait(&job->helper_ended, &job->lock, &deadline) == 0) continue;
+  while (job->running_helpers && pthread_cond_timedwait(&job->helper_ended, &job->lock, &deadline) == 0)
+    continue;
   if (!job->running_helpers) stop_job(job, ANYGFX_DONE);
   pthread_mutex_unlock(&job->lock);
   return job->status;
@@ -282,7 +304,8 @@ void anygfx_finish(AnygfxJob *job, AnygfxOutcome *outcome) {
   stop_job(job, ANYGFX_CANCELLED);
   pthread_mutex_unlock(&job->lock);
   for (Worker *helper = job->helpers; helper; helper = helper->next) pthread_join(helper->thread, NULL);
-  for (Worker *helper = job->helpers, *next; helper; helper = next) next = helper->next, dismiss(helper), free(helper);
+  for (Worker *helper = job->helpers, *next; helper; helper = next)
+    next = helper->next, dismiss(helper), free(helper);
   dismiss(&job->caller);
   if (job->program) release_program(job->program);
   *outcome = job->outcome;

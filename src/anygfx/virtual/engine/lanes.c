@@ -22,7 +22,7 @@ static Offset routed(Translator *t, Offset row, u32 dwords) {
 
 // What happens when a lane's source is inactive, or there is none.
 enum {
-  FETCH_INACTIVE = 1,  // an inactive lane is read all the same
+  FETCH_INACTIVE = 1,   // an inactive lane is read all the same
   ZERO_IF_MISSING = 2,  // the lane gets 0; otherwise it sits the instruction out
 };
 
@@ -52,7 +52,8 @@ static STEP(take_fixed_route) {
 }
 
 // `source_of` may give a number out of range for a lane that has no source.
-static void emit_fixed_route(Translator *t, i32 (*source_of)(u32 control, i32 lane), u32 control, u64 enabled, u32 rules) {
+static void emit_fixed_route(Translator *t, i32 (*source_of)(u32 control, i32 lane), u32 control, u64 enabled,
+                             u32 rules) {
   FixedRoute route = {.enabled = enabled};
   for (u32 lane = 0; lane < t->lanes; lane++) {
     u32 source = source_of(control, lane);
@@ -85,11 +86,15 @@ enum {
 
 // A control less its amount, where it has one.
 static u32 dpp_kind(u32 control) {
-  return control < ROW_SHL ? QUAD_PERM : control >= WAVE_SHL && control < ROW_SHARE ? control : control & ~15u;
+  return control < ROW_SHL                            ? QUAD_PERM
+         : control >= WAVE_SHL && control < ROW_SHARE ? control
+                                                      : control & ~15u;
 }
 
 static i32 in_quad(u32 selectors, i32 lane) { return (lane & ~3) | bits_of(selectors, 2 * (lane & 3), 2); }
-static i32 dpp8_source(u32 selectors, i32 lane) { return (lane & ~7) | bits_of(selectors, 3 * (lane & 7), 3); }
+static i32 dpp8_source(u32 selectors, i32 lane) {
+  return (lane & ~7) | bits_of(selectors, 3 * (lane & 7), 3);
+}
 
 static i32 dpp16_source(u32 control, i32 lane) {
   i32 row = lane & ~15, place = lane & 15, amount = control & 15;
@@ -137,7 +142,8 @@ static void check_dpp16(Translator *t, u32 control) {
     if (controls[index].kind != dpp_kind(control)) continue;
     if (control == controls[index].kind) note_operand(t, READ, "%s", controls[index].name);
     else note_operand(t, READ, "%s:%u", controls[index].name, control - controls[index].kind);
-    if (!controls[index].exists) illegal(t, "%s has no DPP control %s", t->gpu->config.name, controls[index].name);
+    if (!controls[index].exists)
+      illegal(t, "%s has no DPP control %s", t->gpu->config.name, controls[index].name);
     return;
   }
   illegal(t, "there is no DPP control %#x", control);
@@ -186,7 +192,8 @@ static STEP(route_by_lane_in_row) {
 }
 
 static void permute_rows(Translator *t, Handler route, Offset from, Offset low, Offset high) {
-  EMIT(t, route, .b = low, .c = high, .e = t->definition->argument | (t->in.f.op_sel & 3));  // op_sel holds the rules
+  EMIT(t, route, .b = low, .c = high,
+       .e = t->definition->argument | (t->in.f.op_sel & 3));  // op_sel holds the rules
   t->changed_active = true;
   write_routed(t, t->in.f.dst, from);
 }
@@ -219,8 +226,10 @@ static Offset crossbar_result(Translator *t) {
 
 static i32 swizzle_source(u32 pattern, i32 lane) {
   u32 place = lane & 31, mask = pattern & 31, middle = bits_of(pattern, 5, 5), source;
-  if (pattern >= 0xe000) source = __builtin_bitreverse32(place) >> 27 >> __builtin_popcount(mask) | (place & mask);
-  else if (pattern >= 0xc000) source = (place & mask) | ((pattern & 0x400 ? place - middle : place + middle) & ~mask);
+  if (pattern >= 0xe000)
+    source = __builtin_bitreverse32(place) >> 27 >> __builtin_popcount(mask) | (place & mask);
+  else if (pattern >= 0xc000)
+    source = (place & mask) | ((pattern & 0x400 ? place - middle : place + middle) & ~mask);
   else if (pattern >= 0x8000) source = in_quad(pattern, place);
   else source = ((place & mask) | middle) ^ bits_of(pattern, 10, 5);
   return (lane & 32) | (source & 31);
@@ -265,7 +274,8 @@ void lower_permute(Translator *t) {
   Offset addresses = vector_registers(t, f->vaddr, 1, READ);
   EMIT(t, pulls ? route_pulling : route_pushing, .a = addresses, .c = f->offset, .e = reach);
   Offset moved = routed(t, vector_registers(t, f->data + (f->acc ? FIRST_AGPR : 0), 1, READ), 1);
-  if (t->shadow && pulls) EMIT(t, spoil_unwritten_choices, .d = moved + t->shadow, .a = addresses + t->shadow, .e = reach);
+  if (t->shadow && pulls)
+    EMIT(t, spoil_unwritten_choices, .d = moved + t->shadow, .a = addresses + t->shadow, .e = reach);
   copy_rows(t, crossbar_result(t), moved, 1);
 }
 

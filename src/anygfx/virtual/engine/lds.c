@@ -3,8 +3,8 @@
 
 // ---- Bank conflicts
 //
-// LDS has 32 banks, each of which delivers one dword a cycle. Consecutive lanes are served together, as many as
-// ask for 128 bytes. They take as many cycles as the busiest bank has different dwords to deliver.
+// LDS has 32 banks, each of which delivers one dword a cycle. Consecutive lanes are served together, as many
+// as ask for 128 bytes. They take as many cycles as the busiest bank has different dwords to deliver.
 
 enum { BANKS = 32 };
 
@@ -32,7 +32,9 @@ INLINE void count_cycles(Wave *wave, const u32 *addresses, u64 active, u32 bytes
   const u32 lanes = wave->lanes, origin = addresses[__builtin_ctzll(active)] & ~3u;
   u32 hash = bytes + (u32)active + (u32)(active >> 32) * 3;
   for (u32 lane = 1; lane < 32; lane *= 2) hash = hash * 31 + (addresses[lane] - origin);
-  LdsPattern *pattern = &wave->worker->lds_patterns[(hash + addresses[31] - origin) * 0x9e3779b1u / (UINT32_MAX / LDS_PATTERNS + 1)];
+  LdsPattern *pattern =
+      &wave->worker
+           ->lds_patterns[(hash + addresses[31] - origin) * 0x9e3779b1u / (UINT32_MAX / LDS_PATTERNS + 1)];
   u32 differs = pattern->bytes != bytes || pattern->active != active;
   FOR_EACH_LANE(lanes) differs |= pattern->offsets[lane] ^ (addresses[lane] - origin);
   if (differs) {
@@ -47,26 +49,32 @@ INLINE void count_cycles(Wave *wave, const u32 *addresses, u64 active, u32 bytes
 
 // ---- Races
 //
-// For each byte the workgroup records which wave wrote it and which read it since the last barrier. Lanes of one
-// wave run in step, so they can't race. An atomic counts as a read: it conflicts only with a plain store.
+// For each byte the workgroup records which wave wrote it and which read it since the last barrier. Lanes of
+// one wave run in step, so they can't race. An atomic counts as a read: it conflicts only with a plain store.
 
 enum { NOBODY = 0, SEVERAL_WAVES = 0xff };
 typedef u8 Bytes __attribute__((vector_size(16), aligned(1)));
 
 static Bytes bytes_to_store(Wave *wave, const Step *step, u32 lane) {
   u32 dwords[4] = {0};
-  for (u32 dword = 0; 4 * dword < access_bytes(step); dword++) dwords[dword] = at(wave, step->d)[dword * wave->lanes + lane];
+  for (u32 dword = 0; 4 * dword < access_bytes(step); dword++)
+    dwords[dword] = at(wave, step->d)[dword * wave->lanes + lane];
   return *(Bytes *)dwords;
 }
 
 static _Noreturn void report_race(Wave *wave, const Step *step, u32 lane, u32 address, Bytes racing) {
-  while (!racing[0]) racing = __builtin_shufflevector(racing, racing, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0), address++;
+  while (!racing[0])
+    racing = __builtin_shufflevector(racing, racing, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0),
+    address++;
   u32 writer = wave->group->lds_writers[address], reader = wave->group->lds_readers[address];
   bool after_write = writer != NOBODY && writer != wave->index + 1;
   u32 other = after_write ? writer : reader;
   if (other == SEVERAL_WAVES)
-    fault(wave, step, ANYGFX_LDS_RACE, lane, "LDS race: this %s is to byte %u, which other waves read with no barrier in between", access_name(step), address);
-  fault(wave, step, ANYGFX_LDS_RACE, lane, "LDS race: this %s is to byte %u, which wave %u %s with no barrier in between", access_name(step),
+    fault(wave, step, ANYGFX_LDS_RACE, lane,
+          "LDS race: this %s is to byte %u, which other waves read with no barrier in between",
+          access_name(step), address);
+  fault(wave, step, ANYGFX_LDS_RACE, lane,
+        "LDS race: this %s is to byte %u, which wave %u %s with no barrier in between", access_name(step),
         address, other - 1, after_write ? "wrote" : "read");
 }
 
@@ -75,12 +83,15 @@ static void check_races(Wave *wave, const Step *step, const u32 *addresses, u64 
   const Bytes place = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
   const Bytes touched = place < (u8)access_bytes(step), me = (Bytes){0} + (u8)(wave->index + 1);
   FOR_LANES_IN(lanes) {
-    Bytes *writers = (Bytes *)(group->lds_writers + addresses[lane]), *readers = (Bytes *)(group->lds_readers + addresses[lane]);
-    Bytes other_wrote = (*writers != NOBODY) & (*writers != me), other_read = (*readers != NOBODY) & (*readers != me);
+    Bytes *writers = (Bytes *)(group->lds_writers + addresses[lane]),
+          *readers = (Bytes *)(group->lds_readers + addresses[lane]);
+    Bytes other_wrote = (*writers != NOBODY) & (*writers != me),
+          other_read = (*readers != NOBODY) & (*readers != me);
     Bytes racing = other_wrote & touched;
     if (!(step->e & ACCESS_LOADS)) {
       // Waves may all store the same value, as when each raises one flag.
-      Bytes repeats = (*writers != NOBODY) & (bytes_to_store(wave, step, lane) == *(Bytes *)(group->lds + addresses[lane]));
+      Bytes repeats = (*writers != NOBODY) &
+                      (bytes_to_store(wave, step, lane) == *(Bytes *)(group->lds + addresses[lane]));
       racing = (other_wrote | other_read) & touched & ~repeats;
     }
     if (__builtin_reduce_or(racing)) report_race(wave, step, lane, addresses[lane], racing);
@@ -97,8 +108,9 @@ void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lane
   u32 bytes = access_bytes(step);
   FOR_LANES_IN(lanes) {
     if ((u64)addresses[lane] + bytes > group->lds_bytes)
-      fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step),
-            bytes, (i32)addresses[lane], group->lds_bytes);
+      fault(wave, step, ANYGFX_MEMORY_FAULT, lane,
+            "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step), bytes,
+            (i32)addresses[lane], group->lds_bytes);
     check_alignment(wave, step, lane, addresses[lane]);
     wave->pointers[lane] = group->lds + addresses[lane];
     if (wave->shadow) wave->shadow_pointers[lane] = group->lds_shadow + addresses[lane];
@@ -127,8 +139,8 @@ STEP(address_lds) {
     highest = MAX(highest, address);
     wave->pointers[lane] = (u8 *)(lds + address);
   }
-  if (!wave->all_active || (u64)highest + bytes > group->lds_bytes || is_atomic(step))
-    __attribute__((musttail)) return address_lds_by_lane(wave, step);
+  if (!wave->all_active || (u64)highest + bytes > group->lds_bytes || is_atomic(step)) __attribute__
+    ((musttail)) return address_lds_by_lane(wave, step);
   count_cycles(wave, addresses, wave->active, bytes);
   if (shadow) {
     FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = (u8 *)(shadow + addresses[lane]);

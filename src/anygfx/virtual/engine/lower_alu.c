@@ -7,12 +7,15 @@
 // ---- Rounding and denormal modes. MODE has two bits for f32, then two for f16 and f64.
 
 static bool is_float(u32 type) { return type == TYPE_f16 || type == TYPE_f32 || type == TYPE_f64; }
-static u32 mode_for(const Translator *t, u32 shift, u32 type) { return bits_of(t->mode, shift + 2 * (type != TYPE_f32), 2); }
+static u32 mode_for(const Translator *t, u32 shift, u32 type) {
+  return bits_of(t->mode, shift + 2 * (type != TYPE_f32), 2);
+}
 
 enum { DENORMALS_IN = 1, DENORMALS_OUT = 2 };
 
 static bool flushes(const Translator *t, u32 type, u32 direction) {
-  return is_float(type) && !(mode_for(t, MODE_DENORMAL_SHIFT, type) & direction) && !has_trait(t, TRAIT_ANY_DENORMAL_MODE);
+  return is_float(type) && !(mode_for(t, MODE_DENORMAL_SHIFT, type) & direction) &&
+         !has_trait(t, TRAIT_ANY_DENORMAL_MODE);
 }
 
 static STEP(set_rounding) {
@@ -30,7 +33,8 @@ static void emit_rounded(Translator *t, Step step) {
 }
 
 static Step step_for(Handler handler, Offset result, const Offset *sources) {
-  return (Step){.run = handler, .d = result, .a = sources[0], .b = sources[1], .c = sources[2], .e = sources[3]};
+  return (Step){
+      .run = handler, .d = result, .a = sources[0], .b = sources[1], .c = sources[2], .e = sources[3]};
 }
 
 // ---- Scalar
@@ -44,7 +48,9 @@ static Offset scalar_operand(Translator *t, u32 type, u32 origin) {
   case ORIGIN_literal: return scalar_source(t, CODE_LITERAL, type);
   case ORIGIN_exec: return slot_offset(SLOT_EXEC);
   case ORIGIN_scc: return slot_offset(SLOT_SCC);
-  default: note_operand(t, READ, "%#x", (u16)f->simm16); return scalar_constant(t, type == TYPE_i32 ? f->simm16 : (u16)f->simm16);
+  default:
+    note_operand(t, READ, "%#x", (u16)f->simm16);
+    return scalar_constant(t, type == TYPE_i32 ? f->simm16 : (u16)f->simm16);
   }
 }
 
@@ -101,7 +107,10 @@ static bool is_16_bits(u32 type) { return TYPE_BITS[type] == 16; }
 static bool is_pair(u32 type) { return type == TYPE_f16x2 || type == TYPE_bf16x2 || type == TYPE_u16x2; }
 
 static Operands plain_operands(const Translator *t, u32 dst, u32 src0, u32 src1, u32 src2) {
-  Operands o = {.sources = {{src0, WHOLE}, {src1, WHOLE}, {src2, WHOLE}}, .dst = dst, .dst_part = WHOLE, .mask_result = SLOT_VCC};
+  Operands o = {.sources = {{src0, WHOLE}, {src1, WHOLE}, {src2, WHOLE}},
+                .dst = dst,
+                .dst_part = WHOLE,
+                .mask_result = SLOT_VCC};
   // gfx8 zeroes the other half of a 16-bit result, gfx10 keeps it, and gfx9 does either.
   bool keeps = t->generation >= GFX10_1 || (t->generation == GFX9 && has_trait(t, TRAIT_KEEPS_HIGH_HALF));
   if (is_16_bits(t->definition->result) && keeps) o.dst_part = LOW_HALF, o.rest = REST_KEPT;
@@ -134,7 +143,8 @@ static void read_true16(const Translator *t, Operands *o) {
 // VOP1, VOP2 and VOPC. Their third source, if any, is VCC.
 static Operands short_operands(Translator *t) {
   const Fields *f = &t->in.f;
-  Operands o = plain_operands(t, f->dst, f->src0 + (t->in.extension ? CODE_VGPR : 0), CODE_VGPR + f->src1, SLOT_VCC);
+  Operands o =
+      plain_operands(t, f->dst, f->src0 + (t->in.extension ? CODE_VGPR : 0), CODE_VGPR + f->src1, SLOT_VCC);
   o.sources[0].absolute = f->src0_abs, o.sources[0].negate = f->src0_neg;
   o.sources[1].absolute = f->src1_abs, o.sources[1].negate = f->src1_neg;
   if (t->in.extension == EXTENSION_SDWA) read_sdwa(t, &o);
@@ -152,12 +162,13 @@ static Operands long_operands(Translator *t) {
   Operands o = plain_operands(t, f->dst, f->src0 + (t->in.extension ? CODE_VGPR : 0), f->src1, f->src2);
   o.clamp = f->clamp, o.output_scale = f->omod;
   o.mask_result = definition->carry ? f->sdst : f->dst;
-  bool neg_means_signed = type_from(definition, ORIGIN_neg) != TYPE_none;
+  // A fourth source may be a constant that is kept in the modifiers' fields.
+  bool has_modifiers = definition->origins[3] != ORIGIN_neg && definition->origins[3] != ORIGIN_table;
   for (u32 index = 0; index < 3; index++) {
     Source *source = &o.sources[index];
     u32 type = type_from(definition, index);
-    source->negate = bit(f->neg, index) && !neg_means_signed;
-    source->absolute = bit(f->abs, index) && !definition->carry;
+    source->negate = bit(f->neg, index) && has_modifiers;
+    source->absolute = bit(f->abs, index) && has_modifiers && !definition->carry;
     if (is_16_bits(type) && bit(f->op_sel, index)) source->part = HIGH_HALF;
     if (is_pair(type) && t->in.format == FORMAT_VOP3P) {
       source->low_from_high = bit(f->op_sel, index);
@@ -175,11 +186,14 @@ static Operands operands_of(Translator *t) {
 
 // ---- Fetching sources
 
-#define FOR_FLOAT_TYPES(name, effect)                           \
-  static VECTOR_EFFECT(name##_half, f16, f16, none, none, none, effect(f16))   \
-  static VECTOR_EFFECT(name##_single, f32, f32, none, none, none, effect(f32)) \
-  static VECTOR_EFFECT(name##_double, f64, f64, none, none, none, effect(f64)) \
-  static Handler name(u32 type) { return type == TYPE_f16 ? name##_half : type == TYPE_f32 ? name##_single : name##_double; }
+#define FOR_FLOAT_TYPES(name, effect)                                                              \
+  static VECTOR_EFFECT(name##_half, f16, f16, none, none, none, effect(f16)) static VECTOR_EFFECT( \
+      name##_single, f32, f32, none, none, none,                                                   \
+      effect(f32)) static VECTOR_EFFECT(name##_double, f64, f64, none, none, none,                 \
+                                        effect(f64)) static Handler                                \
+  name(u32 type) {                                                                                 \
+    return type == TYPE_f16 ? name##_half : type == TYPE_f32 ? name##_single : name##_double;      \
+  }
 
 #define FLUSHED(T) flush_##T(a)
 #define CLAMPED(T) (a > 1 ? 1 : a > 0 || (a != a && step->b) ? a : 0)
@@ -189,7 +203,7 @@ FOR_FLOAT_TYPES(clamp_step, CLAMPED)
 FOR_FLOAT_TYPES(scale_step, SCALED)
 static VECTOR_EFFECT(widen_half, f32, f16, none, none, none, a)
 
-static Offset flushed(Translator *t, Offset row, u32 type) {
+    static Offset flushed(Translator *t, Offset row, u32 type) {
   Offset to = writable_like(t, row, dwords_of(type));
   if (t->shadow && to != row) copy_rows(t, to, row, dwords_of(type));
   EMIT(t, flush_step(type), .d = to, .a = row);
@@ -214,13 +228,15 @@ static Offset rearranged_pair(Translator *t, Offset row, const Source *source) {
 static Offset with_signs(Translator *t, Offset row, const Source *source, u32 type) {
   u32 sign = is_16_bits(type) ? 0x8000 : is_pair(type) ? 0x80008000 : 0x80000000;
   u32 cleared = source->absolute ? sign : 0, flipped = source->negate ? sign : 0;
-  if (is_pair(type) && t->in.format == FORMAT_VOP3P) flipped = source->negate << 15 | (u32)source->negate_high << 31;
+  if (is_pair(type) && t->in.format == FORMAT_VOP3P)
+    flipped = source->negate << 15 | (u32)source->negate_high << 31;
   return cleared | flipped ? change_signs(t, row, dwords_of(type), cleared, flipped) : row;
 }
 
 static bool is_indexed(Translator *t, u32 which, u32 type) {
   bool indexed = t->mode >> MODE_INDEX_SHIFT & which;
-  if (indexed && TYPE_BITS[type] != 32) unmodelled(t, "register indexing of operands that aren't 32 bits wide");
+  if (indexed && TYPE_BITS[type] != 32)
+    unmodelled(t, "register indexing of operands that aren't 32 bits wide");
   return indexed;
 }
 
@@ -243,14 +259,17 @@ static Offset fetch(Translator *t, const Source *source, u32 type, u32 origin) {
 
 static void fetch_all(Translator *t, const Operands *o, Offset *rows) {
   const Definition *definition = t->definition;
+  const Fields *f = &t->in.f;
   for (u32 index = 0; index < definition->source_count; index++) {
     u32 type = definition->types[index], origin = definition->origins[index];
     Source implied = {.part = WHOLE};
     if (origin == ORIGIN_literal) implied.code = CODE_LITERAL;
     if (origin == ORIGIN_vcc) implied.code = SLOT_VCC;
-    if (origin == ORIGIN_dst) implied.code = CODE_VGPR + o->dst, implied.part = is_16_bits(type) ? o->dst_part : WHOLE;
-    rows[index] = origin == ORIGIN_neg ? vector_constant(t, t->in.f.neg, 1)
-                                       : fetch(t, origin <= ORIGIN_src2 ? &o->sources[origin] : &implied, type, origin);
+    if (origin == ORIGIN_dst)
+      implied.code = CODE_VGPR + o->dst, implied.part = is_16_bits(type) ? o->dst_part : WHOLE;
+    if (origin == ORIGIN_neg) rows[index] = vector_constant(t, f->neg, 1);
+    else if (origin == ORIGIN_table) rows[index] = vector_constant(t, f->omod << 6 | f->abs << 3 | f->neg, 1);
+    else rows[index] = fetch(t, origin <= ORIGIN_src2 ? &o->sources[origin] : &implied, type, origin);
   }
 }
 
@@ -260,11 +279,13 @@ static void compute(Translator *t, const Operands *o, const Offset *sources, Off
   const Definition *definition = t->definition;
   u32 type = definition->result;
   if (t->shadow) emit(t, step_for(definition->shadow, result + t->shadow, sources));
-  emit_rounded(t, step_for(o->clamp && definition->clamped ? definition->clamped : definition->effect, result, sources));
+  emit_rounded(t, step_for(o->clamp && definition->clamped ? definition->clamped : definition->effect, result,
+                           sources));
   if (!is_float(type)) return;
   static const f32 SCALES[] = {1, 2, 4, 0.5f};
   bool clamp_keeps_nan = t->generation < GFX12 && !(t->mode & MODE_DX10_CLAMP);
-  if (o->output_scale) EMIT(t, scale_step(type), .d = result, .a = result, .b = to_bits(SCALES[o->output_scale]));
+  if (o->output_scale)
+    EMIT(t, scale_step(type), .d = result, .a = result, .b = to_bits(SCALES[o->output_scale]));
   if (o->clamp) EMIT(t, clamp_step(type), .d = result, .a = result, .b = clamp_keeps_nan);
   if (flushes(t, type, DENORMALS_OUT)) EMIT(t, flush_step(type), .d = result, .a = result);
 }
@@ -272,12 +293,14 @@ static void compute(Translator *t, const Operands *o, const Offset *sources, Off
 static void write_part(Translator *t, const Operands *o, Offset value) {
   u32 low = part_low(o->dst_part), width = part_width(o->dst_part), placed = ~0u >> (32 - width) << low;
   if (o->rest == REST_SIGN_EXTENDED) value = extract_bits(t, value, 0, width, true), placed = ~0u << low;
-  insert_bits(t, vector_registers(t, o->dst, 1, WRITE), value, low, placed, o->rest == REST_KEPT ? ~placed : 0);
+  insert_bits(t, vector_registers(t, o->dst, 1, WRITE), value, low, placed,
+              o->rest == REST_KEPT ? ~placed : 0);
 }
 
 static void write_comparison(Translator *t, const Operands *o, Offset row) {
   bool to_exec = has_trait(t, TRAIT_WRITES_EXEC);
-  if (!to_exec || t->generation < GFX10_1) gather_mask(t, scalar_registers(t, o->mask_result, mask_dwords(t), WRITE), row);
+  if (!to_exec || t->generation < GFX10_1)
+    gather_mask(t, scalar_registers(t, o->mask_result, mask_dwords(t), WRITE), row);
   if (to_exec) gather_mask(t, scalar_registers(t, SLOT_EXEC, mask_dwords(t), WRITE), row);
 }
 
@@ -293,12 +316,14 @@ static void lower_with(Translator *t, const Operands *o) {
   }
   bool indexed = type != TYPE_lane && is_indexed(t, INDEX_DST, type);
   bool direct = type != TYPE_lane && o->dst_part >= WHOLE && !indexed;
-  Offset result = direct ? vector_registers(t, o->dst, dwords_of(type), WRITE) : temporary_rows(t, dwords_of(type));
+  Offset result =
+      direct ? vector_registers(t, o->dst, dwords_of(type), WRITE) : temporary_rows(t, dwords_of(type));
   compute(t, o, sources, result);
   if (type == TYPE_lane) write_comparison(t, o, result);
   else if (indexed) write_indexed(t, o->dst, result);
   else if (!direct) write_part(t, o, result);
-  if (carry && !is_null(t, o->mask_result)) gather_mask(t, scalar_registers(t, o->mask_result, mask_dwords(t), WRITE), carry);
+  if (carry && !is_null(t, o->mask_result))
+    gather_mask(t, scalar_registers(t, o->mask_result, mask_dwords(t), WRITE), carry);
 }
 
 void lower_vector(Translator *t) {
@@ -336,7 +361,9 @@ void lower_mixed(Translator *t) {
 }
 
 // The upper dword of a packed 32-bit operand is the next register. That of a constant is zero.
-static u32 upper_dword_code(u32 code) { return code < SCALAR_REGISTERS || code >= CODE_VGPR ? code + 1 : CODE_ZERO; }
+static u32 upper_dword_code(u32 code) {
+  return code < SCALAR_REGISTERS || code >= CODE_VGPR ? code + 1 : CODE_ZERO;
+}
 
 void lower_packed(Translator *t) {
   const Fields *f = &t->in.f;
@@ -371,7 +398,8 @@ void lower_packed_move(Translator *t) {
   Offset pair = temporary_rows(t, 2);
   for (u32 half = 0; half < 2; half++) {
     u32 code = half ? f->src1 : f->src0;
-    copy_rows(t, row_after(t, pair, half), vector_source(t, bit(f->op_sel, half) ? upper_dword_code(code) : code, TYPE_u32), 1);
+    copy_rows(t, row_after(t, pair, half),
+              vector_source(t, bit(f->op_sel, half) ? upper_dword_code(code) : code, TYPE_u32), 1);
   }
   copy_rows(t, vector_registers(t, f->dst, 2, WRITE), pair, 2);
 }

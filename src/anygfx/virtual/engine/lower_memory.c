@@ -27,14 +27,16 @@ static Offset address_registers(Translator *t, u32 number, u32 count) {
 }
 
 static Offset address_scalars(Translator *t, u32 code, u32 dwords) {
-  Offset scalars = dwords == 4 ? scalar_registers(t, code, 4, READ) : scalar_source(t, code, dwords == 2 ? TYPE_u64 : TYPE_u32);
+  Offset scalars = dwords == 4 ? scalar_registers(t, code, 4, READ)
+                               : scalar_source(t, code, dwords == 2 ? TYPE_u64 : TYPE_u32);
   check_scalars_written(t, scalars, dwords, AS_ADDRESS);
   return scalars;
 }
 
 static void emit_transfer(Translator *t, Handler transfer, Offset to, Offset from) {
   EMIT(t, transfer, .d = to, .a = from, .b = offsetof(Wave, pointers));
-  if (t->shadow) EMIT(t, transfer, .d = to + t->shadow, .a = from + t->shadow, .b = offsetof(Wave, shadow_pointers));
+  if (t->shadow)
+    EMIT(t, transfer, .d = to + t->shadow, .a = from + t->shadow, .b = offsetof(Wave, shadow_pointers));
 }
 
 static void emit_atomic(Translator *t, const Access *access) {
@@ -75,8 +77,10 @@ void lower_lds(Translator *t) {
                    .bytes = t->definition->argument};
   u32 rows = rows_for(access.bytes), count = has_trait(t, TRAIT_PAIR) ? 2 : 1;
   if (stores(t)) access.data = access.second_data = data_registers(t, f->data, rows, READ);
-  if (stores(t) && has_trait(t, TRAIT_PAIR | TRAIT_TWO_OPERANDS)) access.second_data = data_registers(t, f->data1, rows, READ);
-  if (!stores(t) || has_trait(t, TRAIT_RETURNS)) access.result = data_registers(t, f->dst, count * rows, LOAD_INTO);
+  if (stores(t) && has_trait(t, TRAIT_PAIR | TRAIT_TWO_OPERANDS))
+    access.second_data = data_registers(t, f->data1, rows, READ);
+  if (!stores(t) || has_trait(t, TRAIT_RETURNS))
+    access.result = data_registers(t, f->dst, count * rows, LOAD_INTO);
   note_request(t, QUEUE_LDS, access.result, access.result ? count * rows : 0);
   if (count == 1) {
     if (f->offset) note_operand(t, READ, "offset:%u", f->offset);
@@ -84,10 +88,12 @@ void lower_lds(Translator *t) {
   }
 
   // The first load may overwrite the address, which the second still needs.
-  if (access.addressing.a >= access.result && access.addressing.a < row_after(t, access.result, rows) && access.result)
+  if (access.addressing.a >= access.result && access.addressing.a < row_after(t, access.result, rows) &&
+      access.result)
     access.addressing.a = extract_bits(t, access.addressing.a, 0, 32, false);
   for (u32 index = 0; index < 2; index++) {
-    access.addressing.c = bits_of(f->offset, 8 * index, 8) * access.bytes * (has_trait(t, TRAIT_STRIDE_64) ? 64 : 1);
+    access.addressing.c =
+        bits_of(f->offset, 8 * index, 8) * access.bytes * (has_trait(t, TRAIT_STRIDE_64) ? 64 : 1);
     note_operand(t, READ, "offset%u:%u", index, bits_of(f->offset, 8 * index, 8));
     emit_access(t, access);
     access.data = access.second_data;
@@ -105,12 +111,12 @@ static bool has_scalar_address(const Translator *t) {
 static Step scratch_addressing(Translator *t) {
   const Fields *f = &t->in.f;
   bool has_scalar = has_scalar_address(t);
-  // Until there was a bit to say so, the address was in a VGPR unless it was in an SGPR. On gfx10.3 the second
-  // way of writing "no SGPR" means no VGPR either.
-  bool has_vector = t->generation >= GFX11                      ? f->has_vaddr
+  // Until there was a bit to say so, the address was in a VGPR unless it was in an SGPR. On gfx10.3 the
+  // second way of writing "no SGPR" means no VGPR either.
+  bool has_vector = t->generation >= GFX11                     ? f->has_vaddr
                     : has_feature(t->gpu, FEATURE_CDNA3_INSTS) ? f->to_lds
-                    : t->generation >= GFX10_1                  ? is_null(t, f->saddr)
-                                                                : !has_scalar;
+                    : t->generation >= GFX10_1                 ? is_null(t, f->saddr)
+                                                               : !has_scalar;
   Offset offsets = has_vector ? address_registers(t, f->vaddr, 1) : vector_constant(t, 0, 1);
   Offset base = has_scalar ? address_scalars(t, f->saddr, 1) : scalar_constant(t, 0);
   return (Step){.run = address_scratch, .a = offsets, .b = base, .c = f->offset};
@@ -121,7 +127,8 @@ static Step flat_addressing(Translator *t) {
   if (t->in.format == FORMAT_SCRATCH) return scratch_addressing(t);
   if (t->in.format == FORMAT_GLOBAL && has_scalar_address(t)) {
     Offset offsets = address_registers(t, f->vaddr, 1);
-    return (Step){.run = address_global_offset, .a = offsets, .b = address_scalars(t, f->saddr, 2), .c = f->offset};
+    return (Step){
+        .run = address_global_offset, .a = offsets, .b = address_scalars(t, f->saddr, 2), .c = f->offset};
   }
   Handler handler = t->in.format == FORMAT_FLAT ? address_flat : address_global;
   return (Step){.run = handler, .a = address_registers(t, f->vaddr, 2), .c = f->offset};
@@ -130,7 +137,9 @@ static Step flat_addressing(Translator *t) {
 static void emit_buffer_access(Translator *t, Access access) {
   const Fields *f = &t->in.f;
   Offset rows = f->idxen + f->offen ? address_registers(t, f->vaddr, f->idxen + f->offen) : 0;
-  BufferOperands operands = {.index = f->idxen ? rows : 0, .lane_offset = f->offen ? row_after(t, rows, f->idxen) : 0, .offset = f->offset};
+  BufferOperands operands = {.index = f->idxen ? rows : 0,
+                             .lane_offset = f->offen ? row_after(t, rows, f->idxen) : 0,
+                             .offset = f->offset};
   operands.resource = address_scalars(t, 4 * f->resource, 4);
   operands.scalar_offset = address_scalars(t, f->soffset, 1);
   // The range check may drop part of a wide store, so each dword goes by itself.
@@ -144,22 +153,44 @@ static void emit_buffer_access(Translator *t, Access access) {
   }
 }
 
+static STEP(number_dwords_from_m0) {
+  for (u32 lane = 0; lane < wave->lanes; lane++)
+    at(wave, step->d)[lane] = (wave->scalars[SLOT_M0] & 0x3ffff) + 4 * lane;
+  NEXT;
+}
+
+// A load straight into LDS gives each lane a dword. The instruction's offset applies on both sides.
+static void emit_store_at_m0(Translator *t, Offset data) {
+  Offset addresses = temporary_rows(t, 1);
+  check_arrived(t, SLOT_M0, 1);
+  check_scalars_written(t, slot_offset(SLOT_M0), 1, AS_ADDRESS);
+  EMIT(t, number_dwords_from_m0, .d = addresses);
+  EMIT(t, address_lds, .d = data, .a = addresses, .c = t->in.f.offset, .e = ACCESS_STORES | 4);
+  emit_transfer(t, store_b32, 0, data);
+}
+
 void lower_vector_memory(Translator *t) {
   const Fields *f = &t->in.f;
   bool is_buffer = t->in.format == FORMAT_MUBUF, is_flat = t->in.format == FORMAT_FLAT;
   bool bit_is_reused = t->in.format == FORMAT_SCRATCH && has_feature(t->gpu, FEATURE_CDNA3_INSTS);
-  if (f->to_lds && !bit_is_reused) return unmodelled(t, "loads straight into LDS");
+  bool into_lds = has_trait(t, TRAIT_INTO_LDS) || (f->to_lds && !bit_is_reused);
+  if (into_lds && (stores(t) || t->definition->argument > 4))
+    return unmodelled(t, "loads of several dwords straight into LDS");
 
-  Access access = {.transfer = t->definition->effect, .bytes = t->definition->argument, .may_be_global = true};
+  Access access = {
+      .transfer = t->definition->effect, .bytes = t->definition->argument, .may_be_global = true};
   u32 rows = rows_for(access.bytes), operands = has_trait(t, TRAIT_TWO_OPERANDS) ? 2 : 1;
   if (!is_buffer) access.addressing = flat_addressing(t);
   if (stores(t)) {
     access.data = data_registers(t, f->data, operands * rows, READ);
     access.second_data = row_after(t, access.data, (operands - 1) * rows);
   }
-  if (loads(t) && (!stores(t) || f->returns)) access.result = data_registers(t, is_buffer ? f->data : f->dst, rows, LOAD_INTO);
+  if (into_lds) access.result = temporary_rows(t, 1);
+  else if (loads(t) && (!stores(t) || f->returns))
+    access.result = data_registers(t, is_buffer ? f->data : f->dst, rows, LOAD_INTO);
   if (is_buffer) emit_buffer_access(t, access);
   else emit_access(t, access);
+  if (into_lds) emit_store_at_m0(t, access.result);
   if (f->offset) note_operand(t, READ, "offset:%d", f->offset);
 
   // From gfx10, what returns nothing has a counter of its own.
@@ -177,10 +208,12 @@ void lower_scalar_load(Translator *t) {
   bool is_old = t->generation < GFX10_1, has_constant = !is_old || f->immediate;
   u32 offset_code = !is_old || f->has_soffset ? f->soffset : has_constant ? CODE_ZERO : f->offset & 127;
   Offset base = address_scalars(t, 2 * f->saddr, from_buffer ? 4 : 2);
-  Offset offset = offset_code == CODE_ZERO || is_null(t, offset_code) ? scalar_constant(t, 0) : address_scalars(t, offset_code, 1);
+  Offset offset = offset_code == CODE_ZERO || is_null(t, offset_code) ? scalar_constant(t, 0)
+                                                                      : address_scalars(t, offset_code, 1);
   if (has_constant) note_operand(t, READ, "%#x", f->offset);
   Offset to = scalar_registers(t, f->data, rows_for(bytes), LOAD_INTO);
   note_request(t, QUEUE_SCALAR_MEMORY, to, rows_for(bytes));
   u32 kind = (t->definition->result == TYPE_i32 ? SCALAR_SIGNED : 0) | (from_buffer ? SCALAR_FROM_BUFFER : 0);
-  EMIT(t, load_scalars, .d = to, .a = base, .b = offset, .c = has_constant ? f->offset : 0, .e = bytes | kind);
+  EMIT(t, load_scalars, .d = to, .a = base, .b = offset, .c = has_constant ? f->offset : 0,
+       .e = bytes | kind);
 }

@@ -13,9 +13,9 @@ typedef struct {
   u64 address, bytes;
   u64 read_only_bytes;
   u8 *host;
-  u8 *shadow;   // NULL if all of it counts as written
-  void *owned;  // what to free with the region
-  u32 holders;  // the GPU's table and the workers that have touched it; under the GPU's lock
+  u8 *shadow;              // NULL if all of it counts as written
+  void *owned;             // what to free with the region
+  u32 holders;             // the GPU's table and the workers that have touched it; under the GPU's lock
   bool holds_descriptors;  // of translated kernels; likewise
 } Region;
 
@@ -37,8 +37,8 @@ void describe_stray_address(AnygfxGpu *gpu, u64 address, u64 bytes, char *text, 
 
 // ---- program.c
 
-// The MODE register, in which the top bits stand for s_set_gpr_idx_on's choice of operands. Code is translated
-// for one mode, so a mode costs nothing while it runs.
+// The MODE register, in which the top bits stand for s_set_gpr_idx_on's choice of operands. Code is
+// translated for one mode, so a mode costs nothing while it runs.
 enum { MODE_DX10_CLAMP = 1 << 8, MODE_F16_SATURATES = 1 << 23, MODE_INDEX_SHIFT = 28 };
 
 typedef struct Attachment {

@@ -4,8 +4,8 @@
 
 #include "machine.h"
 
-// The addresses that the engine hands out. Regions lie far apart, so that a stray access finds nothing, and an
-// address isn't used again until millions of others have been.
+// The addresses that the engine hands out. Regions lie far apart, so that a stray access finds nothing, and
+// an address isn't used again until millions of others have been.
 static const u64 FIRST_ADDRESS = 1ull << 40, LAST_ADDRESS = 1ull << 47, GAP = 1 << 26;
 enum { ALIGNMENT = 256, PAGE = 4096 };
 
@@ -88,7 +88,8 @@ u64 anygfx_allocate(AnygfxGpu *gpu, u64 bytes, u64 read_only_bytes, void **host)
 
 u64 anygfx_map(AnygfxGpu *gpu, u64 address, void *host, u64 bytes) {
   // An atomic that is aligned for the GPU must be so for the host.
-  if (bytes > LAST_ADDRESS || address > 2 * LAST_ADDRESS || (address && (address ^ (uintptr_t)host) % 8)) return 0;
+  if (bytes > LAST_ADDRESS || address > 2 * LAST_ADDRESS || (address && (address ^ (uintptr_t)host) % 8))
+    return 0;
   return add_region(gpu, (Region){.address = address, .bytes = bytes, .host = host}, (uintptr_t)host % PAGE);
 }
 
@@ -98,7 +99,8 @@ bool anygfx_unmap(AnygfxGpu *gpu, u64 address) {
   Region *region = count && gpu->regions[count - 1]->address == address ? gpu->regions[count - 1] : NULL;
   u64 bytes = region ? region->bytes : 0;
   bool held_descriptors = region && region->holds_descriptors, unused = region && --region->holders == 0;
-  if (region) memmove(gpu->regions + count - 1, gpu->regions + count, (gpu->region_count-- - count) * sizeof region);
+  if (region)
+    memmove(gpu->regions + count - 1, gpu->regions + count, (gpu->region_count-- - count) * sizeof region);
   pthread_mutex_unlock(&gpu->lock);
   if (held_descriptors) forget_programs_in(gpu, address, bytes);
   if (unused) destroy_region(region);
@@ -119,12 +121,14 @@ Region *region_at(Regions *regions, u64 address) {
   for (u32 index = 0; index < regions->count; index++) {
     Region *region = held[index];
     if (address - region->address >= region->bytes) continue;
-    if (index >= 4) held[index] = held[index / 2], held[index / 2] = region;  // busy regions drift to the front
+    if (index >= 4)
+      held[index] = held[index / 2], held[index / 2] = region;  // busy regions drift to the front
     return region;
   }
   pthread_mutex_lock(&regions->gpu->lock);
   Region *region = last_starting_by(regions->gpu, address);
-  if (region && region_holds(region, address, 1) && make_room(&regions->held, regions->count, &regions->capacity)) {
+  if (region && region_holds(region, address, 1) &&
+      make_room(&regions->held, regions->count, &regions->capacity)) {
     region->holders++;
     regions->held[regions->count++] = region;
   } else {
@@ -153,8 +157,9 @@ void describe_stray_address(AnygfxGpu *gpu, u64 address, u64 bytes, char *text, 
   const Region *around = overlapping(gpu, address, bytes);
   if (around) near = around;
   if (near && address < near->address + near->bytes + GAP / 2)
-    snprintf(text, size, "which is offset %lld of the %llu-byte allocation at %#llx", (long long)(address - near->address),
-             (unsigned long long)near->bytes, (unsigned long long)near->address);
+    snprintf(text, size, "which is offset %lld of the %llu-byte allocation at %#llx",
+             (long long)(address - near->address), (unsigned long long)near->bytes,
+             (unsigned long long)near->address);
   else snprintf(text, size, "which is near no allocation: a null, freed or wild pointer");
   pthread_mutex_unlock(&gpu->lock);
 }

@@ -104,7 +104,8 @@ void insert_bits(Translator *t, Offset to, Offset from, u32 low, u32 placed, u32
 }
 
 void copy_rows(Translator *t, Offset to, Offset from, u32 rows) {
-  for (u32 row = 0; row < rows; row++) insert_bits(t, row_after(t, to, row), row_after(t, from, row), 0, ~0u, 0);
+  for (u32 row = 0; row < rows; row++)
+    insert_bits(t, row_after(t, to, row), row_after(t, from, row), 0, ~0u, 0);
 }
 
 Offset writable_like(Translator *t, Offset row, u32 rows) {
@@ -137,7 +138,8 @@ Offset change_signs(Translator *t, Offset row, u32 dwords, u32 cleared, u32 flip
   Offset to = writable_like(t, row, dwords), last = row_after(t, 0, dwords - 1);
   if (dwords == 2 && to != row) EMIT_MOVE(t, and_then_xor, .d = to, .a = row, .b = ~0u);
   EMIT(t, and_then_xor, .d = to + last, .a = row + last, .b = ~cleared, .c = flipped);
-  if (t->shadow) EMIT(t, and_then_xor, .d = to + last + t->shadow, .a = row + last + t->shadow, .b = ~cleared);
+  if (t->shadow)
+    EMIT(t, and_then_xor, .d = to + last + t->shadow, .a = row + last + t->shadow, .b = ~cleared);
   return to;
 }
 
@@ -168,7 +170,8 @@ static STEP(row_to_mask) {
 void gather_mask(Translator *t, Offset mask, Offset row) { EMIT_MOVE(t, row_to_mask, .d = mask, .a = row); }
 
 // ---- Registers chosen by M0. `b` is the mask of M0's bits that count, and `e` the registers within reach.
-// Compilers index speculatively, so an index out of range is no fault: it reads as index 0 and writes nothing.
+// Compilers index speculatively, so an index out of range is no fault: it reads as index 0 and writes
+// nothing.
 
 static u32 index_in_m0(const Wave *wave, const Step *step) { return wave->scalars[SLOT_M0] & step->b; }
 
@@ -206,7 +209,8 @@ void lower_relative_move(Translator *t) {
   u32 indexed = t->definition->argument;
   if (t->in.extension) return unmodelled(t, "SDWA or DPP on a relative move");
   if (indexed & INDEX_SRC0 && f->src0 < CODE_VGPR) return illegal(t, "its source must be a VGPR");
-  Offset value = indexed & INDEX_SRC0 ? read_indexed(t, f->src0 - CODE_VGPR) : vector_source(t, f->src0, TYPE_u32);
+  Offset value =
+      indexed & INDEX_SRC0 ? read_indexed(t, f->src0 - CODE_VGPR) : vector_source(t, f->src0, TYPE_u32);
   if (indexed & INDEX_DST) write_indexed(t, f->dst, value);
   else copy_rows(t, vector_registers(t, f->dst, 1, WRITE), value, 1);
 }
@@ -231,8 +235,12 @@ static void move_scalars_by_index(Translator *t, Handler handler, u32 indexed_co
   EMIT_MOVE(t, handler, .d = to, .a = from, .c = dwords, .e = SLOT_VCC - indexed_code - dwords + 1);
 }
 
-void lower_scalar_relative_read(Translator *t) { move_scalars_by_index(t, read_scalars_by_index, t->in.f.src0); }
-void lower_scalar_relative_write(Translator *t) { move_scalars_by_index(t, write_scalars_by_index, t->in.f.dst); }
+void lower_scalar_relative_read(Translator *t) {
+  move_scalars_by_index(t, read_scalars_by_index, t->in.f.src0);
+}
+void lower_scalar_relative_write(Translator *t) {
+  move_scalars_by_index(t, write_scalars_by_index, t->in.f.dst);
+}
 
 // ---- Moves that are instructions
 
@@ -244,7 +252,8 @@ void lower_swap(Translator *t) {
   Offset rows[2], values[2];
   for (u32 side = 0; side < 2; side++) {
     rows[side] = vector_registers(t, by_halves ? numbers[side] & 127 : numbers[side], 1, WRITE);
-    values[side] = extract_bits(t, rows[side], by_halves ? 16 * (numbers[side] >> 7) : 0, by_halves ? 16 : 32, false);
+    values[side] =
+        extract_bits(t, rows[side], by_halves ? 16 * (numbers[side] >> 7) : 0, by_halves ? 16 : 32, false);
   }
   for (u32 side = 0; side < 2; side++) {
     if (by_halves) insert_half(t, rows[side], values[!side], numbers[side] >> 7);

@@ -12,7 +12,9 @@ static void count_registers(Program *program) {
   bool unified = has_feature(gpu, FEATURE_CDNA2_INSTS);  // VGPRs and AGPRs share one allotment
   u32 allotted = (bits_of(descriptor->resources1, 0, 6) + 1) * (program->lanes == 32 || unified ? 8 : 4);
   program->vgprs = MIN(allotted, unified ? 4 * (bits_of(descriptor->resources3, 0, 6) + 1) : 256);
-  program->agprs = unified ? MIN(allotted - program->vgprs, 256) : has_feature(gpu, FEATURE_MFMA) ? program->vgprs : 0;
+  program->agprs = unified                          ? MIN(allotted - program->vgprs, 256)
+                   : has_feature(gpu, FEATURE_MFMA) ? program->vgprs
+                                                    : 0;
   program->allotted_vgprs = allotted;
 }
 
@@ -27,8 +29,10 @@ static Program *new_program(AnygfxGpu *gpu, u64 descriptor_address, const Descri
   count_registers(program);
   u32 resources = descriptor->resources1;
   program->mode = bits_of(resources, 12, 8) | (bits_of(resources, 26, 1) ? MODE_F16_SATURATES : 0);
-  if (gpu->config.generation < GFX12) program->mode |= bits_of(resources, 21, 1) << 8 | bits_of(resources, 23, 1) << 9;
-  program->register_bytes = row_offset(FIRST_VGPR_ROW + program->vgprs + program->agprs, program->lanes) - slot_offset(0);
+  if (gpu->config.generation < GFX12)
+    program->mode |= bits_of(resources, 21, 1) << 8 | bits_of(resources, 23, 1) << 9;
+  program->register_bytes =
+      row_offset(FIRST_VGPR_ROW + program->vgprs + program->agprs, program->lanes) - slot_offset(0);
   program->shadow = gpu->config.strict ? program->register_bytes : 0;
   pthread_mutex_init(&program->lock, NULL);
   return program;
@@ -59,7 +63,8 @@ static void forget_in_bucket(Program **link, u64 address, u64 bytes) {
 
 void forget_programs_in(AnygfxGpu *gpu, u64 address, u64 bytes) {
   pthread_mutex_lock(&gpu->lock);
-  for (u32 bucket = 0; bucket < PROGRAM_BUCKETS; bucket++) forget_in_bucket(&gpu->programs[bucket], address, bytes);
+  for (u32 bucket = 0; bucket < PROGRAM_BUCKETS; bucket++)
+    forget_in_bucket(&gpu->programs[bucket], address, bytes);
   pthread_mutex_unlock(&gpu->lock);
 }
 
@@ -76,7 +81,8 @@ Program *hold_program(Regions *regions, u64 descriptor_address, const Descriptor
   AnygfxGpu *gpu = regions->gpu;
   Program **bucket = bucket_of(gpu, descriptor_address), *program;
   pthread_mutex_lock(&gpu->lock);
-  for (program = *bucket; program && program->descriptor_address != descriptor_address;) program = program->next;
+  for (program = *bucket; program && program->descriptor_address != descriptor_address;)
+    program = program->next;
   if (program) program->holders++;
   pthread_mutex_unlock(&gpu->lock);
   if (program && is_current(program, regions, descriptor)) return program;

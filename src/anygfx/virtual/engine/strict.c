@@ -3,20 +3,24 @@
 
 // ---- Wait counts
 
-static bool in_flight(const Scoreboard *board, u32 index) { return board->ticket[index] > board->done[board->queue[index]]; }
+static bool in_flight(const Scoreboard *board, u32 index) {
+  return board->ticket[index] > board->done[board->queue[index]];
+}
 
 static _Noreturn void report_missing_wait(Wave *wave, const Step *step, u32 index) {
   const Program *program = wave->worker->job->program;
   static const char *const SOURCES[] = {"a vector memory load", "an LDS operation", "a scalar load"};
-  static const char *const COUNTERS[2][QUEUES] = {{"s_waitcnt vmcnt", "s_waitcnt lgkmcnt", "s_waitcnt lgkmcnt"},
-                                                  {"s_wait_loadcnt", "s_wait_dscnt", "s_wait_kmcnt"}};
+  static const char *const COUNTERS[2][QUEUES] = {
+      {"s_waitcnt vmcnt", "s_waitcnt lgkmcnt", "s_waitcnt lgkmcnt"},
+      {"s_wait_loadcnt", "s_wait_dscnt", "s_wait_kmcnt"}};
   const Scoreboard *board = wave->scoreboard;
   u32 queue = board->queue[index], row = index - SCALAR_REGISTERS;
   char file = index < SCALAR_REGISTERS ? 's' : row < program->vgprs ? 'v' : 'a';
   u32 number = file == 's' ? index : file == 'v' ? row : row - program->vgprs;
   u32 enough = queue == QUEUE_SCALAR_MEMORY ? 0 : board->issued[queue] - board->ticket[index];
-  fault(wave, step, ANYGFX_MISSING_WAIT, NO_LANE, "missing wait count: %c%u is used while %s to it may be in flight; %s(%u) must come first",
-        file, number, SOURCES[queue], COUNTERS[program->gpu->config.generation >= GFX12][queue], enough);
+  fault(wave, step, ANYGFX_MISSING_WAIT, NO_LANE,
+        "missing wait count: %c%u is used while %s to it may be in flight; %s(%u) must come first", file,
+        number, SOURCES[queue], COUNTERS[program->gpu->config.generation >= GFX12][queue], enough);
 }
 
 static STEP(require_arrived) {
@@ -51,7 +55,8 @@ void note_request(Translator *t, Queue queue, Offset destination, u32 count) {
   if (!t->shadow) return;
   Offset first_vgpr = row_offset(FIRST_VGPR_ROW, t->lanes);
   bool is_vector = destination >= first_vgpr, is_scalar = destination < slot_offset(SCALAR_REGISTERS);
-  u32 first = is_vector ? SCALAR_REGISTERS + (destination - first_vgpr) / (4 * t->lanes) : (destination - slot_offset(0)) / 4;
+  u32 first = is_vector ? SCALAR_REGISTERS + (destination - first_vgpr) / (4 * t->lanes)
+                        : (destination - slot_offset(0)) / 4;
   if (!count || !(is_vector || is_scalar)) first = count = 0;
   EMIT(t, take_ticket, .b = first, .c = first + count, .e = queue);
 }
@@ -59,7 +64,8 @@ void note_request(Translator *t, Queue queue, Offset destination, u32 count) {
 static STEP(retire) {
   Scoreboard *board = wave->scoreboard;
   u32 queue = step->e, outstanding = step->b;
-  if (board->issued[queue] - board->done[queue] > outstanding) board->done[queue] = board->issued[queue] - outstanding;
+  if (board->issued[queue] - board->done[queue] > outstanding)
+    board->done[queue] = board->issued[queue] - outstanding;
   NEXT;
 }
 
@@ -70,9 +76,11 @@ void note_wait(Translator *t, Queue queue, u32 outstanding) {
 // ---- Unwritten values. They may be copied and computed with; it is an error to let one decide anything.
 
 static _Noreturn void report_unwritten(Wave *wave, const Step *step, Need need, int lane) {
-  static const char *const USES[] = {[AS_ADDRESS] = "an address", [AS_BRANCH] = "a branch", [AS_STORED_DATA] = "a store to global memory"};
+  static const char *const USES[] = {
+      [AS_ADDRESS] = "an address", [AS_BRANCH] = "a branch", [AS_STORED_DATA] = "a store to global memory"};
   fault(wave, step, ANYGFX_UNWRITTEN_VALUE, lane,
-        "unwritten value: %s depends on a register, LDS, scratch or global memory that nothing wrote", USES[need]);
+        "unwritten value: %s depends on a register, LDS, scratch or global memory that nothing wrote",
+        USES[need]);
 }
 
 static STEP(require_row_written) {
@@ -87,14 +95,16 @@ static STEP(require_row_written) {
 
 void check_rows_written(Translator *t, Offset row, u32 bytes, Need need) {
   for (u32 done = 0; t->shadow && done < bytes; done += 4)
-    EMIT(t, require_row_written, .a = row_after(t, row, done / 4) + t->shadow, .b = ~0u >> (32 - 8 * MIN(bytes, 4)), .e = need);
+    EMIT(t, require_row_written, .a = row_after(t, row, done / 4) + t->shadow,
+         .b = ~0u >> (32 - 8 * MIN(bytes, 4)), .e = need);
 }
 
 static STEP(require_scalars_written) {
   for (u32 dword = 0; dword < step->b; dword++) {
     u32 unwritten = at(wave, step->a + wave->shadow)[dword];
     bool is_exec = step->a == slot_offset(SLOT_EXEC);
-    if (unwritten) report_unwritten(wave, step, step->e, is_exec ? 32 * (int)dword + __builtin_ctz(unwritten) : NO_LANE);
+    if (unwritten)
+      report_unwritten(wave, step, step->e, is_exec ? 32 * (int)dword + __builtin_ctz(unwritten) : NO_LANE);
   }
   NEXT;
 }
@@ -105,7 +115,8 @@ void check_scalars_written(Translator *t, Offset scalar, u32 dwords, Need need) 
 
 // One written bit that is set settles whether a mask is zero.
 static STEP(require_condition_written) {
-  u64 value = load64(at(wave, step->a)) & step->wide, unwritten = load64(at(wave, step->a + wave->shadow)) & step->wide;
+  u64 value = load64(at(wave, step->a)) & step->wide,
+      unwritten = load64(at(wave, step->a + wave->shadow)) & step->wide;
   if (unwritten && !(value & ~unwritten))
     report_unwritten(wave, step, AS_BRANCH, step->wide == 1 ? NO_LANE : __builtin_ctzll(unwritten));
   NEXT;

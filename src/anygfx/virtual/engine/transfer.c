@@ -4,31 +4,32 @@
 
 INLINE u8 *const *pointers_of(Wave *wave, const Step *step) { return (u8 *const *)at(wave, step->b); }
 
-#define FOR_LANES_IN_ORDER \
-  _Pragma("clang loop vectorize(disable) unroll_count(8)") for (size_t lane = 0, lanes = wave->lanes; lane < lanes; lane++)
+#define FOR_LANES_IN_ORDER                                                                            \
+  _Pragma("clang loop vectorize(disable) unroll_count(8)") for (size_t lane = 0, lanes = wave->lanes; \
+                                                                lane < lanes; lane++)
 
-#define LOAD_STEP(name, Type)                         \
-  STEP(name) {                                        \
-    u8 *const *pointers = pointers_of(wave, step);    \
-    u32 *to = result_rows(wave, step);                \
-    FOR_LANES_IN_ORDER {                              \
-      Type value;                                     \
-      memcpy(&value, pointers[lane], sizeof value);   \
-      to[lane] = value;                               \
+#define LOAD_STEP(name, Type)                                     \
+  STEP(name) {                                                    \
+    u8 *const *pointers = pointers_of(wave, step);                \
+    u32 *to = result_rows(wave, step);                            \
+    FOR_LANES_IN_ORDER {                                          \
+      Type value;                                                 \
+      memcpy(&value, pointers[lane], sizeof value);               \
+      to[lane] = value;                                           \
       if (sizeof value == 8) to[lanes + lane] = (u64)value >> 32; \
-    }                                                 \
-    COMMIT_ROWS(sizeof(Type) == 8 ? 2 : 1);           \
+    }                                                             \
+    COMMIT_ROWS(sizeof(Type) == 8 ? 2 : 1);                       \
   }
 
-#define STORE_STEP(name, Type)                                                             \
-  STEP(name) {                                                                             \
-    u8 *const *pointers = pointers_of(wave, step);                                         \
-    const u32 *from = at(wave, step->a);                                                   \
-    FOR_LANES_IN_ORDER {                                                                   \
+#define STORE_STEP(name, Type)                                                                  \
+  STEP(name) {                                                                                  \
+    u8 *const *pointers = pointers_of(wave, step);                                              \
+    const u32 *from = at(wave, step->a);                                                        \
+    FOR_LANES_IN_ORDER {                                                                        \
       Type value = sizeof value == 8 ? from[lane] | (u64)from[lanes + lane] << 32 : from[lane]; \
-      memcpy(pointers[lane], &value, sizeof value);                                        \
-    }                                                                                      \
-    NEXT;                                                                                  \
+      memcpy(pointers[lane], &value, sizeof value);                                             \
+    }                                                                                           \
+    NEXT;                                                                                       \
   }
 
 LOAD_STEP(load_u8, u8)
@@ -45,14 +46,16 @@ STORE_STEP(store_b64, u64)
 STEP(load_b96) {
   u8 *const *pointers = pointers_of(wave, step);
   u32 *to = result_rows(wave, step);
-  FOR_LANES_IN_ORDER for (u32 dword = 0; dword < 3; dword++) to[dword * lanes + lane] = load32(pointers[lane] + 4 * dword);
+  FOR_LANES_IN_ORDER for (u32 dword = 0; dword < 3; dword++) to[dword * lanes + lane] =
+      load32(pointers[lane] + 4 * dword);
   COMMIT_ROWS(3);
 }
 
 STEP(store_b96) {
   u8 *const *pointers = pointers_of(wave, step);
   const u32 *from = at(wave, step->a);
-  FOR_LANES_IN_ORDER for (u32 dword = 0; dword < 3; dword++) memcpy(pointers[lane] + 4 * dword, &from[dword * lanes + lane], 4);
+  FOR_LANES_IN_ORDER for (u32 dword = 0; dword < 3; dword++)
+      memcpy(pointers[lane] + 4 * dword, &from[dword * lanes + lane], 4);
   NEXT;
 }
 
@@ -79,7 +82,8 @@ STEP(load_b128) {
   for (size_t first = 0, lanes = wave->lanes; first < lanes; first += 8) {
     Eight m[4];
     for (u32 i = 0; i < 4; i++)
-      m[i] = __builtin_shufflevector(*(Four *)pointers[first + i], *(Four *)pointers[first + i + 4], 0, 1, 2, 3, 4, 5, 6, 7);
+      m[i] = __builtin_shufflevector(*(Four *)pointers[first + i], *(Four *)pointers[first + i + 4], 0, 1, 2,
+                                     3, 4, 5, 6, 7);
     transpose(m);
     for (u32 dword = 0; dword < 4; dword++) *(Eight *)(to + dword * lanes + first) = m[dword];
   }
@@ -93,8 +97,10 @@ STEP(store_b128) {
     Eight m[4];
     for (u32 dword = 0; dword < 4; dword++) m[dword] = *(const Eight *)(from + dword * lanes + first);
     transpose(m);
-    for (u32 i = 0; i < 4; i++) *(Four *)pointers[first + i] = __builtin_shufflevector(m[i], m[i], 0, 1, 2, 3);
-    for (u32 i = 0; i < 4; i++) *(Four *)pointers[first + i + 4] = __builtin_shufflevector(m[i], m[i], 4, 5, 6, 7);
+    for (u32 i = 0; i < 4; i++)
+      *(Four *)pointers[first + i] = __builtin_shufflevector(m[i], m[i], 0, 1, 2, 3);
+    for (u32 i = 0; i < 4; i++)
+      *(Four *)pointers[first + i + 4] = __builtin_shufflevector(m[i], m[i], 4, 5, 6, 7);
   }
   NEXT;
 }
@@ -107,11 +113,13 @@ STEP(shadow_atomic) {
     u32 *memory = (u32 *)wave->shadow_pointers[lane], unwritten = 0;
     for (u32 dword = 0; dword < dwords; dword++) {
       u32 old = (u8 *)memory == wave->sink ? 0 : memory[dword], index = dword * lanes + lane;
-      unwritten |= at(wave, step->a)[index] | at(wave, step->b)[index] | (step->c & TRAIT_OVERWRITES ? 0 : old);
+      unwritten |=
+          at(wave, step->a)[index] | at(wave, step->b)[index] | (step->c & TRAIT_OVERWRITES ? 0 : old);
       at(wave, step->d)[index] = old;
     }
     if (unwritten && wave->global_lanes >> lane & 1)
-      fault(wave, step, ANYGFX_UNWRITTEN_VALUE, lane, "unwritten value: nothing wrote this atomic's operand, or the global memory that it updates");
+      fault(wave, step, ANYGFX_UNWRITTEN_VALUE, lane,
+            "unwritten value: nothing wrote this atomic's operand, or the global memory that it updates");
     memset(memory, unwritten ? 0xff : 0, step->e);
   }
   NEXT;

@@ -180,8 +180,10 @@ void describe_instruction(const Program *program, const Block *block, u32 positi
 
   const Instruction *in = &t.in;
   const Opcode *opcode = in->opcode ? in->opcode : opcode_elsewhere(&t);
-  static const char *const SUFFIXES[] = {
-      [EXTENSION_NONE] = "", [EXTENSION_SDWA] = "_sdwa", [EXTENSION_DPP16] = "_dpp", [EXTENSION_DPP8] = "_dpp"};
+  static const char *const SUFFIXES[] = {[EXTENSION_NONE] = "",
+                                         [EXTENSION_SDWA] = "_sdwa",
+                                         [EXTENSION_DPP16] = "_dpp",
+                                         [EXTENSION_DPP8] = "_dpp"};
   char words[9 * LONGEST_INSTRUCTION / 4 + 1];
   for (u32 word = 0; word < in->bytes / 4u; word++)
     snprintf(words + 9 * word, 10, " %08x", load32(block->code + position + 4 * word));

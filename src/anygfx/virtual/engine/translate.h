@@ -4,7 +4,7 @@
 #include "machine.h"
 
 enum { CODE_ZERO = 128, CODE_VGPR = 256 };  // source codes: the constant 0, and v0
-enum { FIRST_AGPR = 256 };  // in vector register numbers
+enum { FIRST_AGPR = 256 };                  // in vector register numbers
 
 struct Translator {
   const Program *program;
@@ -79,7 +79,8 @@ void copy_scalars(Translator *t, Offset to, Offset from, u32 dwords);
 Offset broadcast(Translator *t, Offset scalar, u32 dwords);
 void fill_row(Translator *t, Offset row, u32 value);
 void copy_rows(Translator *t, Offset to, Offset from, u32 rows);  // the active lanes
-Offset writable_like(Translator *t, Offset row, u32 rows);  // the same rows if they are temporary, else new ones
+Offset writable_like(Translator *t, Offset row,
+                     u32 rows);  // the same rows if they are temporary, else new ones
 Offset extract_bits(Translator *t, Offset row, u32 low, u32 width, bool sign_extend);
 // In the active lanes, to = (to & kept) | (from << low & placed).
 void insert_bits(Translator *t, Offset to, Offset from, u32 low, u32 placed, u32 kept);
@@ -87,7 +88,7 @@ INLINE void insert_half(Translator *t, Offset to, Offset from, bool high) {
   insert_bits(t, to, from, 16 * high, 0xffffu << 16 * high, 0xffff0000u >> 16 * high);
 }
 Offset change_signs(Translator *t, Offset row, u32 dwords, u32 cleared, u32 flipped);  // of the last dword
-Offset spread_mask(Translator *t, Offset mask);         // to a row of zeros and ones
+Offset spread_mask(Translator *t, Offset mask);            // to a row of zeros and ones
 void gather_mask(Translator *t, Offset mask, Offset row);  // and back, with zeros for inactive lanes
 Offset read_indexed(Translator *t, u32 number);            // the VGPR that lies M0 after this one
 void write_indexed(Translator *t, u32 number, Offset from);

@@ -1,9 +1,9 @@
 // A wave's state, and the steps that act on it.
 //
 // An instruction is translated once into one or more steps. A step is a handler with its operands resolved to
-// byte offsets into the wave, and ends by jumping to the next step's handler. A plain instruction is one step.
-// A modifier, a scalar operand or a strict check adds steps around it, so code that doesn't use a thing doesn't
-// pay for it.
+// byte offsets into the wave, and ends by jumping to the next step's handler. A plain instruction is one
+// step. A modifier, a scalar operand or a strict check adds steps around it, so code that doesn't use a thing
+// doesn't pay for it.
 #pragma once
 
 #include "anygfx_engine.h"
@@ -54,7 +54,12 @@ enum {
 };
 
 // A row holds one dword for each lane. The rows follow the scalar slots: staging, temporaries, VGPRs, AGPRs.
-enum { STAGING_ROWS = 4, TEMPORARY_ROWS = 20, FIRST_VGPR_ROW = STAGING_ROWS + TEMPORARY_ROWS, MAX_VGPRS = 512 };
+enum {
+  STAGING_ROWS = 4,
+  TEMPORARY_ROWS = 20,
+  FIRST_VGPR_ROW = STAGING_ROWS + TEMPORARY_ROWS,
+  MAX_VGPRS = 512
+};
 
 typedef enum { QUEUE_VECTOR_MEMORY, QUEUE_LDS, QUEUE_SCALAR_MEMORY, QUEUES, QUEUE_FLAT } Queue;
 
@@ -81,9 +86,9 @@ struct Wave {
   _Alignas(32) u64 addresses[MAX_LANES];
   u8 *pointers[MAX_LANES];
   u8 *shadow_pointers[MAX_LANES];
-  u64 global_lanes;     // those whose pointers lead to global memory
-  Queue flat_queue;     // by which the data of a flat access returns, if none of it is global
-  u8 route[MAX_LANES];  // the lane that each lane reads, or MAX_LANES for a zero
+  u64 global_lanes;          // those whose pointers lead to global memory
+  Queue flat_queue;          // by which the data of a flat access returns, if none of it is global
+  u8 route[MAX_LANES];       // the lane that each lane reads, or MAX_LANES for a zero
   _Alignas(16) u8 sink[16];  // where idle lanes point, so that transfers need no branches
 
   WaveState state;
@@ -107,10 +112,12 @@ INLINE u64 mask_at(Wave *wave, Offset offset) { return load64(at(wave, offset)) 
 void set_active(Wave *wave, u64 active);
 
 // A loop over all lanes, which the compiler turns into vector code. Lanes must not depend on each other.
+// clang-format off
 #define FOR_EACH_LANE(lanes)                                                                            \
   _Pragma("nounroll") for (size_t first_ = 0; first_ == 0 || first_ < (lanes); first_ += 32)            \
   _Pragma("clang loop vectorize(assume_safety) vectorize_width(8) interleave_count(4) unroll(disable)") \
   for (size_t lane = first_; lane < first_ + 32; lane++)
+// clang-format on
 
 // A step writes every lane of its result. If some are inactive it writes to the staging rows, and
 // COMMIT_ROWS copies the active lanes over.
@@ -122,11 +129,11 @@ STEP(commit_1);
 STEP(commit_2);
 STEP(commit_3);
 STEP(commit_4);
-#define COMMIT_ROWS(rows)                                                                            \
-  if (LIKELY(wave->all_active)) NEXT;                                                                \
-  __attribute__((musttail)) return ((rows) == 1   ? commit_1                                         \
-                                    : (rows) == 2 ? commit_2                                         \
-                                    : (rows) == 3 ? commit_3                                         \
+#define COMMIT_ROWS(rows)                                    \
+  if (LIKELY(wave->all_active)) NEXT;                        \
+  __attribute__((musttail)) return ((rows) == 1   ? commit_1 \
+                                    : (rows) == 2 ? commit_2 \
+                                    : (rows) == 3 ? commit_3 \
                                                   : commit_4)(wave, step)
 
 // Stops the job and unwinds to the worker's loop.

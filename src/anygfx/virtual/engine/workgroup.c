@@ -3,22 +3,25 @@
 
 #include "access.h"
 
-enum { FUEL = 2048 };     // loop iterations in one turn
-enum { GARBAGE = 0xff };  // what fresh memory holds: a NaN as any float, and "unwritten" as a shadow
+enum { FUEL = 2048 };       // loop iterations in one turn
+enum { GARBAGE = 0xff };    // what fresh memory holds: a NaN as any float, and "unwritten" as a shadow
 enum { LDS_PADDING = 16 };  // the race check looks at 16 bytes at a time
 
 // ---- Layout: one allocation holds the workgroup, its waves and its LDS.
 
 static size_t register_bytes(const Program *program) { return program->register_bytes + program->shadow; }
 static size_t copies(const AnygfxJob *job) { return job->gpu->config.strict ? 2 : 1; }
-static size_t scratch_bytes(const AnygfxJob *job) { return job->program->lanes * round_up_to(job->scratch_bytes, 16); }
+static size_t scratch_bytes(const AnygfxJob *job) {
+  return job->program->lanes * round_up_to(job->scratch_bytes, 16);
+}
 static size_t lds_stride(u32 lds_bytes) { return round_up_to(lds_bytes + LDS_PADDING, 64); }
 
 Workgroup *new_workgroup(Worker *worker) {
   const AnygfxJob *job = worker->job;
   const Program *program = job->program;
   bool strict = job->gpu->config.strict;
-  size_t registers_end = slot_offset(0) + register_bytes(program), scratch_end = registers_end + copies(job) * scratch_bytes(job);
+  size_t registers_end = slot_offset(0) + register_bytes(program),
+         scratch_end = registers_end + copies(job) * scratch_bytes(job);
   size_t wave_bytes = round_up_to(scratch_end + (strict ? sizeof(Scoreboard) : 0), 64);
   size_t header = round_up_to(sizeof(Workgroup), 64), lds = lds_stride(job->packet.lds_bytes);
   if (lds > LDS_PADDING && !worker->lds_patterns) {
@@ -29,8 +32,11 @@ Workgroup *new_workgroup(Worker *worker) {
   if (!memory) return NULL;
 
   Workgroup *group = (Workgroup *)memory;
-  *group = (Workgroup){.lds_bytes = job->packet.lds_bytes, .lds = memory + header + job->waves_per_group * wave_bytes};
-  if (strict) group->lds_shadow = group->lds + lds, group->lds_writers = group->lds + 2 * lds, group->lds_readers = group->lds + 3 * lds;
+  *group = (Workgroup){.lds_bytes = job->packet.lds_bytes,
+                       .lds = memory + header + job->waves_per_group * wave_bytes};
+  if (strict)
+    group->lds_shadow = group->lds + lds, group->lds_writers = group->lds + 2 * lds,
+    group->lds_readers = group->lds + 3 * lds;
   for (u32 index = 0; index < job->waves_per_group; index++) {
     u8 *start = memory + header + index * wave_bytes;
     Wave *wave = group->waves[index] = (Wave *)start;
@@ -54,7 +60,8 @@ static void set_register(Wave *wave, Offset offset, u32 value) {
 }
 
 static u32 set_sgprs(Wave *wave, u32 first, u64 value, u32 count) {
-  for (u32 dword = 0; dword < count; dword++) set_register(wave, slot_offset(first + dword), value >> 32 * dword);
+  for (u32 dword = 0; dword < count; dword++)
+    set_register(wave, slot_offset(first + dword), value >> 32 * dword);
   return first + count;
 }
 
@@ -66,7 +73,8 @@ static void set_user_sgprs(Wave *wave, const AnygfxJob *job) {
     next = set_sgprs(wave, next, UINT32_MAX | (u64)ADDS_LANE << 32, 2);
   }
   u64 flat_scratch = 0;
-  const u64 pairs[] = {job->packet_address, job->queue_address, job->packet.kernarg_address, job->dispatch_id, flat_scratch};
+  const u64 pairs[] = {job->packet_address, job->queue_address, job->packet.kernarg_address, job->dispatch_id,
+                       flat_scratch};
   for (u32 index = 0; index < COUNT_OF(pairs); index++)
     if (wanted & 2 << index) next = set_sgprs(wave, next, pairs[index], 2);
   if (wanted & 64) set_sgprs(wave, next, job->scratch_bytes, 1);
@@ -85,19 +93,23 @@ static void set_system_sgprs(Wave *wave, const AnygfxJob *job) {
     if (bits_of(resources, 7 + axis, 1)) next = set_sgprs(wave, next, group->id[axis], 1);
   if (bits_of(resources, 10, 1)) {
     u32 wave_id = job->gpu->config.generation >= GFX10_3 ? wave->index << 20 : 0;
-    next = set_sgprs(wave, next, (u32)(wave->index == 0) << 31 | wave_id | wave->index << 6 | group->wave_count, 1);
+    next = set_sgprs(wave, next,
+                     (u32)(wave->index == 0) << 31 | wave_id | wave->index << 6 | group->wave_count, 1);
   }
-  if (bits_of(resources, 0, 1) && !has_feature(job->gpu, FEATURE_ARCHITECTED_SCRATCH)) set_sgprs(wave, next, 0, 1);  // the wave's scratch offset
+  if (bits_of(resources, 0, 1) && !has_feature(job->gpu, FEATURE_ARCHITECTED_SCRATCH))
+    set_sgprs(wave, next, 0, 1);  // the wave's scratch offset
 }
 
 static void set_work_item_ids(Wave *wave, const AnygfxJob *job, const u32 *size) {
-  u32 lanes = wave->lanes, first = wave->index * lanes, axes = MIN(bits_of(job->program->descriptor.resources2, 11, 2) + 1, 3);
+  u32 lanes = wave->lanes, first = wave->index * lanes,
+      axes = MIN(bits_of(job->program->descriptor.resources2, 11, 2) + 1, 3);
   u32 id[3] = {first % size[0], first / size[0] % size[1], first / size[0] / size[1]};
   bool packed = has_feature(job->gpu, FEATURE_PACKED_WORKITEM_ID);
   u32 *rows = at(wave, row_offset(FIRST_VGPR_ROW, lanes));
   for (u32 lane = 0; lane < lanes; lane++) {
     if (packed) rows[lane] = id[0] | (axes > 1 ? id[1] << 10 : 0) | (axes > 2 ? id[2] << 20 : 0);
-    else for (u32 axis = 0; axis < axes; axis++) rows[axis * lanes + lane] = id[axis];
+    else
+      for (u32 axis = 0; axis < axes; axis++) rows[axis * lanes + lane] = id[axis];
     if (++id[0] < size[0]) continue;
     id[0] = 0;
     if (++id[1] == size[1]) id[1] = 0, id[2]++;
@@ -144,7 +156,8 @@ bool start_workgroup(Worker *worker, Workgroup *group, u64 number) {
     u32 full = job->packet.workgroup_size[axis];
     size[axis] = MIN(full, job->packet.grid_size[axis] - group->id[axis] * full);
   }
-  group->wave_count = group->live_waves = round_up_to(size[0] * size[1] * size[2], job->program->lanes) / job->program->lanes;
+  group->wave_count = group->live_waves =
+      round_up_to(size[0] * size[1] * size[2], job->program->lanes) / job->program->lanes;
   group->arrived_waves = group->yields = 0;
   group->circling = false;
   memset(group->lds, GARBAGE, copies(job) * lds_stride(group->lds_bytes));
@@ -173,9 +186,11 @@ static u64 hash_of(u64 hash, const void *memory, size_t bytes) {
   u32 sums[32] = {0};
   for (size_t done = 0; done + sizeof sums <= bytes; done += sizeof sums)
     for (u32 index = 0; index < 32; index++)
-      sums[index] = __builtin_rotateleft32(sums[index] * 0x9e3779b1u, 13) + ((const u32 *)(memory + done))[index];
+      sums[index] =
+          __builtin_rotateleft32(sums[index] * 0x9e3779b1u, 13) + ((const u32 *)(memory + done))[index];
   for (u32 index = 0; index < 32; index++) hash = (hash ^ hash >> 29 ^ sums[index]) * 0x9e3779b97f4a7c15;
-  for (size_t done = bytes - bytes % sizeof sums; done < bytes; done++) hash = hash * 31 + ((const u8 *)memory)[done];
+  for (size_t done = bytes - bytes % sizeof sums; done < bytes; done++)
+    hash = hash * 31 + ((const u8 *)memory)[done];
   return hash;
 }
 
@@ -186,11 +201,13 @@ static void look_for_circling(Workgroup *group) {
     Wave *wave = group->waves[index];
     const Program *program = job->program;
     state = hash_of(state + (uintptr_t)wave->resume + wave->global_stores, wave->scalars, 4 * SLOT_TEMPORARY);
-    state = hash_of(state, at(wave, row_offset(FIRST_VGPR_ROW, wave->lanes)), 4 * wave->lanes * (program->vgprs + program->agprs));
+    state = hash_of(state, at(wave, row_offset(FIRST_VGPR_ROW, wave->lanes)),
+                    4 * wave->lanes * (program->vgprs + program->agprs));
     state = hash_of(state, wave->scratch, scratch_bytes(job));
   }
   group->circling = false;
-  for (u32 index = 0; index < MIN(group->yields, REMEMBERED_STATES); index++) group->circling |= group->past_states[index] == state;
+  for (u32 index = 0; index < MIN(group->yields, REMEMBERED_STATES); index++)
+    group->circling |= group->past_states[index] == state;
   group->past_states[group->yields++ % REMEMBERED_STATES] = state;
 }
 
@@ -198,7 +215,9 @@ bool run_workgroup(Workgroup *group) {
   bool ran = false, yielded = false;
   for (u32 index = 0; index < group->wave_count; index++) {
     Wave *wave = group->waves[index];
-    if (wave->state == WAVE_ENDED || (wave->state == WAVE_AT_BARRIER && wave->awaited_phase == group->barrier_phase)) continue;
+    if (wave->state == WAVE_ENDED ||
+        (wave->state == WAVE_AT_BARRIER && wave->awaited_phase == group->barrier_phase))
+      continue;
     ran = true;
     wave->state = wave->resume->run(wave, wave->resume);
     if (wave->state == WAVE_YIELDED) wave->fuel = FUEL, yielded = true;

@@ -38,8 +38,9 @@ TYPE_BITS = {
     "i64": 64,
     "f64": 64,
 }
-ORIGINS = ("src0", "src1", "src2", "dst", "literal", "simm16", "neg", "vcc", "scc", "exec")
+ORIGINS = ("src0", "src1", "src2", "dst", "literal", "simm16", "neg", "table", "vcc", "scc", "exec")
 SOURCE_NAMES = "abce"  # `d` is the result
+_OLDEST, _NEWEST = min(Generation), max(Generation)
 
 SPOILS_ALL = "all_if(sa | sb | sc | se)"
 SAME_BITS = "sa | sb | sc"
@@ -68,6 +69,7 @@ class Trait(Flag):
     TWO_OPERANDS = auto()  # an atomic with a second data operand
     PAIR = auto()  # two LDS accesses with an offset each
     STRIDE_64 = auto()
+    INTO_LDS = auto()  # a load whose data goes to LDS, not to registers
     BUFFER = auto()  # a scalar load through a buffer descriptor
 
 
@@ -90,8 +92,8 @@ class Definition:
     traits: Trait = Trait.NONE
     argument: str = "0"
     """A C constant for the lowering function."""
-    first: Generation = min(Generation)
-    last: Generation = max(Generation)
+    first: Generation = _OLDEST
+    last: Generation = _NEWEST
 
     def applies_to(self, generation: Generation) -> bool:
         return self.first <= generation <= self.last

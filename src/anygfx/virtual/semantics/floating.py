@@ -1,7 +1,7 @@
 """Vector floating-point arithmetic, conversions and comparisons.
 
-An `f16` source arrives widened to `float`, and an `f16` result is rounded from one. That rounds a sum, product,
-quotient or root correctly, since a `float` has more than twice the digits.
+An `f16` source arrives widened to `float`, and an `f16` result is rounded from one. That rounds a sum,
+product, quotient or root correctly, since a `float` has more than twice the digits.
 """
 
 from __future__ import annotations
@@ -75,7 +75,10 @@ def _arithmetic(f: str) -> list[Definition]:
 def _classification(f: str, sources: str, category: str) -> list[Definition]:
     return [
         vector(f"v_{name}_class_{f}", f"lane = {sources}", f"b >> {category} & 1", traits=traits)
-        for name, traits in (("cmp", Trait.ANY_DENORMAL_MODE), ("cmpx", Trait.ANY_DENORMAL_MODE | Trait.WRITES_EXEC))
+        for name, traits in (
+            ("cmp", Trait.ANY_DENORMAL_MODE),
+            ("cmpx", Trait.ANY_DENORMAL_MODE | Trait.WRITES_EXEC),
+        )
     ]
 
 
@@ -130,6 +133,7 @@ TABLE: list[Definition] = [
     vector("v_div_fixup_legacy_f16", "f16 = f16 f16 f16", "fix_quotient(a, b, c)"),
     vector("v_mul_legacy_f32 v_mul_dx9_zero_f32", "f32 = f32 f32", _LEGACY_PRODUCT),
     vector("v_mad_legacy_f32", "f32 = f32 f32 f32", f"{_LEGACY_PRODUCT} + c"),
+    vector("v_mac_legacy_f32", "f32 = f32 f32 f32:dst", f"{_LEGACY_PRODUCT} + c"),
     vector("v_fma_legacy_f32 v_fma_dx9_zero_f32", "f32 = f32 f32 f32", _LEGACY_FMA),
     vector("v_fmac_legacy_f32 v_fmac_dx9_zero_f32", "f32 = f32 f32 f32:dst", _LEGACY_FMA),
     *_transcendental("rcp", "1 / {}", has_f64=True),
@@ -142,15 +146,24 @@ TABLE: list[Definition] = [
     vector("v_trig_preop_f64", "f64 = f64 u32", "two_over_pi_segment(a, b & 31)"),
     *(
         vector(f"v_cvt_{to}_{source}", f"{to} = {source}", "a")
-        for to, sources in (("f64", "f32 i32 u32"), ("f32", "f64 f16 i32 u32"), ("f16", "f32 i16 u16"))
+        for to, sources in (("f64", "f32 i32 u32"), ("f32", "f64 f16 bf16 i32 u32"), ("f16", "f32 i16 u16"))
         for source in sources.split()
     ),
-    *(vector(f"v_cvt_{to}_{f}", f"{to} = {f}", f"to_{to}(a)") for to in ("i32", "u32") for f in ("f32", "f64")),
+    *(
+        vector(f"v_cvt_{to}_{f}", f"{to} = {f}", f"to_{to}(a)")
+        for to in ("i32", "u32")
+        for f in ("f32", "f64")
+    ),
     *(vector(f"v_cvt_{to}_f16", f"{to} = f16", f"saturate_{to}(to_i32(a))") for to in ("i16", "u16")),
     vector("v_cvt_rpi_i32_f32 v_cvt_nearest_i32_f32", "i32 = f32", "to_i32(round_down((f64)a + 0.5))"),
     vector("v_cvt_flr_i32_f32 v_cvt_floor_i32_f32", "i32 = f32", "to_i32(round_down(a))"),
     *(
-        vector(f"v_cvt_f32_ubyte{n}", "f32 = u32", f"(u8)(a >> {8 * n})", undefined=f"all_if((u8)(sa >> {8 * n}))")
+        vector(
+            f"v_cvt_f32_ubyte{n}",
+            "f32 = u32",
+            f"(u8)(a >> {8 * n})",
+            undefined=f"all_if((u8)(sa >> {8 * n}))",
+        )
         for n in range(4)
     ),
     vector(

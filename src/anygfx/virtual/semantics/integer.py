@@ -60,13 +60,19 @@ def _sums() -> Iterator[Definition]:
         for names, signature, exact in (
             (f"v_{name}_co_u32", _BINARY, f"(i64){x} {sign} {y}"),
             (f"v_{name}_u32", _BINARY, f"(i64){x} {sign} {y}"),
-            (f"v_{carried}_u32 v_{carried}_co_u32 v_{name}_co_ci_u32", _WITH_CARRY, f"(i64){x} {sign} {y} {sign} c"),
+            (
+                f"v_{carried}_u32 v_{carried}_co_u32 v_{name}_co_ci_u32",
+                _WITH_CARRY,
+                f"(i64){x} {sign} {y} {sign} c",
+            ),
         ):
             clamped, carry = f"saturate_u32({exact})", f"({exact}) >> 32 != 0"
             with_carry = vector(names, signature, exact, clamped=clamped, carry=carry, undefined=CARRIES_UP)
             # gfx9 gave gfx8's name to a new instruction without a carry.
             yield with_carry.until(Generation.GFX8) if names == f"v_{name}_u32" else with_carry
-        yield saturating(f"v_{name}_u32 v_{name}_nc_u32", _BINARY, f"(i64){x} {sign} {y}").since(Generation.GFX9)
+        yield saturating(f"v_{name}_u32 v_{name}_nc_u32", _BINARY, f"(i64){x} {sign} {y}").since(
+            Generation.GFX9
+        )
         yield saturating(f"v_{name}_u16 v_{name}_nc_u16", "u16 = u16 u16", f"{x} {sign} {y}")
     for name, sign in (("add", "+"), ("sub", "-")):
         yield saturating(f"v_{name}_i32 v_{name}_nc_i32", "i32 = i32 i32", f"(i64)a {sign} b")
@@ -120,6 +126,16 @@ TABLE = [
     *_logic(32),
     *_logic(16),
     vector("v_mov_b64", "u64 = u64", "a", undefined="sa"),
+    *(
+        vector(
+            f"v_bitop3_b{n}",
+            f"u{n} = u{n} u{n} u{n} u32:table",
+            "by_truth_table(e, a, b, c)",
+            undefined="undecided(e, a, b, c, sa, sb, sc)",
+            traits=_KEEPS,
+        )
+        for n in (16, 32)
+    ),
     vector("v_xnor_b32", _BINARY, "~(a ^ b)", undefined=SAME_BITS),
     vector("v_xor3_b32", _TERNARY, "a ^ b ^ c", undefined=SAME_BITS),
     vector("v_or3_b32", _TERNARY, "a | b | c", undefined=f"or_undefined(a | b, {OR}, c, sc)"),
@@ -150,10 +166,16 @@ TABLE = [
     vector("v_add3_u32", _TERNARY, "a + b + c", undefined=CARRIES_UP),
     vector("v_xad_u32", _TERNARY, "(a ^ b) + c", undefined=CARRIES_UP),
     vector(
-        "v_lshl_add_u32", _TERNARY, "(a << (b & 31)) + c", undefined=shifted("upward(sa << (b & 31) | sc)", "sb & 31")
+        "v_lshl_add_u32",
+        _TERNARY,
+        "(a << (b & 31)) + c",
+        undefined=shifted("upward(sa << (b & 31) | sc)", "sb & 31"),
     ),
     vector(
-        "v_add_lshl_u32", _TERNARY, "(a + b) << (c & 31)", undefined=shifted("upward(sa | sb) << (c & 31)", "sc & 31")
+        "v_add_lshl_u32",
+        _TERNARY,
+        "(a + b) << (c & 31)",
+        undefined=shifted("upward(sa | sb) << (c & 31)", "sc & 31"),
     ),
     vector(
         "v_lshl_add_u64",
@@ -161,7 +183,7 @@ TABLE = [
         "(a << (b & 7)) + c",
         undefined=shifted("upward(sa << (b & 7) | sc)", "sb & 7"),
     ),
-    vector("v_mul_lo_u32", _BINARY, "a * b", undefined=CARRIES_UP),
+    vector("v_mul_lo_u32 v_mul_lo_i32", _BINARY, "a * b", undefined=CARRIES_UP),
     vector("v_mul_lo_u16", "u16 = u16 u16", "(u32)a * b", undefined=CARRIES_UP),
     vector("v_mul_hi_u32", _BINARY, "(u64)a * b >> 32"),
     vector("v_mul_hi_i32", "i32 = i32 i32", "(i64)a * b >> 32"),
@@ -170,7 +192,9 @@ TABLE = [
         for t, product in (("u", "(i64)u24(a) * u24(b)"), ("i", "(i64)i24(a) * i24(b)"))
         for definition in (
             saturating(f"v_mul_{t}32_{t}24", f"{t}32 = u32 u32", product, undefined=_PRODUCT_24),
-            saturating(f"v_mad_{t}32_{t}24", f"{t}32 = u32 u32 {t}32", f"{product} + c", undefined=_PRODUCT_24),
+            saturating(
+                f"v_mad_{t}32_{t}24", f"{t}32 = u32 u32 {t}32", f"{product} + c", undefined=_PRODUCT_24
+            ),
             vector(f"v_mul_hi_{t}32_{t}24", _BINARY, f"{product} >> 32", undefined="all_if(u24(sa | sb))"),
             saturating(f"v_mad_{t}32_{t}16", f"{t}32 = {t}16 {t}16 {t}32", "(i64)a * b + c"),
             saturating(f"v_mad_{t}16", f"{t}16 = {t}16 {t}16 {t}16", "(i64)a * b + c", traits=_KEEPS),
@@ -199,8 +223,22 @@ TABLE = [
     vector("v_mbcnt_lo_u32_b32", _BINARY, "count_ones(a & (lane < 32 ? (1u << lane) - 1 : ~0u)) + b"),
     vector("v_mbcnt_hi_u32_b32", _BINARY, "count_ones(a & (lane < 32 ? 0 : (1u << (lane - 32)) - 1)) + b"),
     saturating("v_sad_u32", _TERNARY, "(i64)(MAX(a, b) - MIN(a, b)) + c", undefined="all_if(sa | sb | sc)"),
-    saturating("v_sad_u16", _TERNARY, "(i64)sum_of_differences(a, b, 16) + c", undefined="all_if(sa | sb | sc)"),
-    saturating("v_sad_u8", _TERNARY, "(i64)sum_of_differences(a, b, 8) + c", undefined="all_if(sa | sb | sc)"),
+    saturating(
+        "v_sad_u16", _TERNARY, "(i64)sum_of_differences(a, b, 16) + c", undefined="all_if(sa | sb | sc)"
+    ),
+    saturating(
+        "v_sad_u8", _TERNARY, "(i64)sum_of_differences(a, b, 8) + c", undefined="all_if(sa | sb | sc)"
+    ),
+    vector("v_lerp_u8", _TERNARY, "(a & b) + ((a ^ b) >> 1 & 0x7f7f7f7f) + ((a ^ b) & c & 0x01010101)"),
+    *(
+        vector(
+            f"v_ashr_pk_{t}_i32",
+            "u16 = i32 i32 u32",
+            f"(u8)saturate_{t}(a >> (c & 31)) | (u8)saturate_{t}(b >> (c & 31)) << 8",
+            traits=_KEEPS,
+        )
+        for t in ("i8", "u8")
+    ),
     vector("v_cvt_i32_i16", "i32 = i16", "a", undefined="(i16)sa"),
     vector("v_cvt_u32_u16", "u32 = u16", "a", undefined="sa"),
     vector("v_cvt_pk_u16_u32", _BINARY, "halves(saturate_u16(a), saturate_u16(b))"),

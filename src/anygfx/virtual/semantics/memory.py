@@ -71,6 +71,9 @@ def _transfers() -> Iterator[Definition]:
             yield _access(names, step, size, direction | half)
             names = [f"ds_{either}_{each}" for either in (verb, lds_verb) for each in spellings]
             yield _access(names, step, size, direction | half)
+            if direction is Trait.LOADS and not half and size <= 4:
+                names = [f"{space}_load_lds_{old}" for space in ("global", "scratch")]
+                yield _access(names, step, size, direction | Trait.INTO_LDS)
         for bits in (32, 64):
             step, pair = f"{verb}_b{bits}", direction | Trait.PAIR
             yield _access([f"ds_{lds_verb}2_b{bits}", f"ds_{verb}_2addr_b{bits}"], step, bits // 8, pair)
@@ -88,7 +91,9 @@ def _memory_atomic(spellings: str, kind: str, effect: str, traits: Trait = Trait
     return _atomic(names, kind, effect, traits)
 
 
-def _lds_atomics(verbs: str, suffix: str, kind: str, effect: str, traits: Trait = Trait.NONE) -> list[Definition]:
+def _lds_atomics(
+    verbs: str, suffix: str, kind: str, effect: str, traits: Trait = Trait.NONE
+) -> list[Definition]:
     return [
         _atomic([f"ds_{verb}{returning}_{suffix}" for verb in verbs.split()], kind, effect, traits | returns)
         for returning, returns in (("", Trait.NONE), ("_rtn", Trait.RETURNS))

@@ -14,7 +14,7 @@ _ORDINARY = {name: each for each in (*integer.TABLE, *floating.TABLE) for name i
 _PACKED = (
     "add_u16 add_i16 sub_u16 sub_i16 mul_lo_u16 mad_u16 mad_i16 min_u16 min_i16 max_u16 max_i16 "
     "lshlrev_b16 lshrrev_b16 ashrrev_i16 add_f16 mul_f16 fma_f16 fmac_f16 min_f16 max_f16 "
-    "min_num_f16 max_num_f16 minimum_f16 maximum_f16 add_f32 mul_f32 fma_f32"
+    "min_num_f16 max_num_f16 minimum_f16 maximum_f16 minimum3_f16 maximum3_f16 add_f32 mul_f32 fma_f32"
 )
 
 
@@ -36,7 +36,10 @@ _DOT_F16 = "(f64)from_half(a) * from_half(b) + (f64)from_half(a >> 16) * from_ha
 _DOT_BF16 = "(f64)from_bfloat(a) * from_bfloat(b) + (f64)from_bfloat(a >> 16) * from_bfloat(b >> 16) + c"
 
 TABLE = [
-    *(replace(_ORDINARY[f"v_{name}"], names=(f"v_pk_{name}",), lowering="packed") for name in _PACKED.split()),
+    *(
+        replace(_ORDINARY[f"v_{name}"], names=(f"v_pk_{name}",), lowering="packed")
+        for name in _PACKED.split()
+    ),
     special("v_pk_mov_b32", "packed_move", "vector_alu"),
     *_mixed("v_fma_mix", "fma_f32(a, b, c)"),
     *_mixed("v_mad_mix", "flush_f32(flush_f32(flush_f32(a) * flush_f32(b)) + flush_f32(c))"),

@@ -44,7 +44,9 @@ def _logic(bits: int) -> Iterator[Definition]:
             ("_wrexec", f"{u}:exec", Trait.WRITES_EXEC),
         ):
             names = " ".join(f"s_{spelling}{suffix}_b{bits}" for spelling in spellings.split())
-            yield scalar(names, f"{u} = {u} {second}", effect, scc=NONZERO, undefined=undefined, traits=traits)
+            yield scalar(
+                names, f"{u} = {u} {second}", effect, scc=NONZERO, undefined=undefined, traits=traits
+            )
 
 
 def _bit_operations(bits: int) -> list[Definition]:
@@ -80,7 +82,9 @@ def _bit_operations(bits: int) -> list[Definition]:
             f"u32 = {i}",
             f"leading_zeros{bits}(a < 0 ? ~a : a)",
         ),
-        scalar(f"s_bitset0_{b}", f"{u} = u32 {u}:dst", f"b & ~{bit}", undefined=shifted(f"sb & ~{bit}", "sa")),
+        scalar(
+            f"s_bitset0_{b}", f"{u} = u32 {u}:dst", f"b & ~{bit}", undefined=shifted(f"sb & ~{bit}", "sa")
+        ),
         scalar(f"s_bitset1_{b}", f"{u} = u32 {u}:dst", f"b | {bit}", undefined=shifted(f"sb & ~{bit}", "sa")),
         *(
             scalar(
@@ -132,9 +136,15 @@ TABLE = [
     scalar("s_add_i32 s_add_co_i32", _BINARY, "a + b", scc=_SUM_OVERFLOWS, undefined=CARRIES_UP),
     scalar("s_sub_i32 s_sub_co_i32", _BINARY, "a - b", scc="((a ^ b) & (a ^ d)) >> 31", undefined=CARRIES_UP),
     scalar(
-        "s_addc_u32 s_add_co_ci_u32", _WITH_CARRY, "a + b + c", scc="((u64)a + b + c) >> 32", undefined=CARRIES_UP
+        "s_addc_u32 s_add_co_ci_u32",
+        _WITH_CARRY,
+        "a + b + c",
+        scc="((u64)a + b + c) >> 32",
+        undefined=CARRIES_UP,
     ),
-    scalar("s_subb_u32 s_sub_co_ci_u32", _WITH_CARRY, "a - b - c", scc="(u64)b + c > a", undefined=CARRIES_UP),
+    scalar(
+        "s_subb_u32 s_sub_co_ci_u32", _WITH_CARRY, "a - b - c", scc="(u64)b + c > a", undefined=CARRIES_UP
+    ),
     scalar("s_add_nc_u64", "u64 = u64 u64", "a + b", undefined=CARRIES_UP),
     scalar("s_sub_nc_u64", "u64 = u64 u64", "a - b", undefined=CARRIES_UP),
     scalar("s_mul_u64", "u64 = u64 u64", "a * b", undefined=CARRIES_UP),
@@ -143,7 +153,11 @@ TABLE = [
     scalar("s_mul_hi_i32", "i32 = i32 i32", "(i64)a * b >> 32"),
     *(
         scalar(
-            f"s_lshl{n}_add_u32", _BINARY, f"(a << {n}) + b", scc=f"(((u64)a << {n}) + b) >> 32", undefined=CARRIES_UP
+            f"s_lshl{n}_add_u32",
+            _BINARY,
+            f"(a << {n}) + b",
+            scc=f"(((u64)a << {n}) + b) >> 32",
+            undefined=CARRIES_UP,
         )
         for n in (1, 2, 3, 4)
     ),
@@ -161,7 +175,11 @@ TABLE = [
     scalar("s_movk_i32", "i32 = i32:simm16", "a"),
     scalar("s_cmovk_i32", "i32 = i32:simm16 i32:dst u32:scc", "c ? a : b", undefined=_SELECTED),
     scalar(
-        "s_addk_i32 s_addk_co_i32", "u32 = u32:dst i32:simm16", "a + b", scc=_SUM_OVERFLOWS, undefined=CARRIES_UP
+        "s_addk_i32 s_addk_co_i32",
+        "u32 = u32:dst i32:simm16",
+        "a + b",
+        scc=_SUM_OVERFLOWS,
+        undefined=CARRIES_UP,
     ),
     scalar("s_mulk_i32", "u32 = u32:dst i32:simm16", "a * b", undefined=CARRIES_UP),
     *_logic(32),
