@@ -6,12 +6,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from anygfx.binary.code_object import CodeObject
-from anygfx.compiler import compile_source
+from anygfx.compiler import Clang
 from anygfx.compiler.zig import run_zig
 from anygfx.targets import TARGETS, Feature, Generation
-from anygfx.virtual import VirtualGpu
+from anygfx.virtual import VirtualFault, VirtualGpu
 
 
 class Unwritten:
@@ -23,12 +24,14 @@ class Unwritten:
 
 @functools.cache
 def gpu_for(name, strict=True):
-    return VirtualGpu(TARGETS[name], strict=strict, deadlock_seconds=0.3 if name == "gfx1032" else 10)
+    return VirtualGpu(TARGETS[name], strict=strict)
 
 
 @functools.cache
-def compiled(source, name, wave=None):
-    return CodeObject(compile_source(source, TARGETS[name], wave))
+def compiled(source, name, wave=None, options=(), version=5):
+    compiler = Clang(TARGETS[name], wave or TARGETS[name].wave_sizes[0], version)
+    compiler.options += ("-fno-gpu-flush-denormals-to-zero", *options)  # which is the default before gfx9
+    return CodeObject(compiler.build(source, "kernel.hip"))
 
 
 def launch(gpu, code_object, *arguments, kernel="k", grid=1, block=64, shared_bytes=0):
@@ -53,6 +56,12 @@ def launch(gpu, code_object, *arguments, kernel="k", grid=1, block=64, shared_by
         code.unload()
         for region in regions:
             gpu.free(region)
+
+
+def fault_of(function, *arguments, **options):
+    with pytest.raises(VirtualFault) as caught:
+        function(*arguments, **options)
+    return caught.value
 
 
 def run(source, name, *arguments, wave=None, strict=True, **options):
@@ -83,7 +92,8 @@ _METADATA = """
   - {{.name: {kernel}, .symbol: {kernel}.kd, .kernarg_segment_size: 16, .kernarg_segment_align: 8,
      .group_segment_fixed_size: 0, .private_segment_fixed_size: 0, .wavefront_size: {wave}, .sgpr_count: 64,
      .vgpr_count: 128, .max_flat_workgroup_size: 1024,
-     .args: [{{.offset: 0, .size: 8, .value_kind: by_value}}, {{.offset: 8, .size: 8, .value_kind: by_value}}]}}
+     .args: [{{.offset: 0, .size: 8, .value_kind: by_value}},
+             {{.offset: 8, .size: 8, .value_kind: by_value}}]}}
 """
 
 
@@ -99,7 +109,9 @@ def assemble(bodies, name, wave=None, **directives):
     lines = "\n".join(f".amdhsa_{key} {value}" for key, value in (settings | directives).items())
     source = "".join(_KERNEL.format(kernel=key, body=body, directives=lines) for key, body in bodies.items())
     entries = "".join(_METADATA.format(kernel=kernel, wave=wave) for kernel in bodies)
-    source += f".amdgpu_metadata\n---\namdhsa.version: [1, 2]\namdhsa.kernels:{entries}...\n.end_amdgpu_metadata\n"
+    source += (
+        f".amdgpu_metadata\n---\namdhsa.version: [1, 2]\namdhsa.kernels:{entries}...\n.end_amdgpu_metadata\n"
+    )
     features = ["+wavefrontsize64"] * (wave == 64) + ["+real-true16"] * (Feature.TRUE16 in target.features)
     with tempfile.TemporaryDirectory() as folder:
         relocatable, linked = Path(folder, "k.o"), Path(folder, "k.co")
