@@ -6,7 +6,7 @@ import warnings
 
 from anygfx.compiler.clang import Clang
 from anygfx.errors import AnygfxWarning, CompileError, UnknownGpu
-from anygfx.targets import TARGETS, Target, chip_name, generation_of, lookup
+from anygfx.targets import TARGETS, Target, adopt, chip_name, generation_of, lookup
 
 _ELF_MACHINE_OFFSET = 48
 
@@ -37,5 +37,5 @@ def _from_generation(name: str) -> Target | None:
     guess = Target(name, generation, 0, shared, min(row.compute_units for row in relatives))
     with contextlib.suppress(CompileError):
         probe = Clang(guess, guess.wave_sizes[0]).build("__global__ void probe() {}", "probe.hip")
-        return dataclasses.replace(guess, elf_machine=probe[_ELF_MACHINE_OFFSET])
+        return adopt(dataclasses.replace(guess, elf_machine=probe[_ELF_MACHINE_OFFSET]))
     return None

@@ -1,7 +1,6 @@
 """From the ways that people and binaries name a GPU to its row."""
 
 import functools
-import os
 import re
 
 from anygfx.errors import BadType, UnknownGpu
@@ -12,6 +11,7 @@ from anygfx.targets.target import Target
 _TARGET_ID = re.compile(r"(gfx\d{1,2}\d[0-9a-f])((?::[a-z]+[+-])*)")
 _VERSION = re.compile(r"(\d{1,2})\.(\d)\.(\d{1,2})")
 _BRAND_WORDS = re.compile(r"\(tm\)|\b(amd|ati|radeon|instinct|graphics|rx(?=\d|\b))|[^a-z0-9]")
+_BY_ELF_MACHINE = {row.elf_machine: row for row in TARGETS.values()}
 _SETTINGS = {"xnack": Feature.XNACK, "sramecc": Feature.SRAMECC}
 
 
@@ -46,7 +46,12 @@ def generation_of(name: str) -> Generation | None:
 
 
 def by_elf_machine(elf_machine: int) -> Target | None:
-    return next((row for row in TARGETS.values() if row.elf_machine == elf_machine), None)
+    return _BY_ELF_MACHINE.get(elf_machine)
+
+
+def adopt(target: Target) -> Target:
+    """Lets this process recognise code objects for a chip that has no row."""
+    return _BY_ELF_MACHINE.setdefault(target.elf_machine, target)
 
 
 def _product_key(text: str) -> str:
@@ -68,7 +73,7 @@ def _suggestions(text: str) -> str:
     key = chip_name(text) or _product_key(text[:100])
 
     def nearness(candidate: str) -> tuple[float, int]:
-        shared_start = len(os.path.commonprefix([key, candidate]))
+        shared_start = sum(candidate.startswith(key[:end]) for end in range(len(key) + 1))
         return difflib.SequenceMatcher(None, key, candidate).ratio(), shared_start
 
     nearest = [each for each in sorted(labels, key=nearness, reverse=True)[:4] if nearness(each)[0] > 0.5]

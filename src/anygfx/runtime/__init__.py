@@ -1,0 +1,1 @@
+"""Devices, their memory, streams and modules. Each backend is one file behind `backend.Backend`."""
