@@ -1,0 +1,1 @@
+"""The public Array, and the functions that check a call and hand it to an operation."""

@@ -1,0 +1,191 @@
+"""The public array type."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anygfx.errors import BadType, BadValue
+from anygfx.runtime import dlpack
+from anygfx.runtime.buffer import Buffer
+from anygfx.runtime.device import Device
+from anygfx.runtime.dtypes import DType, as_dtype
+from anygfx.runtime.layout import Shape, as_integers, dense_strides, within
+from anygfx.runtime.stream import Stream
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+
+class Array(Buffer):
+    """A strided array in a device's memory. `anygfx.asarray` makes one; views share its memory."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy then leaves `ndarray @ Array` to us, and computes nothing on the quiet
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, as in NumPy."""
+        return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    def __repr__(self) -> str:
+        return f"<Array of shape {self.shape}, {self.dtype}, on {self._device}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    # To the host
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, once the work that writes this array is done."""
+        low, high = self._layout.extent()
+        if high - low > 2 * self.size:
+            return self.copy(stream=self._memory.writer).numpy()
+        host = self._download()
+        return host if self._layout.is_dense() else host.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise BadValue("an anygfx.Array becomes a NumPy array only by a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise BadValue(f"an array of shape {self.shape} is not one number; expected a single element")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    # Views
+
+    def __getitem__(self, key: Any) -> Array:
+        """Integers, slices, None and an ellipsis, as in NumPy."""
+        return self._view(*self._layout.indexed(key))
+
+    def transpose(self, *axes: Any) -> Array:
+        given = axes[0] if len(axes) == 1 else axes or None
+        if given is None:
+            return self.T
+        order = [within("axes", axis, self.ndim) for axis in as_integers("axes", given)]
+        if sorted(order) != list(range(self.ndim)):
+            raise BadValue(f"axes is {given}; expected each of the {self.ndim} axes once")
+        return self._view(self._layout.permuted(order))
+
+    @property
+    def T(self) -> Array:
+        return self._view(self._layout.permuted(range(self.ndim)[::-1]))
+
+    @property
+    def mT(self) -> Array:
+        """With the last two axes swapped."""
+        if self.ndim < 2:
+            raise BadValue(f"an array of shape {self.shape} holds no matrices; expected at least 2 axes")
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view where the strides allow one, else a copy. One length may be -1."""
+        given = as_integers("shape", shape[0] if len(shape) == 1 else shape)
+        known = math.prod(length for length in given if length != -1)
+        lengths = tuple(self.size // known if length == -1 and known else length for length in given)
+        if given.count(-1) > 1 or min(lengths, default=0) < 0 or math.prod(lengths) != self.size:
+            raise BadValue(
+                f"shape is {given}; expected one that holds the {self.size} elements of {self.shape}"
+            )
+        layout = self._layout.reshaped(lengths)
+        if layout is not None:
+            return self._view(layout)
+        packed = self.copy()
+        return packed._view(packed._layout._replace(shape=lengths, strides=dense_strides(lengths)))
+
+    def broadcast_to(self, shape: int | Shape) -> Array:
+        layout = self._layout.broadcast(creation.checked_shape(shape))
+        if layout is None:
+            raise BadValue(f"shape is {shape}; expected one that {self.shape} broadcasts to")
+        return self._view(layout)
+
+    # Kernels
+
+    def copy(self, *, stream: Stream | None = None) -> Array:
+        """A new array in C order."""
+        return self.astype(self.dtype, stream=stream)
+
+    def astype(self, dtype: Any, *, stream: Stream | None = None) -> Array:
+        """A new array in C order, with the elements converted."""
+        return copying.converted(self, as_dtype("dtype", dtype), stream)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if creation.device_of(value) is None:
+            value = creation.asarray(value, self._device, dtype=self.dtype)
+        copying.assign(self[key], value)
+
+    def __matmul__(self, other: Any) -> Array:
+        return linalg.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return linalg.matmul(other, self)
+
+    # DLPack
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device._backend.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A virtual GPU's memory is the host's, so it is exported as CPU memory."""
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return dlpack.export(self.copy() if copy else self, stream, max_version)
+        if dl_device[0] != dlpack.CPU or copy is False:
+            raise BufferError(f"an array on {self._device} cannot be shared with DLPack device {dl_device}")
+        return self.numpy().__dlpack__(max_version=max_version)
+
+
+# These make Arrays, so they can only be imported once the class exists.
+from anygfx.api import copying, creation, linalg  # noqa: E402

@@ -1,0 +1,1 @@
+"""Each operation checks its operands' layouts and plans kernel launches. No plan needs a device."""

@@ -1,0 +1,1 @@
+"""Matrix products: `problem` describes one, `tiled` and `skinny` solve it, `planner` chooses."""

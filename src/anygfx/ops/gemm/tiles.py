@@ -1,0 +1,59 @@
+"""The tile sizes that the GEMM kernel is built with by default."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygfx.runtime import dtypes
+from anygfx.runtime.backend import Chip
+from anygfx.runtime.dtypes import DType
+from anygfx.targets import Generation
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    thread_m: int
+    thread_n: int
+    resident: int  # workgroups that a compute unit should hold at once
+    speed: float = 1.0  # on a large product, relative to the best tile
+
+    @property
+    def threads(self) -> int:
+        return (self.m // self.thread_m) * (self.n // self.thread_n)
+
+    def __str__(self) -> str:
+        return f"{self.m}x{self.n}x{self.k}/{self.thread_m}x{self.thread_n}"
+
+
+# By the size of a sum in bytes.
+_NVIDIA = {
+    4: (
+        Tile(128, 128, 8, 8, 8, 2),
+        Tile(128, 64, 8, 8, 8, 4, 0.95),
+        Tile(64, 128, 8, 8, 8, 4, 0.95),
+        Tile(64, 64, 16, 4, 4, 4, 0.7),
+        Tile(32, 32, 16, 4, 4, 8, 0.55),
+    ),
+    8: (Tile(128, 64, 8, 8, 4, 2), Tile(32, 32, 8, 4, 4, 8, 0.7)),
+    16: (Tile(64, 64, 8, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
+}
+_RDNA = {
+    4: (Tile(128, 128, 16, 8, 8, 2), Tile(64, 64, 16, 4, 4, 4, 0.75), Tile(32, 32, 16, 4, 4, 8, 0.6)),
+    8: (Tile(64, 64, 8, 4, 4, 3), Tile(32, 32, 8, 2, 2, 4, 0.6)),
+    16: (Tile(64, 64, 4, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
+}
+# A GCN compute unit has 64 KiB of LDS for all its workgroups, so slices are thinner.
+_GCN = _RDNA | {4: (Tile(128, 128, 8, 8, 8, 2), *_RDNA[4][1:])}
+
+
+def default_tiles(chip: Chip, sum_type: DType) -> tuple[Tile, ...]:
+    if chip.target is None:
+        return _NVIDIA[sum_type.itemsize]
+    return (_RDNA if chip.target.generation >= Generation.GFX10_1 else _GCN)[sum_type.itemsize]
+
+
+def staged_type(source: DType) -> DType:
+    """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
+    return dtypes.INT16 if source == dtypes.INT8 else dtypes.widened(source)

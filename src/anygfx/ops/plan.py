@@ -1,0 +1,134 @@
+"""A plan: the launches and allocations that carry out one call, worked out from layouts alone.
+
+Addresses and scalars are numbered slots that each call fills, so a plan is made once and reused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from anygfx.errors import BadType, BadValue
+from anygfx.runtime.backend import Chip
+from anygfx.runtime.dtypes import KERNEL_TYPE, DType
+from anygfx.runtime.layout import Layout, Shape, dense
+
+
+class Tensor(NamedTuple):
+    """An array whose address will be in `slot`."""
+
+    slot: int
+    layout: Layout
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    def viewed(self, layout: Layout) -> Tensor:
+        return Tensor(self.slot, layout)
+
+    def indexed(self, *key: object) -> Tensor:
+        """A view that starts at the same element."""
+        return self.viewed(self.layout.indexed(key)[0])
+
+
+class Scalar(NamedTuple):
+    """A double whose value will be in `slot`."""
+
+    slot: int
+
+
+Argument = Tensor | Scalar | float | None
+Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
+ONE: Factor = (1.0, 0.0)
+ZERO: Factor = (0.0, 0.0)
+
+
+class KernelSource(NamedTuple):
+    """A file in kernels/, whose kernel has the file's name, and the constants it is compiled with."""
+
+    name: str
+    defines: tuple[tuple[str, int | str], ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: KernelSource
+    workgroups: int
+    threads: int
+    arguments: tuple[Argument, ...]
+    parameters: bytes  # the kernel's last argument, a structure
+
+
+@dataclass
+class Plan:
+    chip: Chip
+    slots: int = 0
+    allocations: list[Tensor] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    workspace_bytes: int = 0
+
+    def operand(self, layout: Layout | None) -> Tensor | None:
+        slot = self.scalar().slot
+        return None if layout is None else Tensor(slot, _normalised(layout))
+
+    def scalar(self) -> Scalar:
+        self.slots += 1
+        return Scalar(self.slots - 1)
+
+    def result(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        """A new array for the caller."""
+        self.allocations.append(Tensor(self.scalar().slot, dense(shape, dtype, order)))
+        return self.allocations[-1]
+
+    def temporary(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        tensor = self.result(shape, dtype, order)
+        self.workspace_bytes += tensor.layout.nbytes
+        return tensor
+
+    def destination(
+        self, out: Tensor | None, shape: Shape, dtype: DType, order: Sequence[int] | None = None
+    ) -> Tensor:
+        """The caller's `out` if it suits, or a new array where there is none."""
+        if out is None:
+            return self.result(shape, dtype, order)
+        if out.shape != shape:
+            raise BadValue(f"out has shape {out.shape}; expected {shape}")
+        if out.dtype != dtype:
+            raise BadType(f"out has dtype {out.dtype}; expected {dtype}")
+        return out
+
+    def launch(
+        self,
+        name: str,
+        defines: Mapping[str, int | str | DType],
+        workgroups: int,
+        threads: int,
+        arguments: Sequence[Argument],
+        parameters: bytes,
+    ) -> None:
+        spelled = tuple(
+            (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
+            for key, value in defines.items()
+        )
+        self.launches.append(
+            Launch(KernelSource(name, spelled), workgroups, threads, tuple(arguments), parameters)
+        )
+
+
+def _normalised(layout: Layout) -> Layout:
+    """An axis of length 1 never uses its stride, which may be too large for a kernel's integers."""
+    return layout._replace(
+        strides=tuple(
+            0 if length == 1 else stride for length, stride in zip(layout.shape, layout.strides, strict=True)
+        )
+    )

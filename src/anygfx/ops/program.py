@@ -1,0 +1,87 @@
+"""A plan bound to a device: kernels loaded, and everything that a call needn't repeat done once."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from anygfx.compiler.sources import kernel_source
+from anygfx.errors import LaunchError
+from anygfx.ops.axes import divide_up
+from anygfx.ops.plan import KernelSource, Launch, Plan, Scalar, Tensor
+from anygfx.runtime.backend import Launcher
+from anygfx.runtime.device import Device
+from anygfx.runtime.memory import Memory
+from anygfx.runtime.module import Module
+from anygfx.runtime.stream import Stream
+
+_WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/axes.h
+
+
+class Program:
+    def __init__(self, device: Device, plan: Plan) -> None:
+        self._allocate = device._allocator.allocate
+        self._sizes = [tensor.layout.nbytes for tensor in plan.allocations]
+        self._constants: list[Any] = []
+        self._first_constant = plan.slots
+        _load(device, {launch.kernel for launch in plan.launches})
+        self._steps = [self._bind(device, launch) for launch in plan.launches]
+
+    def run(self, values: list[Any], stream: Stream) -> list[Memory]:
+        """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations."""
+        memories = []
+        for size in self._sizes:
+            memory = self._allocate(size, stream)
+            memories.append(memory)
+            values.append(memory.address)
+        values += self._constants
+        handle = stream._handle
+        for launch, pack, pick in self._steps:
+            launch(pack(*pick(values)), handle)
+        return memories
+
+    def _bind(
+        self, device: Device, launch: Launch
+    ) -> tuple[Launcher, Callable[..., bytes], Callable[[Any], Any]]:
+        function = device._modules[launch.kernel].kernel(launch.kernel.name)._function
+        codes = ["d" if isinstance(each, Scalar | float) else "Q" for each in launch.arguments]
+        packer = struct.Struct(f"<{''.join(codes)}{len(launch.parameters)}s")
+        expected = [(8 * place, 8) for place in range(len(codes))] + [
+            (8 * len(codes), len(launch.parameters))
+        ]
+        if [(each.offset, each.size) for each in function.parameters] != expected:
+            raise LaunchError(
+                f"anygfx bug: the plan for {function.name} disagrees with the kernel's arguments"
+            )
+        slots = [self._slot_of(each) for each in (*launch.arguments, launch.parameters)]
+        width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
+        grid = (width, divide_up(launch.workgroups, width), 1)
+        return (
+            device._backend.launcher(function, grid, (launch.threads, 1, 1), 0),
+            packer.pack,
+            operator.itemgetter(*slots),
+        )
+
+    def _slot_of(self, argument: Any) -> int:
+        if isinstance(argument, Tensor | Scalar):
+            return argument.slot
+        self._constants.append(0 if argument is None else argument)
+        return self._first_constant + len(self._constants) - 1
+
+
+def _load(device: Device, kernels: set[KernelSource]) -> None:
+    def load(kernel: KernelSource) -> None:
+        file = f"{kernel.name}.hip"
+        code = device._backend.compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+        # A module that another thread loaded meanwhile may already be in use, so it stays.
+        device._modules.setdefault(kernel, Module(device, code))
+
+    missing = [kernel for kernel in kernels if kernel not in device._modules]
+    if len(missing) == 1:
+        load(missing[0])
+    elif missing:
+        with ThreadPoolExecutor() as compilers:
+            list(compilers.map(load, missing))

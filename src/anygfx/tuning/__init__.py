@@ -1,0 +1,1 @@
+"""Checking and measuring operations on a device."""
