@@ -27,8 +27,10 @@ KeyParts = Iterable[str | bytes]
 def default_folder() -> Path:
     if chosen := os.environ.get("ANYGFX_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
-
+    try:
+        import platformdirs
+    except ImportError:  # a bare checkout, on a machine where nothing can be installed
+        return Path.home() / ".cache" / "anygfx"
     return platformdirs.user_cache_path("anygfx", appauthor=False)
 
 

@@ -29,7 +29,7 @@ ANYGFX_FUNCTION T block_reduce_columns(T value, Combine combine) {
     const int thread = threadIdx.x;
     cells[thread] = value;
     __syncthreads();
-    _Pragma("nounroll") for (int half = Threads / 2; half >= Columns; half /= 2) {
+    ANYGFX_NO_UNROLL for (int half = Threads / 2; half >= Columns; half /= 2) {
       if (thread < half) cells[thread] = value = combine(value, cells[thread + half]);
       __syncthreads();
     }

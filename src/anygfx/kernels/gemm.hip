@@ -28,6 +28,8 @@ static_assert(THREADS_M % 4 == 0 && THREADS_N % 8 == 0 && TILE_K % 2 == 0, "the 
 constexpr int RUN = sizeof(Staged) <= 4 ? 4 : 16 / sizeof(Staged);
 constexpr int RUN_M = THREAD_M < RUN ? THREAD_M : RUN, RUN_N = THREAD_N < RUN ? THREAD_N : RUN;
 
+template <class T> ANYGFX_FUNCTION T* offset_by_bytes(T* pointer, int bytes) { return (T*)((const char*)pointer + bytes); }
+
 // Carries slices of Rows x TILE_K elements from memory to LDS, where they lie one k after another.
 // AlongK says which way neighbouring threads, and the Vector elements of a load, run. Dense: with stride 1.
 template <int Rows, bool AlongK, int Vector, bool Dense, bool Conjugate> struct Loader {
@@ -152,34 +154,35 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   // The ragged slice of k goes first, so that the loop meets only whole ones.
   LoaderA loader_a(a + at[A], first_m, p.m, first_k, p.a_stride_m, p.a_stride_k);
   LoaderB loader_b(b + at[B], first_n, p.n, first_k, p.b_stride_n, p.b_stride_k);
-  Index slices_left = UnsignedIndex(depth - 1) / TILE_K;
-  loader_a.fetch<false>(int(depth - slices_left * TILE_K));
-  loader_b.fetch<false>(int(depth - slices_left * TILE_K));
-  loader_a.stage(lds);
-  loader_b.stage(lds + LoaderA::SLICE);
-  __syncthreads();
+  Index unfetched = UnsignedIndex(depth - 1) / TILE_K;
+  loader_a.fetch<false>(int(depth - unfetched * TILE_K));
+  loader_b.fetch<false>(int(depth - unfetched * TILE_K));
 
-  Sum sums[THREAD_M][THREAD_N] = {};
-  Fragment fragments[2];
-  fragments[0].read(own_a, own_b, 0);
-  int buffer = 0;
-  _Pragma("nounroll") for (; slices_left >= 0; --slices_left) {
-    if (slices_left > 0) {
+  // Fetching right after the barrier gives memory a whole turn of the loop to answer. At the top of the
+  // loop, a compiler would move the loads down to their first use.
+  const auto stage_and_fetch = [&](int buffer) {
+    loader_a.stage(offset_by_bytes(lds, buffer));
+    loader_b.stage(offset_by_bytes(lds + LoaderA::SLICE, buffer));
+    __syncthreads();
+    if (unfetched-- > 0) {
       loader_a.fetch<true>();
       loader_b.fetch<true>();
     }
+  };
+
+  Sum sums[THREAD_M][THREAD_N] = {};
+  Fragment fragments[2];
+  int buffer = 0;
+  stage_and_fetch(buffer);
+  fragments[0].read(own_a, own_b, 0);
+  ANYGFX_NO_UNROLL do {
     ANYGFX_UNROLL for (int k = 0; k < TILE_K; ++k) {
       // The last fragment is already in registers, so one barrier both frees this buffer and fills the next.
-      if (k == TILE_K - 1) {
-        buffer ^= BUFFER;
-        loader_a.stage(lds + buffer);
-        loader_b.stage(lds + buffer + LoaderA::SLICE);
-        __syncthreads();
-      }
-      fragments[(k + 1) % 2].read(own_a + buffer, own_b + buffer, (k + 1) % TILE_K);
+      if (k == TILE_K - 1) stage_and_fetch(buffer ^= BUFFER * int(sizeof(Staged)));
+      fragments[(k + 1) % 2].read(offset_by_bytes(own_a, buffer), offset_by_bytes(own_b, buffer), (k + 1) % TILE_K);
       fragments[k % 2].accumulate(sums);
     }
-  }
+  } while (unfetched >= -1);
 
   const Sum alpha = factor<Sum>(alpha_re, alpha_im), beta = factor<Sum>(beta_re, beta_im);
   constexpr int WIDTH = OUT_PACKED ? RUN_N : 1;

@@ -4,6 +4,7 @@
 
 #define ANYGFX_FUNCTION __device__ __forceinline__
 #define ANYGFX_UNROLL _Pragma("unroll")
+#define ANYGFX_NO_UNROLL _Pragma("unroll 1")
 
 namespace anygfx {
 

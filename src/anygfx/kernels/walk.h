@@ -67,7 +67,7 @@ template <int Operands, int ReducedOperands> struct Walker {
   // Calls `use(fetch(offsets), offsets)` at each of this thread's steps. UNROLL fetches are in flight at
   // once; those past the end repeat the last step, since a branch around a load would make it wait.
   template <bool Backwards = false, class Fetch, class Use> ANYGFX_FUNCTION void visit(Fetch fetch, Use use) const {
-    _Pragma("nounroll") for (Index first = begin + reduced_lane; first < end; first += UNROLL * REDUCED_LANES) {
+    ANYGFX_NO_UNROLL for (Index first = begin + reduced_lane; first < end; first += UNROLL * REDUCED_LANES) {
       Pack<Index, ReducedOperands> at[UNROLL];
       decltype(fetch(at[0])) fetched[UNROLL];
       ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) {

@@ -13,8 +13,9 @@ from anygfx.runtime import dtypes
 from anygfx.runtime.dtypes import DType
 from anygfx.runtime.layout import Shape
 
-FORWARD_POLICY = WalkPolicy(column_bytes=128, fills=1, unsplit_fills=0.75)
-BACKWARD_POLICY = WalkPolicy(unroll=2, narrow_unroll=4, column_bytes=128, fills=1, unsplit_fills=0.75)
+# Splitting a channel costs a second launch, and a second read from memory instead of cache.
+FORWARD_POLICY = WalkPolicy(unroll=8, column_bytes=128, fills=4, unsplit_fills=0.3)
+BACKWARD_POLICY = replace(FORWARD_POLICY, unroll=4)
 
 Defines = dict[str, int | str | DType]
 

@@ -26,12 +26,13 @@ class WalkPolicy:
     """An operation's preferences. Memory runs at full speed only with many bytes in flight."""
 
     threads: int = 256
+    long_row_threads: int = 512  # fewer rows are then in flight, and one that is read twice stays in cache
     unroll: int = 4  # loads that a thread has in flight, where they are 16 bytes wide
     narrow_unroll: int = 8  # and where they are less
     row_loads: int = 8  # a short row gets so few lanes that each has about this many loads
     column_bytes: int = 512  # a long column is read at least this many bytes wide
-    fills: float = 4  # work is split until there is this many times what the GPU holds at once
-    unsplit_fills: float = 2  # unless there is this much without splitting
+    fills: float = 8  # work is split until there is this many times what the GPU holds at once
+    unsplit_fills: float = 1  # unless there is this much without splitting
     split_loads: int = 16  # or a thread would have fewer loads than this
     most_splits: int = 1 << 20
     most_results: int = 8  # per thread. They meet in LDS, which must hold them for a whole workgroup
@@ -115,7 +116,8 @@ def plan_walk(chip: Chip, data: Layout, kept: list[Axis], reduced: list[Axis], p
     kept_count = count_of(kept) // (vector if along_kept else 1)
     reduced_count = count_of(reduced) // (1 if along_kept else vector)
     unroll = policy.unroll if vector == per_access(data) else policy.narrow_unroll
-    threads = policy.threads
+    is_long_row = not along_kept and reduced_count >= policy.long_row_threads * policy.row_loads
+    threads = policy.long_row_threads if is_long_row else policy.threads
     fill = chip.compute_units * _THREADS_PER_COMPUTE_UNIT // threads
 
     def tiles(lanes: int) -> int:

@@ -79,7 +79,7 @@ class CudaBackend(Backend):
         gpu = _call(driver.cuDeviceGet, ordinal)
 
         def attribute(name: str) -> int:
-            which = driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"]
+            which = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
             return int(_call(driver.cuDeviceGetAttribute, which, gpu))
 
         self.spec = f"cuda:{ordinal}"
@@ -154,7 +154,9 @@ class CudaBackend(Backend):
             parameters.append(Parameter(offset, size, None))
         max_threads, lds_bytes = (
             self._do(
-                driver.cuFuncGetAttribute, driver.CUfunction_attribute[f"CU_FUNC_ATTRIBUTE_{name}"], handle
+                driver.cuFuncGetAttribute,
+                getattr(driver.CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}"),
+                handle,
             )
             for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
         )
