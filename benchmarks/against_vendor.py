@@ -1,4 +1,6 @@
-"""anygfx beside PyTorch and CuPy on one NVIDIA GPU: python benchmarks/against_vendor.py [gemm sum batch_norm host]
+"""anygfx beside PyTorch and CuPy on one NVIDIA GPU.
+
+    python benchmarks/against_vendor.py [gemm] [sum] [batch_norm] [host]
 
 A ratio is the faster peer's GPU time divided by ours. TF32 is off, and our results are checked in float64.
 These are NVIDIA timings of the sources that AMD targets compile; they say nothing certain about an AMD card.
@@ -167,9 +169,8 @@ def host() -> None:
         ),
     }
     for name, (ours, theirs) in pairs.items():
-        print(
-            f"host time, {name:28} anygfx {host_seconds(ours) * 1e6:5.1f} us  torch {host_seconds(theirs) * 1e6:5.1f} us"
-        )
+        our_time, their_time = host_seconds(ours) * 1e6, host_seconds(theirs) * 1e6
+        print(f"host time, {name:28} anygfx {our_time:5.1f} us  torch {their_time:5.1f} us")
 
 
 if __name__ == "__main__":

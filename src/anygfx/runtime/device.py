@@ -59,6 +59,11 @@ class Device:
         return self._backend.chip.compute_units
 
     @property
+    def compiler(self) -> str:
+        """The name of the compiler that builds this device's kernels."""
+        return self._backend.compiler.name
+
+    @property
     def strict(self) -> bool:
         return self._backend.strict
 

@@ -15,7 +15,7 @@ UINT8, UINT16, UINT32, UINT64 = (np.dtype(f"uint{bits}") for bits in (8, 16, 32,
 FLOAT16, FLOAT32, FLOAT64 = (np.dtype(f"float{bits}") for bits in (16, 32, 64))
 COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 
-# Types go by name here, because bfloat16 exists only once ml_dtypes is imported, which takes most of a second.
+# Types go by name here, because bfloat16 exists only after the slow import of ml_dtypes.
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 
 # Each type's name in kernels/numeric.h.

@@ -1,0 +1,3 @@
+from anygfx.cli.main import main
+
+main()

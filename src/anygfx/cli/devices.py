@@ -1,0 +1,53 @@
+"""The options by which the computing commands choose a device."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+import typer
+
+from anygfx.errors import BadValue
+from anygfx.runtime.device import Device
+from anygfx.runtime.opening import device
+
+Spec = Annotated[
+    str | None,
+    typer.Option(
+        "--device",
+        metavar="D",
+        help="Such as hip:0, cuda:0 or virtual:gfx1031. By default the best GPU here.",
+    ),
+]
+Gpu = Annotated[
+    str | None, typer.Option("--gpu", metavar="G", help="A virtual GPU, such as gfx1031, 10.3.1 or 780M.")
+]
+Wave = Annotated[int | None, typer.Option("--wave", metavar="32|64", help="The wave size, on AMD.")]
+Strict = Annotated[
+    bool,
+    typer.Option("--strict", help="On a virtual GPU, also find missing waits, races and unwritten values."),
+]
+Compiler = Annotated[str | None, typer.Option("--compiler", metavar="NAME", help="clang, hiprtc or comgr.")]
+
+
+def chosen(spec: str | None, gpu: str | None, wave: int | None, strict: bool, compiler: str | None) -> Device:
+    if spec is not None and gpu is not None:
+        raise BadValue("give --device or --gpu, not both: --gpu G means --device virtual:G")
+    if gpu is not None and not gpu.strip():
+        raise BadValue("--gpu is empty; expected a GPU that `anygfx targets` lists")
+    return device(spec if gpu is None else f"virtual:{gpu}", wave=wave, strict=strict, compiler=compiler)
+
+
+def described(gpu: Device) -> str:
+    return f"{gpu.name}, wave {gpu.wave_size}{', strict' * gpu.strict}, compiled by {gpu.compiler}"
+
+
+def as_json(gpu: Device) -> dict[str, Any]:
+    return {
+        "spec": str(gpu),
+        "name": gpu.name,
+        "target": gpu.target,
+        "wave_size": gpu.wave_size,
+        "virtual": gpu.is_virtual,
+        "strict": gpu.strict,
+        "compiler": gpu.compiler,
+    }

@@ -1,0 +1,82 @@
+"""The `anygfx` command: finds the subcommand, and turns errors into messages and exit statuses."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any, NoReturn
+
+import typer
+
+from anygfx._version import __version__
+from anygfx.cli.output import BAD_USAGE, FINDING, say
+from anygfx.errors import AnygfxWarning, Error, KernelFault
+
+# Each is a module in this package with a function `command`, and perhaps `SETTINGS` for Typer.
+COMMANDS = (
+    "verify",
+    "targets",
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"anygfx {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """GPU math that works on the AMD GPU you have.
+
+    Exit status: 0 all is well, 1 a finding, 2 bad usage or input. ANYGFX_TRACEBACK=1 shows tracebacks.
+    """
+
+
+def _application(arguments: Sequence[str]) -> typer.Typer:
+    application = typer.Typer(
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    application.callback()(_root)
+    # A command starts sooner if the others aren't imported.
+    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
+        module = importlib.import_module(f"anygfx.cli.{name}")
+        application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
+    return application
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, Error):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "the host is out of memory"
+    return f"internal error: {error!r}. Please report it, with what ANYGFX_TRACEBACK=1 shows."
+
+
+def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
+    say(f"warning: {message}" if category is AnygfxWarning else f"{category.__name__}: {message}")
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", AnygfxWarning)
+        warnings.showwarning = _show_warning
+        try:
+            _application(arguments)(list(arguments), prog_name="anygfx")
+        except Exception as error:
+            if os.environ.get("ANYGFX_TRACEBACK", "0") not in ("", "0"):
+                raise
+            say(_explain(error))
+            sys.exit(FINDING if isinstance(error, KernelFault) else BAD_USAGE)
+    sys.exit(0)
