@@ -1,0 +1,96 @@
+"""`anygfx bench`"""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from anygfx.cli import devices
+from anygfx.cli.output import FINDING, Json, print_json, progress, say
+from anygfx.cli.verify import outcome_fields, print_failure
+from anygfx.errors import BadValue
+from anygfx.runtime.device import Device
+from anygfx.tuning.bench import STEPS, Measurement, emulation_seconds, measure
+from anygfx.tuning.lines import Line, parse_line
+
+SETTINGS = {"allow_interspersed_args": False}  # the pasted line's flags are not ours
+_PATIENCE_SECONDS = 60
+
+
+def command(
+    words: Annotated[
+        list[str],
+        typer.Argument(metavar="-- COMMAND LINE", help="The line, or - to read it from standard input."),
+    ],
+    spec: devices.Spec = None,
+    gpu: devices.Gpu = None,
+    wave: devices.Wave = None,
+    strict: devices.Strict = False,
+    compiler: devices.Compiler = None,
+    force: Annotated[bool, typer.Option("--force", help="Emulate it however long that takes.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Check and time a pasted rocblas-bench or MIOpenDriver line."""
+    line = parse_line(_standard_input() if words == ["-"] else " ".join(words))
+    device = devices.chosen(spec, gpu, wave, strict, compiler)
+    if device.is_virtual and not force:
+        _refuse_if_too_large(line, device)
+    with progress(len(STEPS)) as step:
+        measurement = measure(line.case, device, line.iterations, step)
+    if as_json:
+        print_json({"device": devices.as_json(device), **_fields(line, measurement)})
+    else:
+        _print(line, device, measurement)
+    raise typer.Exit(0 if measurement.outcome.passed else FINDING)
+
+
+def _standard_input() -> str:
+    data = sys.stdin.buffer.read()
+    # PowerShell redirects in UTF-16.
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", errors="replace")
+
+
+def _refuse_if_too_large(line: Line, device: Device) -> None:
+    say("estimating the time to emulate it")
+    seconds = emulation_seconds(line, device)
+    if seconds > _PATIENCE_SECONDS:
+        smaller = line.within(line.work * _PATIENCE_SECONDS / 4 / seconds)
+        raise BadValue(
+            f"this is too large to emulate in a minute: it would take about {seconds / 60:,.0f} min. "
+            f"Add --force to run it anyway, or try it smaller:\n  {smaller}"
+        )
+
+
+def _fields(line: Line, measurement: Measurement) -> dict[str, Any]:
+    counts = measurement.counts
+    return {
+        "command": str(line),
+        **outcome_fields(measurement.outcome),
+        "notes": line.notes,
+        "flops": line.case.flops,
+        "least_bytes": line.case.least_bytes,
+        "seconds": measurement.seconds,
+        "counts": counts and {"wave_instructions": counts.wave_instructions, **dataclasses.asdict(counts)},
+    }
+
+
+def _print(line: Line, device: Device, measurement: Measurement) -> None:
+    case, outcome, seconds = line.case, measurement.outcome, measurement.seconds
+    print(devices.described(device))
+    print(f"{case.operation}: {case.describe()}")
+    for note in line.notes:
+        print(f"note: {note}")
+    if outcome.passed:
+        print(f"The result is right: the largest error is {outcome.worst:.0%} of its bound.")
+    else:
+        print_failure(outcome)
+    if seconds:
+        arithmetic = f"{case.flops / seconds / 1e9:,.0f} GFLOP/s, " * bool(case.flops)
+        print(f"{seconds * 1e6:,.1f} us a call: {arithmetic}{case.least_bytes / seconds / 1e9:,.0f} GB/s")
+    if counts := _fields(line, measurement)["counts"]:
+        print("Counted work, which is not a card's time:")
+        for name, count in counts.items():
+            print(f"  {name.replace('_', ' '):22}{count:>16,}")

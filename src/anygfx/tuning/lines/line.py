@@ -1,0 +1,37 @@
+"""A pasted command, understood."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from anygfx.runtime.layout import Shape
+from anygfx.tuning.cases.base import Case
+from anygfx.tuning.lines.flags import Flags
+
+
+@dataclass(frozen=True)
+class Line:
+    flags: Flags
+    case: Case
+    iterations: int
+    notes: tuple[str, ...]  # where our run differs from the program's
+    sizes: Shape  # the work is their product; the first is the batch
+    resized: Callable[[Shape], Line]
+
+    def __str__(self) -> str:
+        return str(self.flags)
+
+    @property
+    def work(self) -> int:
+        return math.prod(self.sizes)
+
+    def within(self, work: float) -> Line:
+        """The command with a smaller batch, or if that isn't enough, with its longest sides halved too."""
+        if self.work <= work:
+            return self
+        batch, *sides = self.sizes
+        while math.prod(sides) > max(work, 1):
+            sides[sides.index(max(sides))] //= 2
+        return self.resized((min(max(int(work / math.prod(sides)), 1), batch), *sides))
