@@ -1,0 +1,24 @@
+import os
+
+import pytest
+
+import anygfx
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The device under test: $ANYGFX_TEST_DEVICE, else a strict virtual GPU."""
+    spec = os.environ.get("ANYGFX_TEST_DEVICE", "virtual:gfx1031")
+    return anygfx.device(spec, strict=spec.startswith("virtual"))
+
+
+@pytest.fixture(scope="session")
+def real_gpu(gpu):
+    if gpu.is_virtual:
+        pytest.skip("needs a real GPU: set ANYGFX_TEST_DEVICE to cuda:0 or hip:0")
+    return gpu
+
+
+@pytest.fixture(scope="session")
+def virtual_gpu():
+    return anygfx.device("virtual:gfx1031", strict=True)

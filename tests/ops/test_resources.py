@@ -1,0 +1,112 @@
+"""Registers and workspace, from plans and code objects alone.
+
+ANYGFX_TEST_ALL=1 compiles every default kernel for every target and wave size, which takes half an hour.
+"""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+
+import anygfx
+from anygfx.api.linalg import GEMM, MATMUL
+from anygfx.api.normalization import TRAIN, TRAIN_BACKWARD
+from anygfx.api.reductions import REDUCE
+from anygfx.binary.code_object import CodeObject
+from anygfx.compiler import Clang
+from anygfx.compiler.sources import kernel_source
+from anygfx.ops.gemm.problem import INPUT_TYPES, result_types
+from anygfx.ops.gemm.tiled import Tiling
+from anygfx.ops.gemm.tiles import default_tiles
+from anygfx.runtime.backend import Chip
+from anygfx.runtime.device import Device
+from anygfx.runtime.dtypes import FLOAT32, as_dtype, widened
+from anygfx.runtime.layout import dense
+from anygfx.runtime.virtual import VirtualBackend
+from anygfx.targets import TARGETS
+from anygfx.tuning.cases.base import random_values
+from anygfx.tuning.suite import SUITES
+from anygfx.tuning.verify import cases_for
+
+EVERYTHING = bool(os.environ.get("ANYGFX_TEST_ALL"))
+CHIPS = [
+    pytest.param(Chip(wave, target.compute_units, target.lds_bytes, target), id=f"{name}-wave{wave}")
+    for name, target in TARGETS.items()
+    for wave in target.wave_sizes
+    if EVERYTHING or (name, wave) in [("gfx803", 64), ("gfx1103", 32)]
+]
+
+
+def gemm_options(transposes, tiling):
+    return (*transposes, "real" if tiling is None else "integer", "zero", None, tiling)
+
+
+def tile_kernels(chip):
+    """Each tile with wide and with narrow loads, which need more address registers."""
+    for dtype in (as_dtype("dtype", name) for name in INPUT_TYPES):
+        tiles = default_tiles(chip, widened(dtype))
+        forms = [(1024, "NN"), (1023, "NT")] if EVERYTHING else [(1023, "NT")]
+        for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
+            layouts = [dense((side, side), dtype)] * 2 + [None, None]
+            yield from GEMM.plan(chip, layouts, gemm_options(transposes, Tiling(tile)))[0].launches
+
+
+def verify_kernels(chip):
+    class DryRun(VirtualBackend):
+        def launcher(self, *_):
+            return lambda *_: None
+
+    device = Device(DryRun(chip.target, chip.wave_size, strict=False))
+    for case in cases_for(device, list(SUITES)):
+        case.prepare(device).run()
+    return {kernel: module.code_object for kernel, module in device._modules.items()}
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_no_default_kernel_spills(chip):
+    compiler = Clang(chip.target, chip.wave_size)
+    built = verify_kernels(chip) if EVERYTHING or chip.wave_size == 32 else {}
+    for kernel in {launch.kernel for launch in tile_kernels(chip)}:
+        file = f"{kernel.name}.hip"
+        built[kernel] = compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+    spills = {
+        source: (kernel.vgpr_spills, kernel.sgpr_spills, kernel.scratch_bytes)
+        for source, code in built.items()
+        for kernel in CodeObject(code).kernels.values()
+    }
+    assert len(spills) >= len(INPUT_TYPES)
+    assert {source: counts for source, counts in spills.items() if any(counts)} == {}
+
+
+@pytest.mark.parametrize("name", ["float32", "complex64", "complex128", "int8"])
+def test_every_default_tile_is_right(gpu, name):
+    dtype, generator = as_dtype("dtype", name), np.random.default_rng(0)
+    a, b = (random_values(generator, (rows, 139), dtype, whole=True) for rows in (261, 140))
+    total = result_types(dtype)[0]
+    for tile in default_tiles(gpu._backend.chip, total):
+        operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
+        (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile, 2)), None)
+        np.testing.assert_array_equal(product.numpy(), a.astype(total) @ b.T.astype(total), str(tile))
+
+
+def test_no_workspace_passes_the_largest_operand_or_64_mb():
+    sides = (1, 3, 64, 1000, 5000, 70_000, 3_000_000)
+    shapes = [each for each in itertools.product(sides, repeat=3) if np.prod(each, dtype=float) < 2**36]
+    largest_used = 0
+    for target, shape in itertools.product((TARGETS["gfx942"], TARGETS["gfx1103"]), shapes):
+        chip, x = Chip(64, target.compute_units, target.lds_bytes, target), dense(shape, FLOAT32)
+        m, n, k = shape
+        calls = [
+            (MATMUL, [dense((m, k), FLOAT32), dense((k, n), FLOAT32), None], [None]),
+            (REDUCE, [x, None], ["max", (0, 2), False, None, "both", False, False, False]),
+            (REDUCE, [x, None], ["add", (1,), False, None, "values", False, False, False]),
+            (TRAIN, [x, *[None] * 5], [True, "spatial", 1, True]),
+            (TRAIN_BACKWARD, [x, x, *[None] * 4], [True, "spatial", 1]),
+        ]
+        for operation, layouts, options in calls:
+            plan, results = operation.plan(chip, layouts, options)
+            operands = [each for each in layouts if each] + [each.layout for each in results]
+            assert plan.workspace_bytes <= max(64e6, *(each.nbytes for each in operands)), (shape, options)
+            largest_used = max(largest_used, plan.workspace_bytes)
+    assert largest_used > 0
