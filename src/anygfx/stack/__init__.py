@@ -1,0 +1,1 @@
+"""Someone else's ROCm: what it has code for, why it fails, and copies that work."""
