@@ -18,6 +18,7 @@ from anygfx.errors import AnygfxWarning, Error, KernelFault
 # Each is a module in this package with a function `command`, and perhaps `SETTINGS` for Typer.
 COMMANDS = (
     "verify",
+    "run",
     "bench",
     "targets",
 )

@@ -27,9 +27,10 @@ def error_for(outcome: Outcome, kernel: str, code_address: int) -> Error:
         return OutOfMemory(f"cannot run kernel {kernel}: {reason}")
     address, instruction = code_address + outcome.offset, outcome.instruction.decode()
     workgroup, lane = tuple(outcome.workgroup), outcome.lane if outcome.lane >= 0 else None
+    label = kernel if kernel.isidentifier() and len(kernel) < 64 else "start"
     fault = VirtualFault(
         f"kernel {kernel}: {reason}\n"
-        f"  at address {address:#x} ({kernel}{outcome.offset:+#x}): {instruction}\n"
+        f"  at address {address:#x} ({label}{outcome.offset:+#x}): {instruction}\n"
         f"  in workgroup {workgroup}, wave {outcome.wave}, {'all lanes' if lane is None else f'lane {lane}'}"
     )
     fault.status, fault.kernel, fault.address, fault.instruction = status, kernel, address, instruction

@@ -9,15 +9,14 @@ import weakref
 from dataclasses import dataclass
 
 from anygfx.binary.code_object import CodeObject
-from anygfx.binary.opcodes import opcode_table
-from anygfx.errors import BadValue, DeviceError, LaunchError, OutOfMemory
-from anygfx.targets import Feature, Target
+from anygfx.errors import BadValue, LaunchError, OutOfMemory
+from anygfx.targets import Target
 from anygfx.virtual import image
 from anygfx.virtual.build import usable_cores
 from anygfx.virtual.counts import COUNT_NAMES, Counts
 from anygfx.virtual.faults import error_for
 from anygfx.virtual.launch import QUEUE_OFFSET, Launcher, Shape, Triple
-from anygfx.virtual.library import Config, Outcome, Status, engine
+from anygfx.virtual.library import Outcome, Status, config_for, engine
 
 _SIGNAL_CHECK_MILLISECONDS = 50
 
@@ -62,25 +61,12 @@ class VirtualGpu:
     ) -> None:
         if threads is not None and threads < 1:
             raise BadValue(f"threads must be at least 1, not {threads}")
-        instruction_sets = opcode_table().sets_of(target)
-        if not instruction_sets:
-            raise DeviceError(f"the virtual GPU doesn't model {target}'s generation")
         self.target = target
         self.strict = strict
         self.threads = threads or usable_cores()
-        self.memory_bytes = _host_memory_bytes() // (2 if strict else 1)  # each byte has a shadow
-        config = Config(
-            name=target.name.encode()[:31],
-            instruction_sets=instruction_sets,
-            features=sum(1 << bit for bit, feature in enumerate(Feature) if feature in target.features),
-            generation=target.generation,
-            compute_units=target.compute_units,
-            lds_bytes=target.lds_bytes,
-            vgpr_file_bytes=target.vgpr_file_bytes,
-            threads=self.threads,
-            deadlock_milliseconds=round(1000 * deadlock_seconds),
-            strict=strict,
-        )
+        self.memory_bytes = host_memory_bytes() // (2 if strict else 1)  # each byte has a shadow
+        config = config_for(target, self.threads, deadlock_seconds)
+        config.checks_order = config.checks_unwritten = strict
         self._engine = engine()
         self._handle: int | None = self._engine.anygfx_create(config)
         if not self._handle:
@@ -180,7 +166,7 @@ class VirtualGpu:
         return Region(address, pointer.value or 0, nbytes)
 
 
-def _host_memory_bytes() -> int:
+def host_memory_bytes() -> int:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     except (AttributeError, ValueError):  # Windows, which refuses what it can't back

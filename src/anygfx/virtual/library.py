@@ -7,7 +7,9 @@ from ctypes import POINTER, c_bool, c_char, c_int32, c_int64, c_uint32, c_uint64
 from enum import IntEnum
 from functools import cache
 
+from anygfx.binary.opcodes import opcode_table
 from anygfx.errors import DeviceError
+from anygfx.targets import Feature, Target
 from anygfx.virtual.build import library_path
 
 LDS_APERTURE = 0x00010000
@@ -41,7 +43,26 @@ class Config(ctypes.Structure):
         ("vgpr_file_bytes", c_uint32),
         ("threads", c_uint32),
         ("deadlock_milliseconds", c_uint32),
-        ("strict", c_bool),
+        ("checks_order", c_bool),
+        ("checks_unwritten", c_bool),
+    )
+
+
+def config_for(target: Target, threads: int, deadlock_seconds: float) -> Config:
+    """With none of the strict checks."""
+    instruction_sets = opcode_table().sets_of(target)
+    if not instruction_sets:
+        raise DeviceError(f"the virtual GPU doesn't model {target}'s generation")
+    return Config(
+        name=target.name.encode()[:31],
+        instruction_sets=instruction_sets,
+        features=sum(1 << bit for bit, feature in enumerate(Feature) if feature in target.features),
+        generation=target.generation,
+        compute_units=target.compute_units,
+        lds_bytes=target.lds_bytes,
+        vgpr_file_bytes=target.vgpr_file_bytes,
+        threads=threads,
+        deadlock_milliseconds=round(1000 * deadlock_seconds),
     )
 
 

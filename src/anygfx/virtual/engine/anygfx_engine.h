@@ -19,7 +19,8 @@ typedef struct {
   uint32_t vgpr_file_bytes;
   uint32_t threads;
   uint32_t deadlock_milliseconds;  // how long all waves may go round in circles; 0 is for ever
-  bool strict;
+  bool checks_order;               // missing waits and LDS races
+  bool checks_unwritten;           // needs checks_order
 } AnygfxConfig;
 
 // Flat addresses with these upper halves reach the workgroup's LDS and the work-item's scratch memory.
@@ -30,13 +31,15 @@ ANYGFX_API AnygfxGpu *anygfx_create(const AnygfxConfig *config);
 ANYGFX_API void anygfx_destroy(AnygfxGpu *gpu);  // once every job is finished
 
 // These two return the region's GPU address, or 0 if there is no room.
-// Kernels can't write the first `read_only_bytes`. A strict GPU's new memory counts as unwritten.
+// Kernels can't write the first `read_only_bytes`. New memory counts as unwritten.
 ANYGFX_API uint64_t anygfx_allocate(AnygfxGpu *gpu, uint64_t bytes, uint64_t read_only_bytes, void **host);
 // The memory stays the caller's, and counts as written. An `address` of 0 lets the engine choose.
 ANYGFX_API uint64_t anygfx_map(AnygfxGpu *gpu, uint64_t address, void *host, uint64_t bytes);
 // A running job that has touched the region goes on seeing it.
 ANYGFX_API bool anygfx_unmap(AnygfxGpu *gpu, uint64_t address);
 ANYGFX_API bool anygfx_mark_written(AnygfxGpu *gpu, uint64_t address, uint64_t bytes);
+// Where the host finds these bytes, until they are unmapped. NULL unless one region holds them all.
+ANYGFX_API void *anygfx_locate(AnygfxGpu *gpu, uint64_t address, uint64_t bytes);
 
 typedef enum {
   ANYGFX_RUNNING,
@@ -68,6 +71,15 @@ typedef struct {
   char instruction[192];
   char reason[384];
 } AnygfxOutcome;
+
+// For a caller that plays the driver. Either function may be NULL; both are called from a job's threads.
+typedef struct {
+  void (*interrupt)(void);  // a wave has asked for the host's attention
+  // If set, a missing wait or an LDS race doesn't stop the kernel. It comes here, once for each instruction.
+  void (*finding)(uint64_t descriptor_address, const AnygfxOutcome *finding);
+} AnygfxListener;
+
+ANYGFX_API void anygfx_listen(AnygfxGpu *gpu, const AnygfxListener *listener);  // before the first job
 
 // `packet` is the GPU address of an AQL kernel dispatch packet, and `queue` that of its amd_queue_t.
 // Nothing runs until anygfx_run. Returns NULL if the host is out of memory.

@@ -211,6 +211,18 @@ void lower_read_clock(Translator *t) {
   emit_clock(t, to, 2);
 }
 
+static STEP(interrupt_host) {
+  void (*interrupt)(void) = wave->worker->job->gpu->listener.interrupt;
+  if (interrupt) interrupt();
+  NEXT;
+}
+
+// The other messages are for graphics, or give registers back early.
+void lower_send_message(Translator *t) {
+  enum { INTERRUPT = 1 };
+  if (t->in.f.simm16 == INTERRUPT) EMIT(t, interrupt_host);
+}
+
 void lower_message(Translator *t) {
   enum { GET_DOORBELL = 128, GET_REALTIME = 131 };
   u32 dwords = t->definition->argument;

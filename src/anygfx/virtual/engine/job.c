@@ -52,23 +52,40 @@ static PRINTF_LIKE(3, 4) bool give_up(AnygfxJob *job, AnygfxStatus status, const
   return false;
 }
 
+static void describe(AnygfxOutcome *outcome, const Wave *wave, const Step *step, int lane, const char *reason,
+                     va_list arguments) {
+  const Program *program = wave->worker->job->program;
+  outcome->lane = lane;
+  outcome->wave = wave->index;
+  memcpy(outcome->workgroup, wave->group->id, sizeof outcome->workgroup);
+  outcome->address = wave->block->address + step->position;
+  outcome->offset = outcome->address - program->entry;
+  describe_instruction(program, wave->block, step->position, outcome->instruction,
+                       sizeof outcome->instruction);
+  vsnprintf(outcome->reason, sizeof outcome->reason, reason, arguments);
+}
+
 void fault(Wave *wave, const Step *step, AnygfxStatus status, int lane, const char *reason, ...) {
   AnygfxJob *job = wave->worker->job;
-  if (stop_job(job, status)) {
-    AnygfxOutcome *outcome = &job->outcome;
-    outcome->lane = lane;
-    outcome->wave = wave->index;
-    memcpy(outcome->workgroup, wave->group->id, sizeof outcome->workgroup);
-    outcome->address = wave->block->address + step->position;
-    outcome->offset = outcome->address - job->program->entry;
-    describe_instruction(job->program, wave->block, step->position, outcome->instruction,
-                         sizeof outcome->instruction);
-    va_list arguments;
-    va_start(arguments, reason);
-    vsnprintf(outcome->reason, sizeof outcome->reason, reason, arguments);
-    va_end(arguments);
-  }
+  va_list arguments;
+  va_start(arguments, reason);
+  if (stop_job(job, status)) describe(&job->outcome, wave, step, lane, reason, arguments);
+  va_end(arguments);
   longjmp(wave->worker->escape, 1);
+}
+
+void note_finding(Wave *wave, const Step *step, AnygfxStatus status, int lane, const char *reason, ...) {
+  const AnygfxJob *job = wave->worker->job;
+  _Atomic u64 *reported = &((Block *)wave->block)->reported[step->position / 4 / 64];
+  u64 bit = 1ull << step->position / 4 % 64;
+  if (job->gpu->listener.finding && (*reported & bit || atomic_fetch_or(reported, bit) & bit)) return;
+  AnygfxOutcome finding = {.status = status};
+  va_list arguments;
+  va_start(arguments, reason);
+  describe(&finding, wave, step, lane, reason, arguments);
+  va_end(arguments);
+  if (!job->gpu->listener.finding) fault(wave, step, status, lane, "%s", finding.reason);
+  job->gpu->listener.finding(job->program->descriptor_address, &finding);
 }
 
 // ---- Workers

@@ -62,7 +62,7 @@ static Bytes bytes_to_store(Wave *wave, const Step *step, u32 lane) {
   return *(Bytes *)dwords;
 }
 
-static _Noreturn void report_race(Wave *wave, const Step *step, u32 lane, u32 address, Bytes racing) {
+static void report_race(Wave *wave, const Step *step, u32 lane, u32 address, Bytes racing) {
   while (!racing[0])
     racing = __builtin_shufflevector(racing, racing, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 0),
     address++;
@@ -70,12 +70,13 @@ static _Noreturn void report_race(Wave *wave, const Step *step, u32 lane, u32 ad
   bool after_write = writer != NOBODY && writer != wave->index + 1;
   u32 other = after_write ? writer : reader;
   if (other == SEVERAL_WAVES)
-    fault(wave, step, ANYGFX_LDS_RACE, lane,
-          "LDS race: this %s is to byte %u, which other waves read with no barrier in between",
-          access_name(step), address);
-  fault(wave, step, ANYGFX_LDS_RACE, lane,
-        "LDS race: this %s is to byte %u, which wave %u %s with no barrier in between", access_name(step),
-        address, other - 1, after_write ? "wrote" : "read");
+    note_finding(wave, step, ANYGFX_LDS_RACE, lane,
+                 "LDS race: this %s is to byte %u, which other waves read with no barrier in between",
+                 access_name(step), address);
+  else
+    note_finding(wave, step, ANYGFX_LDS_RACE, lane,
+                 "LDS race: this %s is to byte %u, which wave %u %s with no barrier in between",
+                 access_name(step), address, other - 1, after_write ? "wrote" : "read");
 }
 
 static void check_races(Wave *wave, const Step *step, const u32 *addresses, u64 lanes) {
@@ -116,7 +117,7 @@ void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lane
     if (wave->shadow) wave->shadow_pointers[lane] = group->lds_shadow + addresses[lane];
   }
   count_cycles(wave, addresses, lanes, bytes);
-  if (wave->shadow) check_races(wave, step, addresses, lanes);
+  if (group->lds_writers) check_races(wave, step, addresses, lanes);
 }
 
 static __attribute__((noinline)) STEP(address_lds_by_lane) {
@@ -142,9 +143,8 @@ STEP(address_lds) {
   if (!wave->all_active || (u64)highest + bytes > group->lds_bytes || is_atomic(step)) __attribute__
     ((musttail)) return address_lds_by_lane(wave, step);
   count_cycles(wave, addresses, wave->active, bytes);
-  if (shadow) {
+  if (wave->shadow)
     FOR_EACH_LANE(lanes) wave->shadow_pointers[lane] = (u8 *)(shadow + addresses[lane]);
-    check_races(wave, step, addresses, wave->active);
-  }
+  if (group->lds_writers) check_races(wave, step, addresses, wave->active);
   NEXT;
 }

@@ -46,6 +46,8 @@ typedef struct Attachment {
   _Alignas(16) u8 bytes[];
 } Attachment;
 
+enum { LONGEST_BLOCK = 256 };  // in instructions
+
 // Instructions up to and including a jump.
 struct Block {
   u64 counts[INSTRUCTION_CLASSES];
@@ -54,6 +56,7 @@ struct Block {
   u32 code_bytes;
   const u8 *code;  // a copy of what was translated, to notice when it is overwritten
   Attachment *attachments;
+  _Atomic u64 reported[LONGEST_BLOCK * LONGEST_INSTRUCTION / 4 / 64];  // a bit for each dword with a finding
   Block *next_in_bucket, *next_in_program;
   Step steps[];
 };
@@ -184,6 +187,7 @@ void arrive_at_barrier(Wave *wave);
 
 struct AnygfxGpu {
   AnygfxConfig config;
+  AnygfxListener listener;
   Decoder decoder;
   pthread_mutex_t lock;
   Region **regions;  // by address

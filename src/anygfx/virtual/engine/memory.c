@@ -79,7 +79,7 @@ u64 anygfx_allocate(AnygfxGpu *gpu, u64 bytes, u64 read_only_bytes, void **host)
   Region region = {.bytes = bytes, .read_only_bytes = read_only_bytes, .owned = calloc(1, bytes + ALIGNMENT)};
   if (!region.owned) return 0;
   *host = region.host = (u8 *)round_up_to((uintptr_t)region.owned, ALIGNMENT);
-  if (gpu->config.strict) {
+  if (gpu->config.checks_unwritten) {
     if (!(region.shadow = malloc(bytes + 1))) return free(region.owned), 0;
     memset(region.shadow, 0xff, bytes);
   }
@@ -114,6 +114,15 @@ bool anygfx_mark_written(AnygfxGpu *gpu, u64 address, u64 bytes) {
   if (inside && region && region->shadow) memset(region->shadow + (address - region->address), 0, bytes);
   release_regions(&regions);
   return inside;
+}
+
+void *anygfx_locate(AnygfxGpu *gpu, u64 address, u64 bytes) {
+  pthread_mutex_lock(&gpu->lock);
+  const Region *region = last_starting_by(gpu, address);
+  u8 *host =
+      region && region_holds(region, address, bytes) ? region->host + (address - region->address) : NULL;
+  pthread_mutex_unlock(&gpu->lock);
+  return host;
 }
 
 Region *region_at(Regions *regions, u64 address) {
@@ -172,6 +181,8 @@ AnygfxGpu *anygfx_create(const AnygfxConfig *config) {
   pthread_mutex_init(&gpu->lock, NULL);
   return gpu;
 }
+
+void anygfx_listen(AnygfxGpu *gpu, const AnygfxListener *listener) { gpu->listener = *listener; }
 
 void anygfx_destroy(AnygfxGpu *gpu) {
   while (gpu->region_count) anygfx_unmap(gpu, gpu->regions[gpu->region_count - 1]->address);

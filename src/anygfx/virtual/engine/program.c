@@ -33,7 +33,7 @@ static Program *new_program(AnygfxGpu *gpu, u64 descriptor_address, const Descri
     program->mode |= bits_of(resources, 21, 1) << 8 | bits_of(resources, 23, 1) << 9;
   program->register_bytes =
       row_offset(FIRST_VGPR_ROW + program->vgprs + program->agprs, program->lanes) - slot_offset(0);
-  program->shadow = gpu->config.strict ? program->register_bytes : 0;
+  program->shadow = gpu->config.checks_unwritten ? program->register_bytes : 0;
   pthread_mutex_init(&program->lock, NULL);
   return program;
 }

@@ -7,7 +7,7 @@ static bool in_flight(const Scoreboard *board, u32 index) {
   return board->ticket[index] > board->done[board->queue[index]];
 }
 
-static _Noreturn void report_missing_wait(Wave *wave, const Step *step, u32 index) {
+static void report_missing_wait(Wave *wave, const Step *step, u32 index) {
   const Program *program = wave->worker->job->program;
   static const char *const SOURCES[] = {"a vector memory load", "an LDS operation", "a scalar load"};
   static const char *const COUNTERS[2][QUEUES] = {
@@ -18,9 +18,10 @@ static _Noreturn void report_missing_wait(Wave *wave, const Step *step, u32 inde
   char file = index < SCALAR_REGISTERS ? 's' : row < program->vgprs ? 'v' : 'a';
   u32 number = file == 's' ? index : file == 'v' ? row : row - program->vgprs;
   u32 enough = queue == QUEUE_SCALAR_MEMORY ? 0 : board->issued[queue] - board->ticket[index];
-  fault(wave, step, ANYGFX_MISSING_WAIT, NO_LANE,
-        "missing wait count: %c%u is used while %s to it may be in flight; %s(%u) must come first", file,
-        number, SOURCES[queue], COUNTERS[program->gpu->config.generation >= GFX12][queue], enough);
+  note_finding(wave, step, ANYGFX_MISSING_WAIT, NO_LANE,
+               "missing wait count: %c%u is used while %s to it may be in flight; %s(%u) must come first",
+               file, number, SOURCES[queue], COUNTERS[program->gpu->config.generation >= GFX12][queue],
+               enough);
 }
 
 static STEP(require_arrived) {
@@ -30,7 +31,7 @@ static STEP(require_arrived) {
 }
 
 void check_arrived(Translator *t, u32 first, u32 count) {
-  if (t->shadow) EMIT(t, require_arrived, .b = first, .c = first + count);
+  if (t->checks_order) EMIT(t, require_arrived, .b = first, .c = first + count);
 }
 
 static STEP(take_ticket) {
@@ -52,7 +53,7 @@ static STEP(take_ticket) {
 }
 
 void note_request(Translator *t, Queue queue, Offset destination, u32 count) {
-  if (!t->shadow) return;
+  if (!t->checks_order) return;
   Offset first_vgpr = row_offset(FIRST_VGPR_ROW, t->lanes);
   bool is_vector = destination >= first_vgpr, is_scalar = destination < slot_offset(SCALAR_REGISTERS);
   u32 first = is_vector ? SCALAR_REGISTERS + (destination - first_vgpr) / (4 * t->lanes)
@@ -70,7 +71,7 @@ static STEP(retire) {
 }
 
 void note_wait(Translator *t, Queue queue, u32 outstanding) {
-  if (t->shadow) EMIT(t, retire, .b = outstanding, .e = queue);
+  if (t->checks_order) EMIT(t, retire, .b = outstanding, .e = queue);
 }
 
 // ---- Unwritten values. They may be copied and computed with; it is an error to let one decide anything.

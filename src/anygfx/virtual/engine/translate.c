@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LONGEST_BLOCK = 256, MOST_STEPS_PER_INSTRUCTION = 192 };
+enum { MOST_STEPS_PER_INSTRUCTION = 192 };
 
 void emit(Translator *t, Step step) {
   step.position = t->position;
@@ -100,6 +100,7 @@ static Translator translator_for(const Program *program, u64 address, u32 mode) 
                       .generation = program->gpu->config.generation,
                       .lanes = program->lanes,
                       .shadow = program->shadow,
+                      .checks_order = program->gpu->config.checks_order,
                       .mode = mode,
                       .block_address = address};
 }

@@ -10,7 +10,8 @@ struct Translator {
   const Program *program;
   const AnygfxGpu *gpu;
   u32 generation, lanes;
-  u32 shadow;  // 0 unless strict
+  u32 shadow;  // 0 unless unwritten values are checked
+  bool checks_order;
   u32 mode;
   u64 block_address;
   Step *steps;

@@ -139,3 +139,6 @@ STEP(commit_4);
 // Stops the job and unwinds to the worker's loop.
 _Noreturn void fault(Wave *wave, const Step *step, AnygfxStatus status, int lane, const char *reason, ...)
     PRINTF_LIKE(5, 6);
+// The same, unless the GPU's listener takes findings: then the wave goes on.
+void note_finding(Wave *wave, const Step *step, AnygfxStatus status, int lane, const char *reason, ...)
+    PRINTF_LIKE(5, 6);

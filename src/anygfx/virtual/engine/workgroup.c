@@ -10,7 +10,7 @@ enum { LDS_PADDING = 16 };  // the race check looks at 16 bytes at a time
 // ---- Layout: one allocation holds the workgroup, its waves and its LDS.
 
 static size_t register_bytes(const Program *program) { return program->register_bytes + program->shadow; }
-static size_t copies(const AnygfxJob *job) { return job->gpu->config.strict ? 2 : 1; }
+static size_t copies(const AnygfxJob *job) { return job->gpu->config.checks_unwritten ? 2 : 1; }
 static size_t scratch_bytes(const AnygfxJob *job) {
   return job->program->lanes * round_up_to(job->scratch_bytes, 16);
 }
@@ -19,7 +19,7 @@ static size_t lds_stride(u32 lds_bytes) { return round_up_to(lds_bytes + LDS_PAD
 Workgroup *new_workgroup(Worker *worker) {
   const AnygfxJob *job = worker->job;
   const Program *program = job->program;
-  bool strict = job->gpu->config.strict;
+  bool strict = job->gpu->config.checks_order;
   size_t registers_end = slot_offset(0) + register_bytes(program),
          scratch_end = registers_end + copies(job) * scratch_bytes(job);
   size_t wave_bytes = round_up_to(scratch_end + (strict ? sizeof(Scoreboard) : 0), 64);

@@ -8,7 +8,7 @@ from anygfx.virtual.semantics.definition import special
 _HINTS = (
     "s_nop s_clause s_delay_alu s_setprio s_wakeup s_waitcnt_depctr s_wait_alu s_inst_prefetch s_version "
     "s_set_inst_prefetch_distance s_icache_inv s_incperflevel s_decperflevel s_ttracedata s_ttracedata_imm "
-    "s_waitcnt_expcnt s_wait_expcnt s_wait_samplecnt s_wait_bvhcnt s_wait_event s_sendmsg "
+    "s_waitcnt_expcnt s_wait_expcnt s_wait_samplecnt s_wait_bvhcnt s_wait_event "
     "s_prefetch_inst s_prefetch_inst_pc_rel s_prefetch_data s_prefetch_data_pc_rel s_buffer_prefetch_data"
 )
 _CACHE_CONTROL = (
@@ -50,6 +50,7 @@ TABLE = [
     special(_CACHE_CONTROL, "cache_control", "vector_memory", "QUEUE_VECTOR_MEMORY"),
     special(_SCALAR_CACHE_CONTROL, "cache_control", "scalar_memory", "QUEUE_SCALAR_MEMORY"),
     special("s_memtime s_memrealtime", "read_clock", "scalar_memory"),
+    special("s_sendmsg", "send_message", "other"),
     special("s_sendmsg_rtn_b32", "message", "other", 1),
     special("s_sendmsg_rtn_b64", "message", "other", 2),
     special("s_getreg_b32", "get_register", "scalar_alu"),

@@ -1,0 +1,127 @@
+"""`anygfx run`: an unmodified ROCm program on a virtual GPU."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from anygfx.cli.output import Json, print_json, print_table, say
+from anygfx.errors import BadValue
+from anygfx.targets import lookup
+from anygfx.virtual.driver import Options, Run, run_program
+from anygfx.virtual.driver.junit import write_junit
+
+SETTINGS = {"allow_interspersed_args": False}  # what follows the program's name is the program's
+_STANDARD_ERROR = 2
+_LONGEST_NAME = 100
+
+
+def command(
+    program: Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARG]...", show_default=False)],
+    gpu: Annotated[
+        list[str],
+        typer.Option(metavar="G", help="Such as gfx1031, 10.3.1 or 780M. Repeat it to run on each in turn."),
+    ],
+    strict: Annotated[bool, typer.Option("--strict", help="Also find missing waits and LDS races.")] = False,
+    stats: Annotated[bool, typer.Option("--stats", help="Print counts for each kernel.")] = False,
+    junit: Annotated[
+        Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write one test case for each GPU.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", min=0, help="Stop a run that takes longer.")
+    ] = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Cores for each kernel. By default all.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Run an unmodified ROCm program on a virtual GPU, and return its exit status."""
+    targets = dict.fromkeys(map(lookup, gpu))
+    if junit and not junit.parent.is_dir():
+        raise BadValue(f"cannot write {junit}: there is no folder {junit.parent}")
+    options = Options(strict=strict, statistics=stats, threads=threads, timeout_seconds=timeout)
+    runs: list[Run] = []
+    for target in targets:
+        if len(targets) > 1:
+            say(f"running on virtual {target}")
+        run = run_program(program, target, options, stdout=_STANDARD_ERROR if json else None, say=say)
+        runs.append(run)
+        _conclude(run, program[0])
+        if stats and not json:
+            _print_statistics(run)
+        if run.was_interrupted:
+            break
+    if junit:
+        write_junit(junit, shlex.join(program), runs)
+    if json:
+        print_json({"command": program, "runs": [_as_json(run) for run in runs]})
+    elif len(targets) > 1:
+        _print_summary(runs)
+    raise typer.Exit(next((run.status for run in runs if run.status), 0))
+
+
+def _conclude(run: Run, program: str) -> None:
+    for finding in run.findings:
+        say(finding.message)
+    if run.findings:
+        say(f"{len(run.findings)} finding{'s' * (len(run.findings) > 1)} on virtual {run.target}")
+    if run.signal and not run.faults:
+        say(f"{program} was ended by signal {run.signal} ({signal.strsignal(run.signal)})")
+    if not run.opened_gpu:
+        say(f"{program} never opened the GPU, so nothing ran on virtual {run.target}")
+
+
+def _print_statistics(run: Run) -> None:
+    headings = "launches wave-instructions vector matrix scalar memory LDS bytes-read bytes-written conflicts"
+    rows = []
+    for kernel in sorted(run.kernels.values(), key=lambda kernel: -kernel.counts.wave_instructions):
+        counts = kernel.counts
+        numbers = (
+            kernel.launches,
+            counts.wave_instructions,
+            counts.vector_alu,
+            counts.matrix,
+            counts.scalar_alu,
+            counts.vector_memory + counts.scalar_memory,
+            counts.lds,
+            counts.global_bytes_read,
+            counts.global_bytes_written,
+            counts.lds_bank_conflicts,
+        )
+        rows.append([*numbers, kernel.name[:_LONGEST_NAME] + "..." * (len(kernel.name) > _LONGEST_NAME)])
+    print(f"Counted on virtual {run.target}; these are not a card's times.")
+    print_table([*headings.split(), "kernel"], rows)
+
+
+def _print_summary(runs: Sequence[Run]) -> None:
+    rows = [(run.target, "failed" if run.status else "passed", run.status, run.summary) for run in runs]
+    print_table(["GPU", "result", "status", "detail"], rows)
+
+
+def _as_json(run: Run) -> dict[str, Any]:
+    kernels = [
+        {
+            "name": kernel.name,
+            "launches": kernel.launches,
+            "workgroups": kernel.workgroups,
+            "wave_instructions": kernel.counts.wave_instructions,
+            **dataclasses.asdict(kernel.counts),
+        }
+        for kernel in run.kernels.values()
+    ]
+    return {
+        "gpu": run.target.name,
+        "status": run.status,
+        "program_status": run.program_status,
+        "opened_gpu": run.opened_gpu,
+        "faults": [dataclasses.asdict(fault) for fault in run.faults],
+        "findings": [dataclasses.asdict(finding) for finding in run.findings],
+        "notices": run.notices,
+        "kernels": kernels,
+    }

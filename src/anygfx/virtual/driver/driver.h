@@ -1,0 +1,129 @@
+// The stand-in kernel driver: what amdgpu and KFD do for ROCm's runtime, done inside the program's process.
+//
+// It is preloaded from a folder that process.py prepares, and finds all else beside itself: `settings`,
+// `engine.so`, `root/` (the sysfs and /dev that the program sees) and `reports`. Start reading at kfd.c.
+#pragma once
+
+#include <drm/amdgpu_drm.h>
+#include <errno.h>
+#include <linux/kfd_ioctl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "anygfx_engine.h"
+#include "base.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+INLINE void unlock_at_end(pthread_mutex_t **lock) { pthread_mutex_unlock(*lock); }
+#define LOCK_FOR_SCOPE(mutex) \
+  __attribute__((cleanup(unlock_at_end))) pthread_mutex_t *held_ = (pthread_mutex_lock(mutex), mutex)
+
+// The same as Settings in protocol.py.
+typedef struct {
+  AnygfxConfig engine;
+  u64 memory_bytes;
+  u32 gpu_id, device_id, family_id;
+  bool is_apu, reports_dispatches;
+  char product[64];
+} Settings;
+
+// ---- device.c
+
+// The engine is loaded only into a process that uses the GPU, and not into every shell on the way there.
+#define ENGINE_FUNCTIONS(X) X(create) X(listen) X(map) X(unmap) X(locate) X(start) X(run) X(finish)
+#define DECLARE_POINTER(name) __typeof__(anygfx_##name) *name;
+
+typedef struct {
+  Settings settings;
+  AnygfxGpu *gpu;
+  ENGINE_FUNCTIONS(DECLARE_POINTER)
+  int file;  // holds all of the GPU's memory; every device node is a copy of this descriptor
+} Device;
+
+extern Device device;
+
+const char *path_in_folder(char *buffer, size_t size, const char *prefix, const char *name);
+int open_device(int flags);  // as open() returns
+bool is_device(int descriptor);
+u64 nanoseconds_now(void);
+enum { NANOSECONDS_PER_TICK = 10 };  // of the GPU's clock, which kernels read too
+void *locate(u64 address, u64 bytes);
+bool wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, u64 deadline);  // false once it has passed
+
+// Things that the runtime names by number. Number 0 is never used.
+typedef struct {
+  void **items;
+  u32 capacity, first_free;
+} Table;
+
+u32 table_add(Table *table, void *item);  // 0 if the host is out of memory
+void *table_get(const Table *table, u64 number);
+void *table_take(Table *table, u64 number);
+
+// ---- kfd.c. An ioctl's handler returns 0 or an errno.
+
+int device_ioctl(unsigned long request, void *arguments);
+
+// ---- memory.c
+
+enum { DOORBELLS_OFFSET = 0, FIRST_MEMORY_OFFSET = 1 << 20 };  // in the device's file
+
+int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *request);
+int free_memory(struct kfd_ioctl_free_memory_of_gpu_args *request);
+int map_memory(struct kfd_ioctl_map_memory_to_gpu_args *request);
+int unmap_memory(struct kfd_ioctl_unmap_memory_from_gpu_args *request);
+int available_memory(struct kfd_ioctl_get_available_memory_args *request);
+void narrow_allocation(u64 address, u64 bytes);
+// Keeps an allocation's memory until it is released, freed or not. NULL if there is no such allocation.
+u8 *hold_allocation(u64 handle, u64 *bytes, u64 *file_offset);
+void release_allocation(u64 handle);
+void note_running_kernels(int change);
+void forget_memory(void);
+
+// ---- libdrm.c
+
+int export_buffer(struct kfd_ioctl_export_dmabuf_args *request);
+int find_buffer_in_file(union drm_amdgpu_gem_mmap *request);
+
+// ---- events.c
+
+int create_event(struct kfd_ioctl_create_event_args *request);
+int destroy_event(struct kfd_ioctl_destroy_event_args *request);
+int set_event(struct kfd_ioctl_set_event_args *request);
+int reset_event(struct kfd_ioctl_reset_event_args *request);
+int wait_for_events(struct kfd_ioctl_wait_events_args *request);
+void take_interrupt(void);
+void forget_events(void);
+
+// ---- queues.c and packets.c
+
+typedef struct {
+  u64 address;  // of its amd_queue_t
+  _Atomic bool paused, stopping;
+  pthread_t thread;
+} Queue;
+
+int create_queue(struct kfd_ioctl_create_queue_args *request);
+int update_queue(struct kfd_ioctl_update_queue_args *request);
+int destroy_queue(struct kfd_ioctl_destroy_queue_args *request);
+void wake_queues(void);
+void pause_queue(u32 *idle_rounds);
+void forget_queues(void);
+// Returns the signal that the packet completes, or 0.
+u64 execute_packet(Queue *queue, u64 address, const void *packet, u64 index);
+void complete_signal(u64 signal, u64 started_at);
+
+// ---- reports.c
+
+void report_opened(void);
+void report_notice(const char *pattern, ...) PRINTF_LIKE(1, 2);
+void report_finding(u64 descriptor_address, const AnygfxOutcome *finding);
+// The grid and the workgroup are in work-items.
+typedef struct {
+  u32 grid[3], workgroup[3], lds_bytes, scratch_bytes;
+  u64 nanoseconds;
+} Launch;
+void report_dispatch(u64 descriptor_address, const Launch *launch, const AnygfxOutcome *outcome);
+_Noreturn void end_with_fault(u64 descriptor_address, const AnygfxOutcome *outcome);
+_Noreturn void end_with_error(const char *pattern, ...) PRINTF_LIKE(1, 2);

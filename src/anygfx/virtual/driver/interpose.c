@@ -1,0 +1,110 @@
+// The C library's functions that the driver stands in front of. Paths that belong to a GPU driver lead into
+// the run's folder, which also hides any real GPU.
+#include <dlfcn.h>
+#include <limits.h>
+#include <linux/fcntl.h>
+#include <stdarg.h>
+
+#include "driver.h"
+
+static const char *const REPLACED[] = {
+    "/dev/kfd",       "/dev/dri",       "/dev/dxg",           "/dev/accel",
+    "/sys/class/kfd", "/sys/class/drm", "/sys/module/amdgpu", "/sys/devices/virtual/kfd",
+};
+
+static const char *redirected(const char *path, char *buffer) {
+  for (u32 index = 0; path && index < COUNT_OF(REPLACED); index++) {
+    size_t length = strlen(REPLACED[index]);
+    if (!strncmp(path, REPLACED[index], length) && (!path[length] || path[length] == '/'))
+      return path_in_folder(buffer, PATH_MAX, "root", path);
+  }
+  return path;
+}
+
+static bool is_device_node(const char *path) {
+  return path && (!strcmp(path, "/dev/kfd") || !strcmp(path, "/dev/dri/renderD128"));
+}
+
+#define FIND_REAL(name)                  \
+  static __typeof__(name) *_Atomic real; \
+  if (!real) real = dlsym(RTLD_NEXT, #name)
+
+#define WITH_PATH(Result, name, parameters, arguments) \
+  EXPORTED Result name parameters {                    \
+    FIND_REAL(name);                                   \
+    char buffer[PATH_MAX];                             \
+    path = redirected(path, buffer);                   \
+    return real arguments;                             \
+  }
+
+#define OPENING(name, parameters, read_mode, arguments)  \
+  EXPORTED int name parameters {                         \
+    if (is_device_node(path)) return open_device(flags); \
+    FIND_REAL(name);                                     \
+    char buffer[PATH_MAX];                               \
+    path = redirected(path, buffer);                     \
+    read_mode;                                           \
+    return real arguments;                               \
+  }
+
+#define READ_MODE                                                                                   \
+  va_list rest;                                                                                     \
+  va_start(rest, flags);                                                                            \
+  unsigned mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, unsigned) : 0; \
+  va_end(rest)
+
+// clang-format off
+#define FOR_BOTH_WIDTHS(bits)                                                                                  \
+  OPENING(open##bits, (const char *path, int flags, ...), READ_MODE, (path, flags, mode))                      \
+  OPENING(openat##bits, (int at, const char *path, int flags, ...), READ_MODE, (at, path, flags, mode))        \
+  OPENING(__open##bits##_2, (const char *path, int flags), , (path, flags))                                    \
+  OPENING(__openat##bits##_2, (int at, const char *path, int flags), , (at, path, flags))                      \
+  WITH_PATH(void *, fopen##bits, (const char *path, const char *mode), (path, mode))                           \
+  WITH_PATH(int, stat##bits, (const char *path, void *out), (path, out))                                       \
+  WITH_PATH(int, lstat##bits, (const char *path, void *out), (path, out))                                      \
+  WITH_PATH(int, fstatat##bits, (int at, const char *path, void *out, int flags), (at, path, out, flags))      \
+  WITH_PATH(int, __xstat##bits, (int version, const char *path, void *out), (version, path, out))              \
+  WITH_PATH(int, __lxstat##bits, (int version, const char *path, void *out), (version, path, out))             \
+  WITH_PATH(int, scandir##bits, (const char *path, void *out, void *keep, void *order), (path, out, keep, order))
+
+FOR_BOTH_WIDTHS()
+FOR_BOTH_WIDTHS(64)
+WITH_PATH(void *, opendir, (const char *path), (path))
+WITH_PATH(int, access, (const char *path, int mode), (path, mode))
+WITH_PATH(int, faccessat, (int at, const char *path, int mode, int flags), (at, path, mode, flags))
+WITH_PATH(int, statx, (int at, const char *path, int flags, unsigned mask, void *out), (at, path, flags, mask, out))
+WITH_PATH(long, readlink, (const char *path, char *out, size_t size), (path, out, size))
+// clang-format on
+
+// rocm-smi locks each GPU through shared memory. This GPU's lock must not be that of a real one.
+EXPORTED int shm_open(const char *name, int flags, unsigned mode) {
+  FIND_REAL(shm_open);
+  char path[PATH_MAX];
+  if (strncmp(name, "/rocm_smi_", strlen("/rocm_smi_"))) return real(name, flags, mode);
+  return open(path_in_folder(path, sizeof path, "root/dev/shm", name), flags | O_CLOEXEC, mode);
+}
+
+EXPORTED int ioctl(int descriptor, unsigned long request, ...) {
+  FIND_REAL(ioctl);
+  va_list rest;
+  va_start(rest, request);
+  void *arguments = va_arg(rest, void *);
+  va_end(rest);
+  bool is_for_gpu = _IOC_TYPE(request) == AMDKFD_IOCTL_BASE || _IOC_TYPE(request) == DRM_IOCTL_BASE;
+  if (!is_for_gpu || !is_device(descriptor)) return real(descriptor, request, arguments);
+  int error = device_ioctl(request, arguments);
+  return error ? errno = error, -1 : 0;
+}
+
+// The kernel hears of whole pages only. Listening in here makes an allocation's bounds exact to the byte.
+EXPORTED int hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32 flags, void **pointer) {
+  enum { HSA_STATUS_ERROR = 0x1000 };
+  FIND_REAL(hsa_amd_memory_pool_allocate);
+  Dl_info caller;  // a library that was opened privately sees a runtime that RTLD_NEXT doesn't
+  if (!real && dladdr(__builtin_return_address(0), &caller))
+    real = dlsym(dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), __func__);
+  if (!real || real == hsa_amd_memory_pool_allocate) return HSA_STATUS_ERROR;
+  int status = real(pool, bytes, flags, pointer);
+  if (!status) narrow_allocation((uintptr_t)*pointer, bytes);
+  return status;
+}

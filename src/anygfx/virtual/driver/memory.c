@@ -1,0 +1,176 @@
+// Allocations. Video and pinned memory are ranges of one in-memory file, which the runtime maps as it would
+// map a render node. The driver maps each range again for the engine, since the host may have no access.
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "driver.h"
+
+typedef struct Allocation {
+  u64 address;                 // on the GPU
+  u64 bytes, reachable_bytes;  // whole pages, and what the program asked for
+  u8 *host;
+  u64 file_offset;  // 0 if the memory is the program's own
+  bool is_video, is_mapped, is_freed;
+  u32 holders;
+  struct Allocation *next_retired;
+} Allocation;
+
+static struct Memory {
+  pthread_mutex_t lock;
+  Table allocations;
+  u64 file_bytes, video_bytes, pinned_bytes;
+  u32 running_kernels;
+  Allocation *retired;  // freed, but a running kernel may still have a pointer into them
+} memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static _Thread_local u64 latest_handle;
+
+void forget_memory(void) { memory = (struct Memory){.lock = PTHREAD_MUTEX_INITIALIZER}; }
+
+static u64 *bytes_in_use(const Allocation *allocation) {
+  return allocation->is_video ? &memory.video_bytes : &memory.pinned_bytes;
+}
+
+static bool back_with_file(Allocation *allocation) {
+  u64 offset = MAX(memory.file_bytes, FIRST_MEMORY_OFFSET), bytes = allocation->bytes;
+  if (bytes > device.settings.memory_bytes - *bytes_in_use(allocation) ||
+      ftruncate(device.file, offset + bytes))
+    return false;
+  allocation->host = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, device.file, offset);
+  if (allocation->host == MAP_FAILED) return false;
+  madvise(allocation->host, bytes, MADV_DONTFORK);
+  allocation->file_offset = offset;
+  memory.file_bytes = offset + bytes;
+  *bytes_in_use(allocation) += bytes;
+  return true;
+}
+
+static void reap_retired(void) {
+  while (memory.retired && !memory.running_kernels) {
+    Allocation *allocation = memory.retired;
+    memory.retired = allocation->next_retired;
+    if (allocation->file_offset) munmap(allocation->host, allocation->bytes);
+    free(allocation);
+  }
+}
+
+static void retire(Allocation *allocation) {
+  if (allocation->file_offset) {
+    fallocate(device.file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, allocation->file_offset,
+              allocation->bytes);
+    *bytes_in_use(allocation) -= allocation->bytes;
+  }
+  allocation->next_retired = memory.retired;
+  memory.retired = allocation;
+  reap_retired();
+}
+
+void note_running_kernels(int change) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  memory.running_kernels += change;
+  reap_retired();
+}
+
+int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *request) {
+  // gfx8 sees a queue's ring twice over, and the runtime asks for both copies.
+  u64 bytes = request->size >> !!(request->flags & KFD_IOC_ALLOC_MEM_FLAGS_AQL_QUEUE_MEM);
+  bytes = round_up_to(bytes, getpagesize());
+  bool is_programs = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_USERPTR;
+  if (!bytes || request->gpu_id != device.settings.gpu_id) return EINVAL;
+  if (is_programs && msync((void *)request->mmap_offset, bytes, MS_ASYNC)) return EFAULT;
+  Allocation *allocation = malloc(sizeof *allocation);
+  if (!allocation) return ENOMEM;
+  *allocation = (Allocation){.address = request->va_addr,
+                             .bytes = bytes,
+                             .reachable_bytes = bytes,
+                             .host = (u8 *)request->mmap_offset,
+                             .is_video = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM,
+                             .holders = 1};
+  LOCK_FOR_SCOPE(&memory.lock);
+  if (!(is_programs || back_with_file(allocation)) ||
+      !(request->handle = latest_handle = table_add(&memory.allocations, allocation)))
+    return retire(allocation), ENOMEM;
+  request->mmap_offset = allocation->file_offset;
+  return 0;
+}
+
+static Allocation *find(u64 handle) {
+  Allocation *allocation = table_get(&memory.allocations, handle);
+  return allocation && !allocation->is_freed ? allocation : NULL;
+}
+
+static bool set_mapped(Allocation *allocation, bool wanted) {
+  if (wanted && !allocation->is_mapped && allocation->address)
+    allocation->is_mapped =
+        device.map(device.gpu, allocation->address, allocation->host, allocation->reachable_bytes);
+  if (!wanted && allocation->is_mapped)
+    allocation->is_mapped = !device.unmap(device.gpu, allocation->address);
+  return allocation->is_mapped == wanted;
+}
+
+static int change_mapping(u64 handle, bool wanted) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  Allocation *allocation = find(handle);
+  return allocation && set_mapped(allocation, wanted) ? 0 : EINVAL;
+}
+
+int map_memory(struct kfd_ioctl_map_memory_to_gpu_args *request) {
+  int error = change_mapping(request->handle, true);
+  if (!error) request->n_success = request->n_devices;
+  return error;
+}
+
+int unmap_memory(struct kfd_ioctl_unmap_memory_from_gpu_args *request) {
+  int error = change_mapping(request->handle, false);
+  if (!error) request->n_success = request->n_devices;
+  return error;
+}
+
+// Only if this thread has just made the allocation: else it is a part of an older one.
+void narrow_allocation(u64 address, u64 bytes) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  Allocation *allocation = find(latest_handle);
+  if (!allocation || allocation->address != address || allocation->bytes - bytes >= (u64)getpagesize())
+    return;
+  bool was_mapped = allocation->is_mapped;
+  set_mapped(allocation, false);
+  allocation->reachable_bytes = bytes;
+  set_mapped(allocation, was_mapped);
+}
+
+u8 *hold_allocation(u64 handle, u64 *bytes, u64 *file_offset) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  Allocation *allocation = table_get(&memory.allocations, handle);
+  if (!allocation) return NULL;
+  allocation->holders++;
+  *bytes = allocation->bytes, *file_offset = allocation->file_offset;
+  return allocation->host;
+}
+
+static void release(u64 handle) {
+  Allocation *allocation = table_get(&memory.allocations, handle);
+  if (allocation && --allocation->holders == 0) retire(table_take(&memory.allocations, handle));
+}
+
+void release_allocation(u64 handle) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  release(handle);
+}
+
+int free_memory(struct kfd_ioctl_free_memory_of_gpu_args *request) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  Allocation *allocation = find(request->handle);
+  if (!allocation) return EINVAL;
+  set_mapped(allocation, false);
+  allocation->is_freed = true;
+  release(request->handle);
+  return 0;
+}
+
+int available_memory(struct kfd_ioctl_get_available_memory_args *request) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  request->available = device.settings.memory_bytes - memory.video_bytes;
+  return 0;
+}

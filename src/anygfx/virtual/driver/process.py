@@ -1,0 +1,176 @@
+"""Runs a program with the driver preloaded."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from anygfx.errors import BadValue, DeviceError
+from anygfx.targets import Target
+from anygfx.virtual.build import library_path, usable_cores
+from anygfx.virtual.driver import topology
+from anygfx.virtual.driver.build import driver_path
+from anygfx.virtual.driver.protocol import Settings, new_records
+from anygfx.virtual.driver.results import Problem, Run
+from anygfx.virtual.library import config_for
+
+_RUNTIME_SETTINGS = {
+    "HSA_ENABLE_SDMA": "0",  # there is no copy engine, so the runtime copies with kernels
+    "HSA_DISABLE_IMAGE": "1",
+    "HSA_DISABLE_FRAGMENT_ALLOCATOR": "1",  # else small allocations share a block, and its bounds
+}
+_READ_REPORTS_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool = False
+    """Look for missing waits and LDS races."""
+    statistics: bool = False
+    threads: int | None = None
+    timeout_seconds: float | None = None
+    deadlock_seconds: float = 10
+
+
+def run_program(
+    command: Sequence[str | os.PathLike[str]],
+    target: Target,
+    options: Options | None = None,
+    *,
+    environment: Mapping[str, str] | None = None,
+    stdout: IO[Any] | int | None = None,
+    stderr: IO[Any] | int | None = None,
+    say: Callable[[str], None] = lambda message: None,
+) -> Run:
+    """Runs a command to its end, on a virtual GPU. `say` hears of faults and notices as they happen."""
+    options = options or Options()
+    environment = dict(os.environ if environment is None else environment)
+    if sys.platform != "linux":
+        raise DeviceError("the stand-in kernel driver needs Linux, as ROCm's own does")
+    _check_program(command, environment)
+    run = Run(target)
+    with tempfile.TemporaryDirectory(prefix="anygfx-run-") as name:
+        folder = Path(name).absolute()
+        environment |= _prepare(folder, target, options, environment.get("LD_PRELOAD", ""))
+        started = time.monotonic()
+        with (
+            open(folder / "reports", "rb") as reports,
+            subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr) as process,
+            _signals_passed_to(process, run),
+        ):
+            for ended in _watch(process):
+                for record, text in new_records(reports):
+                    run.take(record, text, say)
+                run.seconds = time.monotonic() - started
+                if not ended and options.timeout_seconds and run.seconds > options.timeout_seconds:
+                    _stop_for_time(process, run, options.timeout_seconds, say)
+    run.signal = -process.returncode if process.returncode < 0 else None
+    run.program_status = 128 + run.signal if run.signal else process.returncode
+    return run
+
+
+def _check_program(command: Sequence[str | os.PathLike[str]], environment: Mapping[str, str]) -> None:
+    if not command:
+        raise BadValue("no program was given")
+    program = os.fspath(command[0])
+    if shutil.which(program, path=environment.get("PATH")):
+        return
+    if os.sep in program and os.path.exists(program):
+        raise BadValue(f"cannot run {program}: it is not an executable file")
+    hint = f". To run the one in this folder, write ./{program}" if os.path.isfile(program) else ""
+    raise BadValue(f"cannot run {program}: no such program{hint}")
+
+
+def _prepare(folder: Path, target: Target, options: Options, preloaded: str) -> dict[str, str]:
+    """Fills the folder, and returns what to add to the program's environment."""
+    if set(str(folder)) & set(": "):
+        raise BadValue(f"cannot preload from {folder.parent}: set TMPDIR to a path with no space or colon")
+    engine = config_for(target, options.threads or usable_cores(), options.deadlock_seconds)
+    engine.checks_order = options.strict
+    settings = Settings(
+        engine=engine,
+        memory_bytes=topology.memory_bytes(),
+        gpu_id=topology.GPU_ID,
+        device_id=topology.device_id(target),
+        family_id=topology.family_id(target),
+        is_apu=target.apu,
+        reports_dispatches=options.statistics,
+        product=topology.product_name(target).encode()[:63],
+    )
+    (folder / "settings").write_bytes(bytes(settings))
+    (folder / "reports").touch()
+    (folder / "engine.so").symlink_to(library_path())
+    (folder / "driver.so").symlink_to(driver_path())
+    topology.write_topology(folder / "root", target)
+    return {**_RUNTIME_SETTINGS, "LD_PRELOAD": f"{folder / 'driver.so'} {preloaded}".strip()}
+
+
+def _watch(process: subprocess.Popen[bytes]) -> Iterator[bool]:
+    """Yields False now and then while the process runs, and True as soon as it has ended."""
+    waiter = threading.Thread(target=process.wait, daemon=True)
+    waiter.start()
+    while waiter.is_alive():
+        yield False
+        waiter.join(_READ_REPORTS_SECONDS)
+    yield True
+
+
+def _stop_for_time(
+    process: subprocess.Popen[bytes], run: Run, seconds: float, say: Callable[[str], None]
+) -> None:
+    for descendant in _family(process.pid):
+        with contextlib.suppress(OSError):
+            os.kill(descendant, signal.SIGKILL)
+    process.wait()
+    run.faults.append(Problem("timeout", f"the program was stopped after {seconds:g} s"))
+    say(run.faults[-1].message)
+
+
+def _family(process_id: int) -> list[int]:
+    """A process and its descendants, which share our process group so that the terminal serves them too."""
+    children: list[str] = []
+    with contextlib.suppress(OSError):
+        for path in Path(f"/proc/{process_id}/task").glob("*/children"):
+            children += path.read_text().split()
+    return [process_id, *(member for child in children for member in _family(int(child)))]
+
+
+@contextlib.contextmanager
+def _signals_passed_to(process: subprocess.Popen[bytes], run: Run) -> Iterator[None]:
+    """The program decides what a signal means. A terminal's Ctrl-C reaches it without our help."""
+
+    def pass_on(number: int, _: object) -> None:
+        run.was_interrupted = True
+        if number != signal.SIGINT or not _owns_terminal():
+            process.send_signal(number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
+    before = {number: signal.signal(number, pass_on) for number in numbers}
+    try:
+        yield
+    except BaseException:
+        process.kill()
+        raise
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _owns_terminal() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

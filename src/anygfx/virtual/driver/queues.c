@@ -1,0 +1,116 @@
+// AQL queues. Each has a thread that plays the command processor, and takes its packets one at a time.
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+
+#include "driver.h"
+
+enum { PACKET_BYTES = 64, PACKET_INVALID = 1, MOST_QUEUES = 1024 };
+
+// The start of amd_queue_t.
+typedef struct {
+  u32 type, features;
+  u64 ring_address, doorbell;
+  u32 ring_packets, reserved0;
+  u64 id, reserved1[2];
+  _Atomic u64 write_index;
+  u32 reserved2[16];
+  _Atomic u64 read_index;
+} QueueHeader;
+
+static struct Queues {
+  pthread_mutex_t lock;
+  pthread_cond_t woken;
+  Table all;
+} queues = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
+
+void forget_queues(void) { queues = (struct Queues){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}; }
+
+void wake_queues(void) { pthread_cond_broadcast(&queues.woken); }
+
+// Ringing a doorbell is a plain store, which nothing can hear. So a queue looks for work: at once while it
+// is busy, then less and less often, and whenever the host is about to sleep.
+void pause_queue(u32 *idle_rounds) {
+  enum { EAGER_ROUNDS = 16, FIRST_NAP = 20 * 1000, LONGEST_NAP = 2 * 1000 * 1000 };  // in nanoseconds
+  u64 rounds = (*idle_rounds)++;
+  if (rounds < EAGER_ROUNDS) return (void)sched_yield();
+  LOCK_FOR_SCOPE(&queues.lock);
+  wait_until(&queues.woken, &queues.lock,
+             nanoseconds_now() + MIN(FIRST_NAP * (rounds - EAGER_ROUNDS + 1), LONGEST_NAP));
+}
+
+static bool take_packet(Queue *queue) {
+  QueueHeader *header = locate(queue->address, sizeof *header);
+  if (!header || queue->paused || header->read_index >= header->write_index) return false;
+  u64 index = header->read_index,
+      address = header->ring_address + index % header->ring_packets * PACKET_BYTES;
+  _Atomic u16 *packet = locate(address, PACKET_BYTES);
+  if (!packet)
+    end_with_error("a queue's ring at %#llx isn't in the GPU's memory", (unsigned long long)address);
+  if ((*packet & 0xff) == PACKET_INVALID) return false;  // reserved, but not yet filled in
+  u64 started_at = nanoseconds_now(), signal = execute_packet(queue, address, (void *)packet, index);
+  if (queue->stopping) return false;
+  *packet = PACKET_INVALID;
+  header->read_index = index + 1;
+  if (signal) complete_signal(signal, started_at);
+  return true;
+}
+
+static void *serve(void *argument) {
+  Queue *queue = argument;
+  for (u32 idle_rounds = 0; !queue->stopping;) {
+    if (take_packet(queue)) idle_rounds = 0;
+    else pause_queue(&idle_rounds);
+  }
+  return NULL;
+}
+
+// The program's signal handlers must not run on threads that it doesn't know of.
+static bool start_thread(Queue *queue) {
+  sigset_t blocked, before;
+  sigfillset(&blocked);
+  pthread_sigmask(SIG_SETMASK, &blocked, &before);
+  bool started = !pthread_create(&queue->thread, NULL, serve, queue);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (started) pthread_setname_np(queue->thread, "anygfx queue");
+  return started;
+}
+
+int create_queue(struct kfd_ioctl_create_queue_args *request) {
+  if (request->queue_type != KFD_IOC_QUEUE_TYPE_COMPUTE_AQL) {
+    report_notice("the program asked for a PM4 or SDMA queue, and the stand-in driver has only AQL queues");
+    return EINVAL;
+  }
+  u64 address = request->read_pointer_address - offsetof(QueueHeader, read_index);
+  const QueueHeader *header = locate(address, sizeof *header);
+  if (!header || !header->ring_packets) return EFAULT;
+  Queue *queue = calloc(1, sizeof *queue);
+  if (!queue) return ENOMEM;
+  queue->address = address;
+  LOCK_FOR_SCOPE(&queues.lock);
+  u32 number = table_add(&queues.all, queue);
+  if (!number || number >= MOST_QUEUES || !start_thread(queue)) {
+    table_take(&queues.all, number);
+    return free(queue), ENOMEM;
+  }
+  request->queue_id = number;
+  request->doorbell_offset = DOORBELLS_OFFSET;  // nobody listens, so all may share one
+  return 0;
+}
+
+int update_queue(struct kfd_ioctl_update_queue_args *request) {
+  LOCK_FOR_SCOPE(&queues.lock);
+  Queue *queue = table_get(&queues.all, request->queue_id);
+  return queue ? queue->paused = !(request->queue_percentage & 0xff), 0 : EINVAL;
+}
+
+int destroy_queue(struct kfd_ioctl_destroy_queue_args *request) {
+  pthread_mutex_lock(&queues.lock);
+  Queue *queue = table_take(&queues.all, request->queue_id);
+  pthread_mutex_unlock(&queues.lock);
+  if (!queue) return EINVAL;
+  queue->stopping = true;
+  wake_queues();
+  pthread_join(queue->thread, NULL);
+  return free(queue), 0;
+}
