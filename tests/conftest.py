@@ -21,4 +21,5 @@ def real_gpu(gpu):
 
 @pytest.fixture(scope="session")
 def virtual_gpu():
+    pytest.importorskip("ziglang")
     return anygfx.device("virtual:gfx1031", strict=True)

@@ -120,6 +120,7 @@ def test_bad_devices(spec, options, message):
         anygfx.device(spec, **options)
 
 
+@pytest.mark.usefixtures("virtual_gpu")
 def test_one_device_has_one_object(monkeypatch):
     monkeypatch.setenv("ANYGFX_DEVICE", "virtual:RX 6700 XT")
     assert anygfx.device() is anygfx.device("Virtual:10.3.1", wave=32)

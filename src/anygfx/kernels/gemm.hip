@@ -69,6 +69,7 @@ template <int Rows, bool AlongK, int Vector, bool Dense, bool Conjugate> struct 
   // Takes the next `depth` values of k; the rest of the slice is zero.
   template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
     const i64 bytes_per_k = i64(stride_k) * i64(sizeof(In));
+    pin(byte_offsets);  // widened before the loop, they would need twice the registers and an add for each load
     ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
         const In* address = reinterpret_cast<const In*>(slice + j * K_STEP * bytes_per_k + byte_offsets[i]);
@@ -146,10 +147,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   // Each 32 threads form a 4 x 8 patch in which every square of four reads two runs of A and two of B,
   // which LDS serves as broadcasts.
   const u32 patch = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int own_m = (patch / (THREADS_N / 8) * 4 + lane / 16 * 2 + lane % 2) * RUN_M;
-  const int own_n = (patch % (THREADS_N / 8) * 8 + lane % 16 / 2) * RUN_N;
-  const Staged* const own_a = lds + own_m;
-  const Staged* const own_b = lds + LoaderA::SLICE + own_n;
+  u32 own_bytes[2] = {(patch / (THREADS_N / 8) * 4 + lane / 16 * 2 + lane % 2) * RUN_M * u32(sizeof(Staged)),
+                      (patch % (THREADS_N / 8) * 8 + lane % 16 / 2) * RUN_N * u32(sizeof(Staged))};
+  pin(own_bytes);  // so that the loop and the stores share two registers
+  const Staged* const own_a = offset_by_bytes(lds, own_bytes[0]);
+  const Staged* const own_b = offset_by_bytes(lds + LoaderA::SLICE, own_bytes[1]);
 
   // The ragged slice of k goes first, so that the loop meets only whole ones.
   LoaderA loader_a(a + at[A], first_m, p.m, first_k, p.a_stride_m, p.a_stride_k);
@@ -178,12 +180,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   ANYGFX_NO_UNROLL do {
     ANYGFX_UNROLL for (int k = 0; k < TILE_K; ++k) {
       // The last fragment is already in registers, so one barrier both frees this buffer and fills the next.
-      if (k == TILE_K - 1) stage_and_fetch(buffer ^= BUFFER * int(sizeof(Staged)));
+      if (k == TILE_K - 1) {
+        pin(sums);  // else clang puts the multiplies off until after the branch, and spills their operands
+        stage_and_fetch(buffer ^= BUFFER * int(sizeof(Staged)));
+      }
       fragments[(k + 1) % 2].read(offset_by_bytes(own_a, buffer), offset_by_bytes(own_b, buffer), (k + 1) % TILE_K);
+      keep_order();
       fragments[k % 2].accumulate(sums);
+      keep_order();
     }
   } while (unfetched >= -1);
 
+  const int own_m = own_bytes[0] / sizeof(Staged), own_n = own_bytes[1] / sizeof(Staged);
   const Sum alpha = factor<Sum>(alpha_re, alpha_im), beta = factor<Sum>(beta_re, beta_im);
   constexpr int WIDTH = OUT_PACKED ? RUN_N : 1;
   out += at[OUT] + split * p.out_split_stride;

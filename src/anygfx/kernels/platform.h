@@ -46,6 +46,15 @@ ANYGFX_FUNCTION f32 from_half_bits(u16 bits) { return __builtin_bit_cast(_Float1
 ANYGFX_FUNCTION u16 to_half_bits(f32 x) { return __builtin_bit_cast(u16, _Float16(x)); }
 ANYGFX_FUNCTION u16 to_half_bits(f64 x) { return __builtin_bit_cast(u16, _Float16(x)); }
 
+// Two hints that emit no instruction. Nothing is scheduled across the first; clang would trade occupancy for
+// reading far ahead. At the second the values are in registers, and no work on them moves past it either way.
+ANYGFX_FUNCTION void keep_order() { __builtin_amdgcn_sched_barrier(0); }
+template <class T> ANYGFX_FUNCTION void pin(T& values) {
+  ANYGFX_UNROLL for (int i = 0; i < int(sizeof(T) / 4); ++i) {
+    asm volatile("" : "+v"(reinterpret_cast<Word<4>::Type*>(&values)[i]));
+  }
+}
+
 #else
 
 template <> struct Word<1> { typedef u8 Type; };
@@ -64,6 +73,8 @@ ANYGFX_FUNCTION f64 magnitude(f64 x) { return fabs(x); }
 ANYGFX_FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 ANYGFX_FUNCTION u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 ANYGFX_FUNCTION int count_bits(u64 bits) { return __popcll(bits); }
+ANYGFX_FUNCTION void keep_order() {}
+template <class T> ANYGFX_FUNCTION void pin(T&) {}
 
 // The intrinsics for these live in cuda_fp16.h, so they are written as PTX.
 ANYGFX_FUNCTION f32 from_half_bits(u16 bits) {

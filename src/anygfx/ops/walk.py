@@ -144,6 +144,6 @@ def plan_walk(chip: Chip, data: Layout, kept: list[Axis], reduced: list[Axis], p
         wanted = math.ceil(fill * policy.fills / tiles(lanes))
         splits = max(min(wanted, loads // policy.split_loads, policy.most_splits), 1)
     loads = max(divide_up(loads, splits), 1)
-    unroll = min(unroll, power_of_two_above(loads))
+    unroll = min(unroll, loads)
     per_split = divide_up(loads, unroll) * unroll * lanes
     return Walk(kept, reduced, along_kept, vector, threads, lanes, unroll, per_split)

@@ -39,19 +39,23 @@ _NVIDIA = {
     8: (Tile(64, 64, 16, 8, 4, 3), Tile(32, 32, 8, 4, 4, 8, 0.7)),
     16: (Tile(64, 64, 8, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
 }
-_RDNA = {
-    4: (Tile(128, 128, 16, 8, 8, 2), Tile(64, 64, 16, 4, 4, 4, 0.75), Tile(32, 32, 16, 4, 4, 8, 0.6)),
+_AMD = {
+    4: (Tile(128, 128, 8, 8, 8, 2), Tile(64, 64, 16, 4, 4, 4, 0.75), Tile(32, 32, 16, 4, 4, 8, 0.6)),
     8: (Tile(64, 64, 8, 4, 4, 3), Tile(32, 32, 8, 2, 2, 4, 0.6)),
     16: (Tile(64, 64, 4, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
 }
-# A GCN compute unit has 64 KiB of LDS for all its workgroups, so slices are thinner.
-_GCN = _RDNA | {4: (Tile(128, 128, 8, 8, 8, 2), *_RDNA[4][1:])}
+# Clang regroups integer sums across a slice, which keeps too many products alive for the largest tile.
+_AMD_INTEGER = _AMD[4][1:]
+# From gfx10 on, a workgroup spreads over two compute units, so it may be twice as large.
+_RDNA = _AMD | {4: (Tile(256, 128, 8, 8, 8, 1), *_AMD[4])}
 
 
 def default_tiles(chip: Chip, sum_type: DType) -> tuple[Tile, ...]:
     if chip.target is None:
         return _NVIDIA[sum_type.itemsize]
-    return (_RDNA if chip.target.generation >= Generation.GFX10_1 else _GCN)[sum_type.itemsize]
+    if sum_type.kind == "i":
+        return _AMD_INTEGER
+    return (_RDNA if chip.target.generation >= Generation.GFX10_1 else _AMD)[sum_type.itemsize]
 
 
 def staged_type(source: DType) -> DType:
