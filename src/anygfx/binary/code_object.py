@@ -12,7 +12,7 @@ from anygfx.binary.elf import SHARED_OBJECT, Elf
 from anygfx.errors import BadBinary
 from anygfx.targets import Generation, Target, by_elf_machine
 
-_MACHINE_AMDGPU = 224
+MACHINE_AMDGPU = 224
 _OS_ABI_HSA = 64
 _NOTE_METADATA = 32
 _VERSIONS = range(3, 7)
@@ -61,7 +61,7 @@ class CodeObject:
     def __init__(self, data: bytes) -> None:
         self.data = bytes(data)
         self.elf = Elf(self.data)
-        if (self.elf.machine, self.elf.os_abi) != (_MACHINE_AMDGPU, _OS_ABI_HSA):
+        if (self.elf.machine, self.elf.os_abi) != (MACHINE_AMDGPU, _OS_ABI_HSA):
             raise BadBinary("not a code object: this ELF file isn't for an AMD GPU under HSA")
         if self.elf.kind != SHARED_OBJECT:
             raise BadBinary("the code object isn't linked: pass it through `ld.lld -shared`")
@@ -71,7 +71,7 @@ class CodeObject:
         self.target = _target_of(self.elf.flags & 0xFF)
         self.symbols = {symbol.name: symbol for symbol in self.elf.symbols() if symbol.defined}
         try:
-            kernels = [self._read_kernel(entry) for entry in self._kernel_metadata()]
+            kernels = [self._read_kernel(entry) for entry in kernel_metadata(self.elf)]
         except BadBinary:
             raise
         except (ValueError, TypeError, KeyError, AttributeError, msgpack.UnpackException) as error:
@@ -80,11 +80,6 @@ class CodeObject:
 
     def __repr__(self) -> str:
         return f"<CodeObject v{self.version} for {self.target.name}, {len(self.kernels)} kernels>"
-
-    def _kernel_metadata(self) -> list[dict[str, Any]]:
-        # A library linked from assembled kernels has one note for each.
-        notes = [note for note in self.elf.notes() if (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA)]
-        return [entry for note in notes for entry in msgpack.unpackb(note.content).get("amdhsa.kernels", ())]
 
     def _read_kernel(self, entry: dict[str, Any]) -> KernelInfo:
         symbol = self.symbols.get(entry[".symbol"])
@@ -116,6 +111,12 @@ class CodeObject:
             descriptor_address=symbol.address,
             code_address=symbol.address + code_distance,
         )
+
+
+def kernel_metadata(elf: Elf) -> list[dict[str, Any]]:
+    # A library linked from assembled kernels has one note for each.
+    notes = [note for note in elf.notes() if (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA)]
+    return [entry for note in notes for entry in msgpack.unpackb(note.content).get("amdhsa.kernels", ())]
 
 
 def _target_of(elf_machine: int) -> Target:

@@ -1,0 +1,62 @@
+"""What the libraries and programs of both operating systems have in common: a section of bundles."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from anygfx.binary.bundle import Bundle, BundleWriter, read_bundles, write_in_a_row
+from anygfx.binary.region import Region
+
+# A record that registers a bundle with HIP: a magic number, a version, the bundle's address, a spare word.
+_RECORD = struct.Struct("<I4x8x8x")
+_RECORD_MAGIC = 0x48495046
+_POINTER_OFFSET = 8
+
+
+@dataclass
+class HostFile:
+    data: Region
+    fat_binary: Region | None = None
+    kpack_reference: Region | None = None
+    section_names: list[str] = field(default_factory=list)
+    needed: list[str] = field(default_factory=list)
+    soname: str | None = None
+    search_path: list[str] = field(default_factory=list)
+    search_path_wins: bool = False
+    """Whether the loader tries `search_path` before LD_LIBRARY_PATH: RPATH does, RUNPATH doesn't."""
+    is_program: bool = False
+    is_windows: bool = False
+    is_signed: bool = False
+
+    @property
+    def other_gpu_code(self) -> str | None:
+        """Whose, if the file has code for another maker's GPUs."""
+        if any(name.startswith(".nv_fatb") for name in self.section_names):
+            return "NVIDIA"
+        if any("sycl-spir" in name or name in (".tgtimg", "__CLANG_") for name in self.section_names):
+            return "Intel"
+        return None
+
+    def bundles(self) -> list[Bundle]:
+        return list(read_bundles(self.fat_binary)) if self.fat_binary else []
+
+    def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
+        """Writes a copy in which the bundles, now longer, lie in a new section at the end."""
+        raise NotImplementedError
+
+    def _write_bundles(self, file: BinaryIO, write: BundleWriter) -> dict[int, int]:
+        """Gives each bundle's offset in the new section, by its offset in the old."""
+        assert self.fat_binary is not None
+        bundles = self.bundles()
+        before = [bundle.stored.start - self.fat_binary.start for bundle in bundles]
+        return dict(zip(before, write_in_a_row(file, bundles, write), strict=True))
+
+
+def pointer_offsets(records: bytes) -> Iterator[int]:
+    """Where, in the section of records, the bundles' addresses are."""
+    for offset in range(0, len(records) - _RECORD.size + 1, 8):
+        if _RECORD.unpack_from(records, offset)[0] == _RECORD_MAGIC:
+            yield offset + _POINTER_OFFSET

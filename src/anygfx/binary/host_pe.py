@@ -1,0 +1,149 @@
+"""A Windows DLL or program with GPU code in it."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from anygfx.binary.bundle import BundleWriter
+from anygfx.binary.host import HostFile, pointer_offsets
+from anygfx.binary.region import Region, overwrite, pad, round_up
+from anygfx.errors import BadBinary
+
+_SECTION = struct.Struct("<8sIIII12xI")
+_PE32_PLUS = 0x20B
+_DLL = 0x2000
+_IMPORTS, _CERTIFICATE, _DEBUG, _BOUND_IMPORTS = 1, 4, 6, 11
+_RESERVED_ONLY = 0x40000080  # readable, with no bytes in the file
+_LARGEST_IMAGE = 1 << 31
+_MOST_IMPORTS = 4096
+_DEBUG_ENTRY_BYTES = 28
+# Offsets in the optional header
+_IMAGE_BASE, _IMAGE_SIZE, _HEADERS_SIZE, _CHECKSUM, _DIRECTORY_COUNT, _DIRECTORIES = 24, 56, 60, 64, 108, 112
+
+
+class _Section(NamedTuple):
+    name: bytes
+    memory_size: int
+    address: int
+    file_size: int
+    offset: int
+    flags: int
+
+
+def is_pe(data: Region) -> bool:
+    """Whether this is a 64-bit Windows file; no other kind can use HIP."""
+    if data[:2] != b"MZ" or len(data) < 64:
+        return False
+    (start,) = data.unpack("<I", 60)
+    return data[start : start + 4] == b"PE\0\0" and data.unpack("<H", start + 24) == (_PE32_PLUS,)
+
+
+class HostPe(HostFile):
+    def __init__(self, data: Region) -> None:
+        super().__init__(data, is_windows=True)
+        self._file_header = data.unpack("<I", 60)[0] + 4
+        count, optional_size, flags = data.unpack("<2xH12xHH", self._file_header)
+        self._optional = self._file_header + 20
+        self._table = self._optional + optional_size
+        rows = _SECTION.iter_unpack(data.read(self._table, count * _SECTION.size))
+        self._sections = [_Section(*row) for row in rows]
+        for section in self._sections:
+            data.part(section.offset, section.file_size)
+        self.section_names = [each.name.rstrip(b"\0").decode("latin-1") for each in self._sections]
+        self.fat_binary = self._content(".hip_fat")
+        self.kpack_reference = self._content(".kpackrf")
+        self.needed = list(self._imports())
+        self.is_program = not flags & _DLL
+        self.is_signed = self._directory(_CERTIFICATE)[1] > 0
+
+    def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
+        """The old section keeps its addresses, since Windows allows no gap, and gives up its bytes."""
+        index = self.section_names.index(".hip_fat")
+        old = self._sections[index]
+        base, page, block = self.data.unpack("<QII", self._optional + _IMAGE_BASE)
+        (headers_size,) = self.data.unpack("<I", self._optional + _HEADERS_SIZE)
+        if not 0 < block <= page <= 1 << 24 or old.offset < headers_size:
+            raise BadBinary("the file is damaged: its sections' alignment can't be true")
+        growth = round_up(
+            max(self._table + (len(self._sections) + 1) * _SECTION.size - headers_size, 0), block
+        )
+        if headers_size + growth > min(each.address for each in self._sections):
+            raise BadBinary("the file has no room in its header for another section")
+        pointers = {offset: value - base - old.address for offset, value in self._record_pointers()}
+        if not {each.stored.start - old.offset for each in self.bundles()} <= set(pointers.values()):
+            raise BadBinary("the file has a bundle that no HIP record points to, so it can't be moved")
+
+        def shifted(offset: int) -> int:
+            return offset and offset + growth - (old.file_size if offset > old.offset else 0)
+
+        signature, signature_size = self._directory(_CERTIFICATE)
+        rest = old.offset + old.file_size
+        self.data.part(0, headers_size).copy_to(file)
+        file.write(bytes(growth))
+        self.data.part(headers_size, old.offset - headers_size).copy_to(file)
+        self.data.part(rest, (signature if signature_size else len(self.data)) - rest).copy_to(file)
+        pad(file, block)
+        offset = file.tell()
+        moves = self._write_bundles(file, write)
+        size = file.tell() - offset
+        pad(file, block)
+
+        address = round_up(max(each.address + each.memory_size for each in self._sections), page)
+        if address + size > _LARGEST_IMAGE:
+            raise BadBinary("the ported file would pass the 2 GiB that Windows can load")
+        sections = [each._replace(offset=shifted(each.offset)) for each in self._sections]
+        sections[index] = old._replace(name=b".hip_old", file_size=0, offset=0, flags=_RESERVED_ONLY)
+        sections.append(_Section(old.name, size, address, file.tell() - offset, offset, old.flags))
+        overwrite(file, self._table, b"".join(_SECTION.pack(*each) for each in sections))
+        for at, place in pointers.items():
+            if place in moves:
+                overwrite(file, shifted(at), struct.pack("<Q", base + address + moves[place]))
+        overwrite(file, self._file_header + 2, struct.pack("<H", len(sections)))
+        sizes = struct.pack("<III", round_up(address + size, page), headers_size + growth, 0)
+        overwrite(file, self._optional + _IMAGE_SIZE, sizes)  # and the checksum, which only drivers need
+        self._mend_file_offsets(file, shifted)
+
+    def _mend_file_offsets(self, file: BinaryIO, shifted: Callable[[int], int]) -> None:
+        symbols = self._file_header + 8
+        overwrite(file, symbols, struct.pack("<I", shifted(self.data.unpack("<I", symbols)[0])))
+        for dropped in (_CERTIFICATE, _BOUND_IMPORTS):
+            if any(self._directory(dropped)):
+                overwrite(file, self._optional + _DIRECTORIES + 8 * dropped, bytes(8))
+        address, size = self._directory(_DEBUG)
+        for entry in range(size // _DEBUG_ENTRY_BYTES):
+            at = self._offset_of(address + entry * _DEBUG_ENTRY_BYTES + 24)
+            overwrite(file, shifted(at), struct.pack("<I", shifted(self.data.unpack("<I", at)[0])))
+
+    def _content(self, name: str) -> Region | None:
+        if name not in self.section_names:
+            return None
+        section = self._sections[self.section_names.index(name)]
+        return self.data.part(section.offset, min(section.file_size, section.memory_size))
+
+    def _record_pointers(self) -> Iterator[tuple[int, int]]:
+        if records := self._content(".hipFatB"):
+            for at in pointer_offsets(records.read()):
+                yield records.start + at, records.unpack("<Q", at)[0]
+
+    def _directory(self, index: int) -> tuple[int, int]:
+        if index >= self.data.unpack("<I", self._optional + _DIRECTORY_COUNT)[0]:
+            return 0, 0
+        address, size = self.data.unpack("<II", self._optional + _DIRECTORIES + 8 * index)
+        return address, size
+
+    def _offset_of(self, address: int) -> int:
+        for section in self._sections:
+            if section.address <= address < section.address + section.file_size:
+                return section.offset + address - section.address
+        raise BadBinary(f"the file is damaged: no section holds address {address:#x}")
+
+    def _imports(self) -> Iterator[str]:
+        address, _ = self._directory(_IMPORTS)
+        for entry in range(_MOST_IMPORTS if address else 0):
+            (name,) = self.data.unpack("<I", self._offset_of(address + 20 * entry + 12))
+            if not name:
+                return
+            at = self._offset_of(name)
+            yield self.data[at : at + 260].partition(b"\0")[0].decode("latin-1")

@@ -1,0 +1,88 @@
+"""A stretch of a file or of memory, read only where asked, with every offset checked."""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from anygfx.errors import BadBinary
+
+CHUNK_BYTES = 4 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class Region:
+    """It holds no file open, so a gigabyte library costs no memory and can be replaced on Windows."""
+
+    source: Path | bytes | bytearray
+    start: int
+    size: int
+
+    @classmethod
+    def of(cls, source: Path | bytes | bytearray) -> Region:
+        return cls(source, 0, os.stat(source).st_size if isinstance(source, Path) else len(source))
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, span: slice) -> bytes:
+        """Like a slice of bytes: what lies past the end is left out."""
+        start, stop, _ = span.indices(self.size)
+        return self.read(start, max(stop - start, 0))
+
+    def part(self, offset: int, size: int | None = None) -> Region:
+        size = max(self.size - offset, 0) if size is None else size
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise BadBinary(f"cut short or damaged: {self.size} bytes refer to byte {offset + size}")
+        return Region(self.source, self.start + offset, size)
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        part = self.part(offset, size)
+        if not isinstance(self.source, Path):
+            return bytes(memoryview(self.source)[part.start : part.start + part.size])
+        with open(self.source, "rb") as file:
+            file.seek(part.start)
+            data = file.read(part.size)
+        if len(data) < part.size:
+            raise BadBinary("the file shrank while it was being read")
+        return data
+
+    def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
+        return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
+
+    def chunks(self) -> Iterator[bytes]:
+        for offset in range(0, self.size, CHUNK_BYTES):
+            yield self[offset : offset + CHUNK_BYTES]
+
+    def copy_to(self, file: BinaryIO) -> None:
+        for chunk in self.chunks():
+            file.write(chunk)
+
+    def find_all(self, *needles: bytes) -> Iterator[int]:
+        overlap = max(map(len, needles)) - 1
+        for offset in range(0, self.size, CHUNK_BYTES):
+            chunk = self[offset : offset + CHUNK_BYTES + overlap]
+            for needle in needles:
+                at = chunk.find(needle)
+                while 0 <= at < CHUNK_BYTES:
+                    yield offset + at
+                    at = chunk.find(needle, at + 1)
+
+
+def round_up(number: int, step: int) -> int:
+    return -(-number // step) * step
+
+
+def pad(file: BinaryIO, alignment: int, origin: int = 0) -> None:
+    file.write(bytes(-(file.tell() - origin) % alignment))
+
+
+def overwrite(file: BinaryIO, offset: int, data: bytes) -> None:
+    position = file.tell()
+    file.seek(offset)
+    file.write(data)
+    file.seek(position)
