@@ -21,6 +21,8 @@ COMMANDS = (
     "run",
     "bench",
     "targets",
+    "check",
+    "port",
 )
 
 

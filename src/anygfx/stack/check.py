@@ -1,0 +1,230 @@
+"""The verdict on everything that the user named, taken as one program."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from anygfx.errors import BadValue
+from anygfx.stack import knowledge, manifest
+from anygfx.stack.inventory import Inventory
+from anygfx.stack.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
+from anygfx.stack.rocblas import TensileLibrary
+from anygfx.stack.text import chips, command_line
+from anygfx.stack.verdicts import Judgement, Question, Verdict, judge, only_for_data_centres
+from anygfx.targets import TARGETS
+from anygfx.targets.ids import CHIP_IN_TEXT, TargetId, override_version
+from anygfx.targets.machine import find_gpus
+
+# Packages such as bitsandbytes hold one build for each ROCm release, and load one of them.
+_ROCM_RELEASE_IN_NAME = re.compile(r"(?<=[_-]rocm)\d+(?=\.)")
+
+
+@dataclass
+class Report:
+    gpu: TargetId
+    inventories: list[Inventory]
+    judgements: list[list[Judgement]]
+    """For each inventory."""
+    has_unusable_build: bool = False
+
+    @property
+    def files(self) -> list[Judgement]:
+        return [each for group in self.judgements for each in group]
+
+    @property
+    def needed(self) -> list[Judgement]:
+        with_code = [each for each in self.files if each.verdict is not Verdict.NO_GPU_CODE]
+        return [each for each in with_code if not each.optional] or with_code
+
+    @property
+    def damaged(self) -> bool:
+        return any(each.damaged for each in self.files)
+
+    @property
+    def verdict(self) -> Verdict:
+        verdicts = [each.verdict for each in self.needed] + [Verdict.PARTIAL] * self.has_unusable_build
+        return max(verdicts, key=lambda each: each.rank, default=Verdict.NO_GPU_CODE)
+
+    @property
+    def donor(self) -> str | None:
+        donors = Counter(each.donor for each in self.needed if each.donor)
+        return donors.most_common(1)[0][0] if donors and self.verdict is not Verdict.UNSUPPORTED else None
+
+    @property
+    def override(self) -> str | None:
+        """Only one that is proved: under it every needed file must have the donor's code, all of it safe."""
+        donor = self.donor
+        if donor is None or self.verdict is not Verdict.PORTABLE:
+            return None
+        for each in self.needed:
+            if each.targets and not any(TargetId.parse(target).processor == donor for target in each.targets):
+                return None
+            if any(between.donor.processor != donor for between in each.relations):
+                return None
+        per_kernel = any(between.per_kernel for each in self.needed for between in each.relations)
+        if per_kernel and any(each.targets and each.verdict is Verdict.NATIVE for each in self.needed):
+            return None  # the donor's code in the native files wasn't looked at
+        return override_version(TARGETS[donor])
+
+    @cached_property
+    def program(self) -> knowledge.Program | None:
+        return knowledge.program_with(self._paths)
+
+    @property
+    def _paths(self) -> list[str]:
+        paths = [path for each in self.inventories for path in (each.root, *each.hosts)]
+        return [path.as_posix() for path in (*paths, *(each.part.path for each in self.files))]
+
+    def notes(self) -> Iterator[str]:
+        for inventory in self.inventories:
+            yield from inventory.notes
+            for state in filter(manifest.is_overtaken, inventory.states):
+                undo = command_line("anygfx", "port", inventory.shown(state.parent), "--undo")
+                yield f"An upgrade has replaced files of an earlier port. Clear what is left of it: {undo}"
+        hosts = [host for inventory in self.inventories for host in inventory.hosts.values()]
+        names = [*self._paths, *(name for host in hosts for name in host.needed)]
+        yield from knowledge.run_time_compilation(names, self.gpu.row)
+        has_tensile = any(isinstance(each.part, TensileLibrary) for each in self.files)
+        if not has_tensile and any(is_rocblas(each) for each in self.files):
+            yield "rocBLAS keeps its GEMM kernels in a folder, rocblas/library, which wasn't among the paths."
+        if self.verdict not in (Verdict.NO_GPU_CODE, Verdict.UNSUPPORTED):
+            yield "A static verdict can't see firmware faults, or kernels that are compiled at run time."
+
+    def next_steps(self, porting: bool = False) -> Iterator[str]:
+        program, row = self.program, self.gpu.row
+        if self.verdict.rank > Verdict.NATIVE.rank and not self.damaged:
+            yield from knowledge.native_builds(program, row)
+            if self.donor and not porting:
+                yield f"Port it: {self.port_command()}"
+            if self.override:
+                yield (
+                    f"Or, on Linux, set HSA_OVERRIDE_GFX_VERSION={self.override}. That relabels every GPU in "
+                    "the process, and was checked for these files only."
+                )
+            if self.verdict is not Verdict.PORTABLE or porting:
+                yield from knowledge.other_routes(program, row)
+        if program and self.verdict is not Verdict.UNSUPPORTED:
+            yield from knowledge.said(program.advice, row)
+
+    def port_command(self, in_place: bool = False) -> str:
+        in_place = in_place or bool(self.program and self.program.loads_own_copy)
+        in_place = in_place and all(each.shape != "wheel" for each in self.inventories)
+        force = any(each.crosses_families or each.verdict is Verdict.PARTIAL for each in self.needed)
+        words = ["anygfx", "port", *(each.given for each in self.inventories), "--gpu", self.gpu]
+        return command_line(*words, *(["--in-place"] if in_place else ["-o", "ported"]), *["--force"] * force)
+
+
+def gpu_to_judge(named: str | None) -> TargetId:
+    """The GPU that the user named, or else this machine's."""
+    if named is not None:
+        return TargetId.of_gpu(named)
+    found = {gpu.chip for gpu in find_gpus() if gpu.chip}
+    if len(found) != 1:
+        have = f"several kinds of GPU ({chips(found)})" if found else "no AMD GPU that the driver lists"
+        raise BadValue(f"this machine has {have}: name one with --gpu, such as --gpu 780M")
+    return TargetId.of_gpu(found.pop())
+
+
+def count_steps(inventories: Sequence[Inventory]) -> int:
+    return sum(part.unit_count for each in inventories for part in each.parts)
+
+
+def check(inventories: Sequence[Inventory], question: Question, step: Step) -> Report:
+    groups = [
+        [judge(part, each.shown(part.path), question, step) for part in each.parts] for each in inventories
+    ]
+    report = Report(question.gpu, list(inventories), groups)
+    for group in groups:
+        _choose_among_siblings(group, question.gpu)
+        _follow_kpack_references(group)
+        _set_extras_aside(group, question.gpu)
+        report.has_unusable_build |= _set_other_releases_aside(group)
+    return report
+
+
+def is_rocblas(judgement: Judgement) -> bool:
+    return re.match(r"(lib)?rocblas[-.](?!bench|test)", judgement.part.path.name) is not None
+
+
+def _choose_among_siblings(judgements: list[Judgement], gpu: TargetId) -> None:
+    """Of files that differ only by the chip in their names, a program loads one."""
+    siblings = defaultdict(list)
+    for each in judgements:
+        if not each.damaged and not each.optional:
+            siblings[each.part.path.parent, CHIP_IN_TEXT.sub("*", each.part.path.name)].append(each)
+    for group in siblings.values():
+        best = min(group, key=lambda each: (each.verdict.rank, each.crosses_families, _is_examined(each)))
+        for each in group:
+            if each is not best and each.verdict is not Verdict.NATIVE and not _same_donor(each, best):
+                each.optional = True
+                each.reasons.append(f"not needed: {best.part.path.name} is the one for {gpu.processor}")
+        _find_hollow_archives(group)
+
+
+def _is_examined(judgement: Judgement) -> bool:
+    return any(each.per_kernel for each in judgement.relations)
+
+
+def _same_donor(one: Judgement, other: Judgement) -> bool:
+    return one.donor is not None and one.donor == other.donor
+
+
+def _find_hollow_archives(group: list[Judgement]) -> None:
+    """The kpack loader takes the archive that names the GPU's modes, and then looks no further."""
+    native = [(each, each.part) for each in group if each.verdict is Verdict.NATIVE]
+    archives = [(each, set(part.archive.units)) for each, part in native if isinstance(part, KpackFile)]
+    for judgement, units in archives:
+        hidden = [other for other, more in archives if more - units and len(other.path) < len(judgement.path)]
+        if hidden:
+            judgement.verdict = Verdict.PARTIAL
+            name = hidden[0].part.path.name
+            judgement.reasons.append(f"it is preferred to {name} and lacks some of its code: move it away")
+
+
+def _follow_kpack_references(judgements: list[Judgement]) -> None:
+    by_path = {each.part.path: each for each in judgements}
+    for each in judgements:
+        if isinstance(each.part, KpackUser) and not each.optional:
+            archives = [by_path[path] for path in each.part.archives() if path in by_path]
+            each.targets = {target for archive in archives for target in archive.targets}
+            if used := [archive for archive in archives if not archive.optional]:
+                worst = max(used, key=lambda archive: archive.verdict.rank)
+                each.verdict, each.reasons = worst.verdict, [f"its code is in {worst.path}"]
+            else:
+                each.refuse(f"its code is in {', '.join(each.part.search_paths)}, and no such file is there")
+
+
+def _set_extras_aside(judgements: list[Judgement], gpu: TargetId) -> None:
+    """Beside code that the GPU can use, a build for other hardware is one that the program won't load."""
+    with_code = [each for each in judgements if each.targets]
+    usable = any(each.verdict is not Verdict.UNSUPPORTED for each in with_code if not each.optional)
+    runtimes = [each for each in judgements if isinstance(each.part, RuntimeFile)]
+    for each in judgements:
+        if isinstance(each.part, Opaque) and each.part.maker and with_code:
+            each.optional = True
+        elif each in runtimes and any(other.verdict is Verdict.NATIVE for other in runtimes):
+            each.optional = each.verdict is not Verdict.NATIVE
+        elif usable and not each.optional and each.part.host is None and not each.damaged:
+            targets = map(TargetId.parse, each.targets)
+            if not isinstance(each.part, TensileLibrary) and only_for_data_centres(targets, gpu):
+                each.optional = True
+                each.reasons.append("built only for data-centre chips, and programs load it on those alone")
+
+
+def _set_other_releases_aside(judgements: list[Judgement]) -> bool:
+    releases = defaultdict(list)
+    for each in judgements:
+        if not each.optional and not each.damaged:
+            releases[each.part.path.parent, _ROCM_RELEASE_IN_NAME.sub("*", each.part.path.name)].append(each)
+    found = False
+    for group in releases.values():
+        usable = [each.part.path.name for each in group if each.verdict is not Verdict.UNSUPPORTED]
+        for each in group:
+            if usable and each.verdict is Verdict.UNSUPPORTED:
+                each.optional = found = True
+                each.reasons.append(f"use the ROCm release that loads {' or '.join(usable)} instead")
+    return found

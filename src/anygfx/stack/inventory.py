@@ -1,0 +1,188 @@
+"""Walks what the user named, and lists the parts that hold GPU code."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from anygfx.binary.host import HostFile
+from anygfx.binary.region import Region
+from anygfx.errors import BadBinary, BadValue
+from anygfx.stack import knowledge, rocblas, wheels
+from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
+from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile
+from anygfx.stack.recognition import SNIFFED_BYTES, may_hold_code, recognise
+from anygfx.stack.text import reason_of
+
+STATE_FOLDER = ".anygfx-port"
+
+_CHIP_OR_FAMILY = re.compile(r"gfx\d{2}(?:\d\d|\d[a-cx]|xx|[0-9a-c])")
+
+
+@dataclass
+class Inventory:
+    given: Path
+    shape: Literal["file", "folder", "wheel"]
+    root: Path
+    """The real folder that holds the parts: a wheel's is temporary."""
+    parts: list[Part] = field(default_factory=list)
+    hosts: dict[Path, HostFile] = field(default_factory=dict)
+    """Every library and program, with GPU code or not."""
+    links: list[Path] = field(default_factory=list)
+    """The symbolic links to other files in the folder."""
+    records: list[Path] = field(default_factory=list)
+    states: list[Path] = field(default_factory=list)
+    """The folders in which earlier ports keep their backups."""
+    passed_over: int = 0
+    notes: list[str] = field(default_factory=list)
+
+    def shown(self, path: Path) -> str:
+        """A path as the user would write it."""
+        if self.shape == "file" and path == self.given.resolve():
+            return str(self.given)
+        if self.shape != "file" and path.is_relative_to(self.root):
+            return str(self.given / path.relative_to(self.root))
+        return str(path)
+
+
+@contextlib.contextmanager
+def inventories(paths: Sequence[Path], skip: Path | None = None) -> Iterator[list[Inventory]]:
+    """Wheels stay unpacked until the block ends. What can't be read becomes a damaged part."""
+    with contextlib.ExitStack() as cleanup:
+        distinct = {os.path.realpath(path): path for path in paths}.values()
+        yield [_Walk(skip).inventory(path, cleanup) for path in distinct]
+
+
+def is_named_only(path: str) -> bool:
+    optional = knowledge.optional_part(path)
+    return optional is not None and optional.folder_in(path) is not None
+
+
+class _Walk:
+    def __init__(self, skip: Path | None) -> None:
+        self._visited = {Path(os.path.realpath(skip))} if skip else set()
+        self._found: dict[Path, Part] = {}
+
+    def inventory(self, given: Path, cleanup: contextlib.ExitStack) -> Inventory:
+        real = Path(os.path.realpath(given))
+        self._inventory = inventory = Inventory(given, "file", real.parent)
+        try:
+            os.stat(given)
+            if real.is_dir():
+                inventory.shape, inventory.root = "folder", real
+                self._folder(real)
+            elif not real.is_file():
+                raise BadValue("not a file or a folder")
+            elif wheels.is_zip(real, Region.of(real)[:4]):
+                unpacked = Path(
+                    cleanup.enter_context(tempfile.TemporaryDirectory(prefix="anygfx-"))
+                ).resolve()
+                wheels.unpack(real, unpacked, is_named_only)
+                inventory.shape, inventory.root = "wheel", unpacked
+                self._folder(unpacked)
+            elif rocblas.is_index_name(real.name):
+                self._tensile(real)
+            else:
+                self._add(real)
+        except (BadValue, OSError) as error:
+            self._found[given] = Opaque(given, _said(error), damaged=True)
+        inventory.parts = list(self._found.values())
+        return inventory
+
+    def _folder(self, root: Path) -> None:
+        pending = [root]
+        self._visited.add(root)
+        while pending:
+            folder = pending.pop()
+            try:
+                entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            except OSError as error:
+                self._found[folder] = Opaque(folder, _said(error), damaged=True)
+                continue
+            has_index = any(rocblas.is_index_name(entry.name) for entry in entries)
+            subfolders = [each for entry in entries if (each := self._entry(entry, has_index))]
+            pending += reversed(subfolders)
+
+    def _entry(self, entry: os.DirEntry[str], beside_index: bool) -> Path | None:
+        """Deals with a file, or gives a folder to descend into."""
+        path, inventory = Path(entry.path), self._inventory
+        try:
+            if entry.is_symlink() and not self._follows(path, beside_index):
+                return None
+            if entry.name == STATE_FOLDER:
+                inventory.states.append(path)
+            elif entry.is_dir():
+                real = path.resolve()
+                unseen = real not in self._visited
+                self._visited.add(real)
+                return path if unseen else None
+            elif entry.is_file():
+                self._file(path, beside_index)
+        except (BadBinary, OSError) as error:
+            self._found[path] = Opaque(path, _said(error), damaged=True)
+        return None
+
+    def _follows(self, link: Path, beside_index: bool) -> bool:
+        inventory = self._inventory
+        try:
+            real = Path(os.path.realpath(link, strict=True))
+        except OSError as error:
+            real = link.parent if error.errno == errno.ELOOP else link
+        if link.parent.resolve().is_relative_to(real):
+            inventory.notes.append(f"{inventory.shown(link)} is a symbolic link loop; it was not followed.")
+            return False
+        if real.is_relative_to(inventory.root) and not beside_index:
+            inventory.links.append(link)
+            return False
+        return real != link
+
+    def _file(self, path: Path, beside_index: bool) -> None:
+        text = path.as_posix()
+        optional = knowledge.optional_part(text)
+        if optional and (folder := optional.folder_in(text)):
+            part = self._found.setdefault(Path(folder), NamedOnly(Path(folder), ()))
+            assert isinstance(part, NamedOnly)
+            part.names.update(_CHIP_OR_FAMILY.findall(text.removeprefix(folder)))
+        elif beside_index and rocblas.is_member_name(path.name):
+            self._tensile(path)
+        elif path.name == "RECORD" and path.parent.suffix == ".dist-info":
+            self._inventory.records.append(path)
+        elif is_hip_file(path.name) or (
+            not is_runtime_file(path.name) and may_hold_code(path.name, Region.of(path)[:SNIFFED_BYTES])
+        ):
+            self._add(path, quietly=True)
+        else:
+            self._inventory.passed_over += 1
+
+    def _tensile(self, member: Path) -> None:
+        folder = rocblas.library_folder(member)
+        if folder not in self._found:
+            self._found[folder] = rocblas.TensileLibrary(folder)
+
+    def _add(self, path: Path, quietly: bool = False) -> None:
+        if path in self._found:
+            return
+        try:
+            part = RuntimeFile(path) if is_runtime_file(path.name) else recognise(path)
+        except (BadBinary, OSError) as error:
+            part = Opaque(path, _said(error), damaged=True)
+        if part.host:
+            self._inventory.hosts[path] = part.host
+        if quietly and isinstance(part, Opaque) and part.why is None:
+            self._inventory.passed_over += 1
+            return
+        self._found[path] = part
+        for archive in part.archives() if isinstance(part, KpackUser) else ():
+            self._add(archive)
+
+
+def _said(error: Exception) -> str:
+    is_loop = isinstance(error, OSError) and error.errno == errno.ELOOP
+    return "a symbolic link loop" if is_loop else reason_of(error)

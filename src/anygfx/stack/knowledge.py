@@ -1,0 +1,161 @@
+"""Reads `data/`: what is known about programs and libraries, worded for one GPU.
+
+A piece of advice is a string, or a table with `say` and `when`. `when` lists traits that the GPU must
+have, or with `!` must lack. A text may use the GPU's facts in braces, and is dropped if one is unknown.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from anygfx.targets import Feature, Generation, Target, ecosystem
+from anygfx.targets.compatibility import Relation
+from anygfx.targets.ids import override_version
+
+Advice = Sequence[str | Mapping[str, Any]]
+
+_FACT = re.compile(r"\{(\w+)\}")
+_DEEPEST_OPTIONAL_FILE = 7
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    files: str
+    log: str
+    source: str
+    loads_own_copy: bool = False
+    plugin: str | None = None
+    native: Advice = ()
+    otherwise: Advice = ()
+    advice: Advice = ()
+
+
+@dataclass(frozen=True)
+class OptionalPart:
+    name: str
+    fallback: str
+    source: str
+    files: str | None = None
+    folder: str | None = None
+
+    def folder_in(self, path: str) -> str | None:
+        """The folder of this part's data, if the path lies in one."""
+        match = self.folder and re.search(f"(?:^|/)(?:{self.folder})(?=/)", path, re.I)
+        near = match and path.count("/", match.end()) < _DEEPEST_OPTIONAL_FILE
+        return path[: match.end()] if match and near else None
+
+
+@functools.cache
+def load(name: str) -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath("data", f"{name}.toml").read_text("utf-8"))
+
+
+@functools.cache
+def programs() -> list[Program]:
+    return [Program(**row) for row in load("programs")["program"]]
+
+
+@functools.cache
+def optional_parts() -> list[OptionalPart]:
+    return [OptionalPart(**row) for row in load("programs")["optional"]]
+
+
+def program_with(paths: Sequence[str]) -> Program | None:
+    return next((each for each in programs() if any(re.search(each.files, p, re.I) for p in paths)), None)
+
+
+def program_in_log(log: str) -> Program | None:
+    return next((each for each in programs() if re.search(each.log, log, re.I)), None)
+
+
+def optional_part(path: str) -> OptionalPart | None:
+    name = path.rpartition("/")[2]
+    for each in optional_parts():
+        if each.folder_in(path) or (each.files and re.match(each.files, name, re.I)):
+            return each
+    return None
+
+
+def run_time_compilation(names: Sequence[str], target: Target) -> Iterator[str]:
+    for row in load("programs")["compiles_at_run_time"]:
+        if any(re.search(row["files"], name, re.I) for name in names):
+            yield " ".join(said(row["advice"], target))
+
+
+def native_builds(program: Program | None, target: Target | None) -> list[str]:
+    return said(program.native if program else load("programs")["any"]["native"], target)
+
+
+def other_routes(program: Program | None, target: Target | None) -> list[str]:
+    return said(program.otherwise if program else load("programs")["any"]["otherwise"], target)
+
+
+def said(advice: Advice, target: Target | None, more_traits: Iterable[str] = ()) -> list[str]:
+    have, facts, lines = traits(target) | set(more_traits), _facts(target), []
+    for each in advice:
+        text, when = (each, ()) if isinstance(each, str) else (each["say"], each["when"])
+        if holds(when, have) and all(name in facts for name in _FACT.findall(text)):
+            lines.append(_FACT.sub(lambda match: facts[match[1]], " ".join(text.split())))
+    return lines
+
+
+def holds(conditions: Iterable[str], have: set[str]) -> bool:
+    return all((each.removeprefix("!") in have) != each.startswith("!") for each in conditions)
+
+
+def traits(target: Target | None) -> set[str]:
+    if target is None:
+        return set()
+    bad = ecosystem.popular_bad_override(target)
+    tests = {
+        "known": True,
+        "apu": target.apu,
+        "discrete": not target.apu,
+        "rdna": target.generation >= Generation.GFX10_1,
+        "firmware_scheduler": target.generation >= Generation.GFX11,
+        "xnack": Feature.XNACK in target.features,
+        "data_centre": ecosystem.is_data_centre(target),
+        "dropped_by_rocm_7": ecosystem.hip_objection(7, target),
+        "unknown_to_hip_5": ecosystem.hip_objection(5, target),
+        "amd_wheels": ecosystem.has_amd_wheels(target),
+        "in_debian": ecosystem.in_debian(target),
+        "has_donor": ecosystem.usual_donor(target),
+        "usually_shipped": ecosystem.is_usually_shipped(target),
+        "override_runs_wrong_code": bad and bad.obstacles and bad.same_encoding,
+        "override_overflows_registers": bad and bad.fewer_resources and bad.same_encoding,
+        "row_bcast": ecosystem.exposed_to_row_bcast(target),
+        "ollama_drops": ecosystem.ollama_drops_by_default(target),
+    }
+    return {name for name, passed in tests.items() if passed}
+
+
+def _facts(target: Target | None) -> dict[str, str]:
+    if target is None:
+        return {}
+    facts = {"gpu": target.name}
+    if donor := ecosystem.usual_donor(target):
+        facts |= {"donor": donor.name, "override": override_version(donor)}
+    if bad := ecosystem.popular_bad_override(target):
+        facts |= {"bad_override": override_version(bad.donor.row), "bad_because": objection_to(bad)}
+    return facts
+
+
+def objection_to(between: Relation) -> str:
+    """In a few words, why running the donor's code unchecked is a bad idea."""
+    donor, gpu = between.donor.processor, between.gpu.processor
+    if not between.same_encoding:
+        return f"{donor} code is for another instruction set, and faults or hangs a {gpu}"
+    if between.obstacles:
+        return f"{donor} code lacks the workarounds or the modes that a {gpu} needs, and may fault or hang"
+    if between.fewer_resources:
+        return f"{donor} code may assume more vector registers than a {gpu} has"
+    if between.needs_sgpr_padding:
+        return f"{donor} code lacks the padding of scalar registers that a {gpu} needs"
+    return f"{donor} code may use instructions that work differently on a {gpu}"

@@ -1,0 +1,106 @@
+"""Decides whether a port may go ahead, which files it takes, and what the user must be told."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from anygfx.stack.check import Report
+from anygfx.stack.inventory import Inventory
+from anygfx.stack.parts import Change, CodeObjectFile, KpackFile
+from anygfx.stack.rocblas import PROVED_VERSIONS, TensileLibrary
+from anygfx.stack.text import counted
+from anygfx.stack.verdicts import Judgement, Verdict
+from anygfx.targets.machine import OVERRIDE
+
+
+class Job(NamedTuple):
+    """What to change in one of the paths that the user named."""
+
+    inventory: Inventory
+    judgements: list[Judgement]
+    ported: list[Judgement]
+    changes: list[Change]
+
+
+@dataclass
+class Outcome:
+    written: list[Path] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Why the program won't simply run now."""
+    notes: list[str] = field(default_factory=list)
+
+
+def refusals(report: Report, force: bool) -> Iterator[str]:
+    """A program with half its libraries ported fails later and more obscurely, so it is all or nothing."""
+    for each in report.files:
+        if each.damaged:
+            yield f"{each.path} can't be read"
+        elif each not in report.needed:
+            continue
+        elif each.verdict is Verdict.UNSUPPORTED:
+            yield f"{each.path} can't be ported to {report.gpu}"
+        elif each.verdict is Verdict.PARTIAL and not force:
+            yield f"{each.path} has kernels that can't be ported; --force ports the others"
+        elif each.crosses_families and not force:
+            yield f"{each.path} has code only of another family ({each.donor}); --force takes it all the same"
+
+
+def jobs_for(report: Report) -> list[Job]:
+    jobs = []
+    for inventory, judgements in zip(report.inventories, report.judgements, strict=True):
+        ported = [each for each in judgements if each.proofs and each in report.needed]
+        changes = {change.path: change for each in ported for change in each.part.changes(each.proofs)}
+        jobs.append(Job(inventory, judgements, ported, list(changes.values())))
+    return jobs
+
+
+def count_writing_steps(jobs: list[Job], with_script: bool) -> int:
+    """Besides the changes, a wheel is packed and a file that needs none is copied."""
+    whole = [job for job in jobs if job.inventory.shape == "wheel" or not job.changes]
+    script = with_script and any(job.inventory.shape == "folder" and job.changes for job in jobs)
+    return sum(change.steps + 1 for job in jobs for change in job.changes) + len(whole) + script
+
+
+def shortfalls(report: Report) -> Iterator[str]:
+    """What stays broken after a port."""
+    for each in report.needed:
+        if wrong := sum(kernel.runs_wrongly for kernel in each.blocked):
+            yield f"In {each.path}, {counted(wrong, 'kernel')} would run wrongly, and will stop with a trap."
+        if misfits := sum(not kernel.runs_wrongly for kernel in each.blocked):
+            yield f"In {each.path}, {counted(misfits, 'kernel')} will be refused in large workgroups."
+        if each.verdict is Verdict.PARTIAL and not each.blocked:
+            yield f"{each.path} is not wholly ported."
+    if report.has_unusable_build:
+        yield f"The builds for some ROCm releases have no code for {report.gpu}, and can't be given any."
+
+
+def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
+    gpu = report.gpu.processor
+    ported = [each for job in jobs for each in job.ported]
+    for each in ported:
+        part = each.part
+        if part.host and part.host.is_windows:
+            this = "had one" if part.host.is_signed else "had none"
+            yield f"A ported DLL loses its signature, so Windows may distrust it. {each.path} {this}."
+        if each.crosses_families:
+            yield f"{each.path} has {each.donor} code, of another family: check the program's results."
+        if isinstance(part, CodeObjectFile) and str(each.donor) not in part.path.name:
+            yield f"A bare code object serves one chip, so the ported {each.path} won't load on {each.donor}."
+        if isinstance(part, TensileLibrary) and part.version not in PROVED_VERSIONS:
+            version = "{}.{}".format(*part.version) if part.version else "of unknown version"
+            yield f"This rocBLAS ({version}) is unproved: only those of ROCm 5.5 and 6.4 have been run."
+    for kind, why in (
+        (TensileLibrary, "rocBLAS, but for its latest releases, loads one GPU's index for the whole process"),
+        (KpackFile, "HIP loads one kpack archive for all the GPUs in a process"),
+    ):
+        if donor := next((each.donor for each in ported if isinstance(each.part, kind)), None):
+            yield (
+                f"{why}: a {gpu} and another kind of GPU, such as a {donor}, can't share one process. "
+                "Give each its own, with HIP_VISIBLE_DEVICES."
+            )
+    for name in sorted(name for name in os.environ if name.startswith(OVERRIDE) and ported):
+        yield f"{name} is set. The port needs no override: unset it."

@@ -1,0 +1,118 @@
+"""Tells what a file is from its bytes. Nothing is ever loaded or run."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from pathlib import Path
+
+from anygfx.binary import bundle, device_code, host_elf, kpack, tensile_index
+from anygfx.binary.host import HostFile
+from anygfx.binary.host_pe import HostPe, is_pe
+from anygfx.binary.region import Region
+from anygfx.errors import BadBinary
+from anygfx.stack.parts import (
+    Bundles,
+    Choice,
+    CodeObjectFile,
+    Embedded,
+    KpackFile,
+    KpackUser,
+    Opaque,
+    Part,
+    choice_of,
+    choices_in,
+)
+
+SNIFFED_BYTES = 32
+
+_GPU_SUFFIXES = (".hsaco", ".co", ".kpack", ".hipfb")
+_BINARY_MAGICS = (b"\x7fELF", b"MZ", kpack.MAGIC, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
+_ARCHIVE_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"\xed\xab\xee\xdb")
+_DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
+_OTHER_GPU_MAGICS = {
+    b"\x10\xff\x10\xad": "an LLVM offload binary",
+    b"\x03\x02\x23\x07": "SPIR-V outside a bundle",
+    b"BC\xc0\xde": "LLVM bitcode",
+    b"AKS2": "an AOTriton archive",
+}
+_OTHER_GPU_SECTIONS = (".llvm.offloading", ".omp_offloading", "__CLANG_OFFLOAD_BUNDLE__")
+_MOST_EMBEDDED = 4096
+
+
+def may_hold_code(name: str, start: bytes) -> bool:
+    """Whether a file inside a folder or a wheel deserves a closer look."""
+    is_object_file = name.endswith((".o", ".obj"))
+    return (start.startswith(_BINARY_MAGICS) and not is_object_file) or name.endswith(_GPU_SUFFIXES)
+
+
+def recognise(path: Path) -> Part:
+    """Raises `BadBinary` if the file is damaged."""
+    data = Region.of(path)
+    start = data[:SNIFFED_BYTES]
+    if device_code.is_code_object(start):
+        return CodeObjectFile(path)
+    if bundle.is_bundle(start):
+        return Bundles(path, list(bundle.read_bundles(data)))
+    if start.startswith(kpack.MAGIC):
+        return KpackFile(path)
+    if host := read_host(data):
+        part = _host_part(path, host)
+        part.host = host
+        return part
+    if tensile_index.is_index(start):
+        return Opaque(path, "a Tensile index, which holds no code: check the folder that rocBLAS loads")
+    if start.startswith((*_ARCHIVE_MAGICS, _DEBIAN_PACKAGE)) or data[257:262] == b"ustar":
+        raise BadBinary("an archive that anygfx doesn't open: unpack it, and give the folder")
+    for magic, what in _OTHER_GPU_MAGICS.items():
+        if start.startswith(magic):
+            return Opaque(path, f"{what}, which anygfx can't judge")
+    if path.name.endswith(_GPU_SUFFIXES):
+        raise BadBinary(
+            f"named as GPU code, but in no format that anygfx knows: it starts with {start[:8]!r}"
+        )
+    if start.startswith(b"MZ") and path.suffix.lower() in (".dll", ".pyd") and not _has_pe_header(data):
+        raise BadBinary("cut short or damaged: the DLL's header is missing")
+    return _search(path, data)
+
+
+def read_host(data: Region) -> HostFile | None:
+    if data[:6] == host_elf.MAGIC:
+        return host_elf.HostElf(data)
+    return HostPe(data) if is_pe(data) else None
+
+
+def _has_pe_header(data: Region) -> bool:
+    at = int.from_bytes(data[60:64], "little")
+    return data[at : at + 4] == b"PE\0\0"
+
+
+def _host_part(path: Path, host: HostFile) -> Part:
+    if host.kpack_reference:
+        return KpackUser(path, host, kpack.read_reference(host.kpack_reference)[1])
+    if host.fat_binary is not None:
+        if bundles := host.bundles():
+            return Bundles(path, bundles, host)
+        return Opaque(path, "its section of GPU code is blank")
+    if host.other_gpu_code:
+        maker = host.other_gpu_code
+        return Opaque(path, f"built for {maker}'s GPUs, not for ROCm", maker=maker)
+    part = _search(path, host.data)
+    unknown = [name for name in host.section_names if name.startswith(_OTHER_GPU_SECTIONS)]
+    if isinstance(part, Opaque) and unknown:
+        return Opaque(path, f"its section {unknown[0]} has GPU data in a form that anygfx can't judge")
+    return part
+
+
+def _search(path: Path, data: Region) -> Part:
+    """Programs also keep code objects and bundles in plain arrays. A magic number counts if it parses."""
+    magics = (device_code.HEADER_START, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
+    choices: list[Choice] = []
+    for offset in itertools.islice(data.find_all(*magics), _MOST_EMBEDDED):
+        rest = data.part(offset)
+        with contextlib.suppress(BadBinary):
+            if rest[:4] == device_code.HEADER_START[:4]:
+                choices.append(choice_of(device_code.DeviceCode(rest).target, rest))
+            else:
+                choices += choices_in(bundle.read_bundle(rest))
+    return Embedded(path, choices) if choices else Opaque(path)
