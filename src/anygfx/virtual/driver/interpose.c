@@ -95,16 +95,3 @@ EXPORTED int ioctl(int descriptor, unsigned long request, ...) {
   int error = device_ioctl(request, arguments);
   return error ? errno = error, -1 : 0;
 }
-
-// The kernel hears of whole pages only. Listening in here makes an allocation's bounds exact to the byte.
-EXPORTED int hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32 flags, void **pointer) {
-  enum { HSA_STATUS_ERROR = 0x1000 };
-  FIND_REAL(hsa_amd_memory_pool_allocate);
-  Dl_info caller;  // a library that was opened privately sees a runtime that RTLD_NEXT doesn't
-  if (!real && dladdr(__builtin_return_address(0), &caller))
-    real = dlsym(dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), __func__);
-  if (!real || real == hsa_amd_memory_pool_allocate) return HSA_STATUS_ERROR;
-  int status = real(pool, bytes, flags, pointer);
-  if (!status) narrow_allocation((uintptr_t)*pointer, bytes);
-  return status;
-}

@@ -29,6 +29,10 @@ _RUNTIME_SETTINGS = {
     "HSA_ENABLE_SDMA": "0",  # there is no copy engine, so the runtime copies with kernels
     "HSA_DISABLE_IMAGE": "1",
     "HSA_DISABLE_FRAGMENT_ALLOCATOR": "1",  # else small allocations share a block, and its bounds
+    "HSA_SVM_GUARD_PAGES": "1024",  # so that a stray access doesn't land in the next allocation
+    # Else an allocation may get the address of host memory that HIP pinned and the program has freed, and
+    # the runtime takes one for the other.
+    "HSA_RESERVE_SVM": "1",
 }
 _READ_REPORTS_SECONDS = 0.1
 

@@ -1,7 +1,7 @@
 // Addressing of global, flat, scratch and buffer memory, and scalar loads.
 #include "access.h"
 
-static const u8 ZEROS[16];
+static const u32 ZEROS[MAX_LANES];
 
 void point_nowhere(Wave *wave) {
   size_t lanes = wave->lanes;
@@ -13,9 +13,7 @@ void point_nowhere(Wave *wave) {
 }
 
 // For data that isn't there: loads get zeros, and stores go to the sink.
-static u8 *void_for(Wave *wave, const Step *step) {
-  return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS;
-}
+u8 *void_for(Wave *wave, const Step *step) { return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS; }
 
 void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address) {
   if (is_atomic(step) && address % access_bytes(step))
@@ -26,7 +24,7 @@ void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address) {
 static _Noreturn void report_stray(Wave *wave, const Step *step, int lane, const char *kind, u64 address,
                                    u32 bytes) {
   char where[160];
-  describe_stray_address(wave->worker->job->gpu, address, bytes, where, sizeof where);
+  describe_stray_address(wave->worker->job->gpu, address, where, sizeof where);
   fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "out-of-bounds %s of %u bytes at %#llx, %s", kind, bytes,
         (unsigned long long)address, where);
 }
@@ -127,10 +125,28 @@ static void point_into_scratch(Wave *wave, const Step *step, u32 lane, u32 offse
   wave->counts[COUNT_scratch_bytes] += bytes;
 }
 
-STEP(address_scratch) {
-  u32 base = *at(wave, step->b) + step->c;
+// Code that spills registers does little else, so all lanes are tried at once first.
+static void point_all_into_scratch(Wave *wave, const Step *step, u32 base, const u32 *offsets) {
+  const u64 size = wave->worker->job->scratch_bytes, bytes = access_bytes(step), active = wave->active;
+  const u32 lanes = wave->lanes, stride = round_up_to(size, 16);
+  const uintptr_t scratch = (uintptr_t)wave->scratch, sink = (uintptr_t)wave->sink;
+  u32 highest = 0;
+  FOR_EACH_LANE(lanes) {
+    u32 is_active = active >> lane & 1, offset = is_active ? base + offsets[lane] : 0;
+    highest = MAX(highest, offset);
+    wave->pointers[lane] = (u8 *)(is_active ? scratch + ((u32)lane * stride + offset) : sink);
+  }
+  if (LIKELY(highest + bytes <= size && !wave->shadow && !is_atomic(step))) {
+    wave->global_lanes = 0;
+    wave->counts[COUNT_scratch_bytes] += bytes * __builtin_popcountll(active);
+    return;
+  }
   point_nowhere(wave);
-  FOR_LANES_IN(wave->active) point_into_scratch(wave, step, lane, base + at(wave, step->a)[lane]);
+  FOR_LANES_IN(active) point_into_scratch(wave, step, lane, base + offsets[lane]);
+}
+
+STEP(address_scratch) {
+  point_all_into_scratch(wave, step, *at(wave, step->b) + step->c, at(wave, step->a));
   NEXT;
 }
 
@@ -209,30 +225,37 @@ static void point_into_buffer(Wave *wave, const Step *step) {
   const Buffer buffer = read_descriptor(at(wave, operands->resource),
                                         wave->worker->job->gpu->config.generation, operands->index);
   const u32 scalar_offset = *at(wave, operands->scalar_offset), bytes = access_bytes(step);
-  const u32 *lane_offsets = at(wave, operands->lane_offset), *indices = at(wave, operands->index);
-  point_nowhere(wave);
+  const u32 *lane_offsets = operands->lane_offset ? at(wave, operands->lane_offset) : ZEROS;
+  const u32 *indices = operands->index ? at(wave, operands->index) : ZEROS;
   if (buffer.base >= SCRATCH_WINDOW) {
     // The scalar part counts the bytes of all lanes together.
-    u32 base = (u32)(buffer.base - SCRATCH_WINDOW + scalar_offset) / wave->lanes + operands->offset;
-    FOR_LANES_IN(wave->active)
-      point_into_scratch(wave, step, lane, base + (operands->lane_offset ? lane_offsets[lane] : 0));
-    return;
+    u32 base = (u32)(buffer.base - SCRATCH_WINDOW + scalar_offset) >> __builtin_ctz(wave->lanes);
+    return point_all_into_scratch(wave, step, base + operands->offset, lane_offsets);
   }
   if (buffer.swizzled)
     fault(wave, step, ANYGFX_UNMODELLED_INSTRUCTION, NO_LANE,
           "the virtual GPU doesn't model swizzled buffers, other than scratch memory");
+  if (!operands->index && !buffer.adds_lane) {  // the usual case: a raw buffer, with every lane in range
+    const u64 start = buffer.base + scalar_offset + operands->offset, lanes = wave->lanes;
+    u32 highest = 0;
+    FOR_EACH_LANE(lanes) {
+      highest = MAX(highest, lane_offsets[lane]);
+      wave->addresses[lane] = start + lane_offsets[lane];
+    }
+    if (bytes_in_range(&buffer, 0, (u64)highest + operands->offset, scalar_offset, bytes) == bytes)
+      return point_into_global(wave, step, wave->addresses);
+  }
+  point_nowhere(wave);
   u64 whole_lanes = 0;
   FOR_LANES_IN(wave->active) {
-    u32 index = (operands->index ? indices[lane] : 0) + (buffer.adds_lane ? lane : 0);
-    u64 offset = (u64)(operands->lane_offset ? lane_offsets[lane] : 0) + operands->offset;
+    u32 index = indices[lane] + (buffer.adds_lane ? lane : 0);
+    u64 offset = (u64)lane_offsets[lane] + operands->offset;
     u32 in_range = bytes_in_range(&buffer, index, offset, scalar_offset, bytes);
     wave->addresses[lane] = buffer.base + scalar_offset + (u64)index * buffer.stride + offset;
     if (in_range == bytes) whole_lanes |= 1ull << lane;
     else if (in_range && !(step->e & ACCESS_STORES)) point_at_padded_copy(wave, step, lane, in_range);
     else wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
   }
-  if (whole_lanes == wave->all_lanes && point_all_into_one_region(wave, step, wave->addresses)) return;
-  if (whole_lanes == wave->all_lanes) point_nowhere(wave);
   point_each_into_global(wave, step, wave->addresses, whole_lanes);
 }
 

@@ -121,6 +121,7 @@ void lower_trap(Translator *t) {
 }
 
 void lower_code_end(Translator *t) { illegal(t, "the program counter has run past the end of the kernel"); }
+void lower_illegal(Translator *t) { illegal(t, "these are zeros, which the chip refuses to run"); }
 void lower_nothing(Translator *t) {}
 
 static STEP(give_way) {

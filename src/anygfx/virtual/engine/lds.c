@@ -103,11 +103,23 @@ static void check_races(Wave *wave, const Step *step, const u32 *addresses, u64 
 
 // ---- Addresses
 
+// A card's load from beyond LDS gives zeros. Hand-written kernels use that to clear registers, with an
+// address so far off that no mistaken index is likely to land on it.
+static bool asks_for_zeros(const Step *step, u32 address) {
+  enum { FAR_BEYOND = 0xf00000, LARGEST_OFFSET = 0xffff };
+  return !(step->e & ACCESS_STORES) && address - FAR_BEYOND <= LARGEST_OFFSET;
+}
+
 // Inactive lanes of `addresses` must hold something steady, or the cost patterns would never repeat.
 void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lanes) {
   const Workgroup *group = wave->group;
   u32 bytes = access_bytes(step);
   FOR_LANES_IN(lanes) {
+    if (asks_for_zeros(step, addresses[lane])) {
+      wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
+      lanes &= ~(1ull << lane);
+      continue;
+    }
     if ((u64)addresses[lane] + bytes > group->lds_bytes)
       fault(wave, step, ANYGFX_MEMORY_FAULT, lane,
             "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step), bytes,
@@ -116,7 +128,7 @@ void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lane
     wave->pointers[lane] = group->lds + addresses[lane];
     if (wave->shadow) wave->shadow_pointers[lane] = group->lds_shadow + addresses[lane];
   }
-  count_cycles(wave, addresses, lanes, bytes);
+  if (lanes) count_cycles(wave, addresses, lanes, bytes);
   if (group->lds_writers) check_races(wave, step, addresses, lanes);
 }
 

@@ -33,7 +33,7 @@ INLINE bool region_holds(const Region *region, u64 address, u64 bytes) {
 Region *region_at(Regions *regions, u64 address);
 const u8 *host_bytes(Regions *regions, u64 address, u64 bytes);  // NULL unless one region holds them all
 void release_regions(Regions *regions);
-void describe_stray_address(AnygfxGpu *gpu, u64 address, u64 bytes, char *text, size_t size);
+void describe_stray_address(AnygfxGpu *gpu, u64 address, char *text, size_t size);
 
 // ---- program.c
 

@@ -160,16 +160,24 @@ void release_regions(Regions *regions) {
   free(regions->held);
 }
 
-void describe_stray_address(AnygfxGpu *gpu, u64 address, u64 bytes, char *text, size_t size) {
+static u64 distance_from(const Region *region, u64 address) {
+  if (!region) return UINT64_MAX;
+  return address < region->address ? region->address - address
+                                   : address - MIN(address, region->address + region->bytes);
+}
+
+void describe_stray_address(AnygfxGpu *gpu, u64 address, char *text, size_t size) {
+  enum { NEAR = 1 << 20 };
   pthread_mutex_lock(&gpu->lock);
-  const Region *near = last_starting_by(gpu, address + GAP / 2);
-  const Region *around = overlapping(gpu, address, bytes);
-  if (around) near = around;
-  if (near && address < near->address + near->bytes + GAP / 2)
+  u32 count = regions_up_to(gpu, address);
+  const Region *below = count ? gpu->regions[count - 1] : NULL;
+  const Region *above = count < gpu->region_count ? gpu->regions[count] : NULL;
+  const Region *near = distance_from(below, address) <= distance_from(above, address) ? below : above;
+  if (near && distance_from(near, address) < MAX(near->bytes, NEAR))
     snprintf(text, size, "which is offset %lld of the %llu-byte allocation at %#llx",
              (long long)(address - near->address), (unsigned long long)near->bytes,
              (unsigned long long)near->address);
-  else snprintf(text, size, "which is near no allocation: a null, freed or wild pointer");
+  else snprintf(text, size, "which is near no allocation: a null, freed, host or wild pointer");
   pthread_mutex_unlock(&gpu->lock);
 }
 

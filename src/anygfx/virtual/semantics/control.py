@@ -32,6 +32,7 @@ TABLE = [
     special("s_endpgm s_endpgm_saved", "end", "branch"),
     special("s_trap s_sethalt s_sendmsghalt s_setkill", "trap", "other"),
     special("s_code_end", "code_end", "other"),
+    special("v_illegal", "illegal", "other"),
     special(_HINTS, "nothing", "other"),
     special("v_nop v_pipeflush v_clrexcp", "nothing", "vector_alu"),
     special("s_sleep s_sleep_var", "sleep", "other"),

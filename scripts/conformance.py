@@ -1,0 +1,234 @@
+"""Run AMD's own suites, unmodified, on virtual GPUs, and keep the results.
+
+    python scripts/fetch_stacks.py STACKS --with-suites
+    python scripts/conformance.py STACKS RESULTS.json [--short] [--only REGEX]
+    python scripts/conformance.py STACKS RESULTS.json --table
+
+What has passed is not run again, so an interrupted run resumes. Each job's output is in RESULTS.logs/.
+The exit status is 1 if a case failed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from anygfx.targets import TARGETS, Target
+from anygfx.virtual.driver import Options, Run, run_program
+
+# The targets that both stacks have kernels for. Trixie's runtime knows all but the last three of the others.
+SERVED = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102".split()  # noqa: SIM905
+UNSERVED = "gfx90c gfx942 gfx1031 gfx1103 gfx1151 gfx1201".split()  # noqa: SIM905
+ROCPRIM = "intrinsics warp_reduce warp_scan block_reduce block_scan device_reduce device_scan".split()  # noqa: SIM905
+TOO_LARGE = "*LargeIndices*"  # they reach 2^37 elements
+# Besides its errors of rounding, rocBLAS 6.4's client reports about 2e-8 in d, even for a 1x1 product.
+GEMM_TOLERANCES = {"s": 1e-5, "d": 1e-7, "c": 1e-5, "z": 1e-13, "h": 1e-2}
+GEMM_SHAPES = {"s": "NN", "d": "NT", "c": "TN", "z": "CT", "h": "TT"}
+SHORT = re.compile(
+    r"rocminfo/|rocBLAS-bench/(gfx906/forky|gfx1030/forky|gfx1100/trixie s)|"
+    r"rocPRIM/(gfx803|gfx90a|gfx1010|gfx1100)/(intrinsics|warp_scan)"
+)
+TIMEOUT_SECONDS = 4 * 3600
+
+
+@dataclass
+class Tally:
+    passed: int = 0
+    failed: list[str] = field(default_factory=list)
+    not_run: int = 0
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where one job runs."""
+
+    stacks: Path
+    target: Target
+    log: Path
+
+    def run(self, stack: str, *command: str, **environment: str) -> tuple[Run, str]:
+        with self.log.open("wb") as log:
+            run = run_program(
+                [self.stacks / stack / "run", *command],
+                self.target,
+                Options(timeout_seconds=TIMEOUT_SECONDS),
+                environment=os.environ | environment,
+                stdout=log,
+                stderr=log,
+            )
+            log.write("".join(f"\n{fault.message}\n" for fault in run.faults).encode())
+        if run.was_interrupted:
+            raise KeyboardInterrupt
+        return run, self.log.read_text(errors="replace")
+
+
+def one_case(is_right: bool, run: Run) -> Tally:
+    return Tally(passed=1) if is_right and not run.status else Tally(failed=[run.summary or "wrong result"])
+
+
+def rocminfo(stack: str, bench: Bench) -> Tally:
+    run, output = bench.run(stack, "rocminfo")
+    target = bench.target
+    wanted = {
+        "Name": target.name,
+        "Wavefront Size": target.wave_sizes[0],
+        "Workgroup Max Size": 1024,
+        "Compute Unit": target.compute_units,
+        r"Segment: +GROUP\s+Size": target.lds_bytes // 1024,
+    }
+    gpu = output.partition("Agent 2")[2]
+    return one_case(all(re.search(rf" {name}: +{value}\b", gpu) for name, value in wanted.items()), run)
+
+
+def gemm(stack: str, precision: str, bench: Bench) -> Tally:
+    """The sizes leave part of a tile at every edge."""
+    first, second = GEMM_SHAPES[precision]
+    arguments = (
+        f"-f gemm -r {precision} -m 261 -n 135 -k 139 --lda 264 --ldb 264 --ldc 264 --alpha 2 --beta 3"
+    )
+    arguments += f" --transposeA {first} --transposeB {second} --initialization hpl -v 1 -i 1 -j 0"
+    run, output = bench.run(stack, "rocblas-bench", *arguments.split())
+    error = re.search(r"norm_error.*\n.*,(\S+)\s*$", output, re.M)
+    return one_case(bool(error) and float(error[1]) < GEMM_TOLERANCES[precision], run)
+
+
+def gtest(stack: str, command: Sequence[str], bench: Bench, **environment: str) -> Tally:
+    run, output = bench.run(stack, *command, GTEST_LISTENER="PASS_LINE_IN_LOG", **environment)
+    verdicts = {
+        name: verdict
+        for verdict, name in re.findall(r"\[ +(RUN|OK|FAILED|SKIPPED) +\] (\w[^\s,]*\.[^\s,]+)", output)
+    }
+    planned = re.search(r"Running (\d+) test", output)
+    passed = Counter(verdicts.values())["OK"]
+    failed = [name for name, verdict in verdicts.items() if verdict in ("RUN", "FAILED")]
+    if not failed and (run.status or not planned or not verdicts):
+        failed = [run.summary or "no case ran"]
+    return Tally(passed, failed, max(int(planned[1]) - passed - len(failed), 0) if planned else 0)
+
+
+def rocprim(program: str, bench: Bench) -> Tally:
+    _, listing = bench.run("trixie", f"test_{program}", "--gtest_list_tests", f"--gtest_filter={TOO_LARGE}")
+    tally = gtest("trixie", [f"test_{program}", f"--gtest_filter=-{TOO_LARGE}"], bench)
+    tally.not_run += len(re.findall(r"^  \w", listing, re.M))
+    return tally
+
+
+def rocblas_test(pattern: str, shard: int, shards: int, bench: Bench) -> Tally:
+    sharding = {"GTEST_SHARD_INDEX": str(shard), "GTEST_TOTAL_SHARDS": str(shards)}
+    cases = next((bench.stacks / "forky/usr/share").rglob("rocblas_gtest.data"))
+    return gtest(
+        "forky", ["rocblas-test", "--data", str(cases), f"--gtest_filter={pattern}"], bench, **sharding
+    )
+
+
+def verify(bench: Bench) -> Tally:
+    """Our own kernels, which is all the evidence there is where no stack has code."""
+    command = [sys.executable, "-m", "anygfx", "verify", "--gpu", bench.target.name, "--json"]
+    with bench.log.open("wb") as log:
+        report = subprocess.run(command, stdout=subprocess.PIPE, stderr=log).stdout
+    cases = json.loads(report)["cases"] if report else [{"case": "no report", "passed": False}]
+    return Tally(
+        sum(case["passed"] for case in cases), [case["case"] for case in cases if not case["passed"]]
+    )
+
+
+def jobs(stacks: Path) -> Iterator[tuple[str, Callable[[Bench], Tally]]]:
+    """Each is named suite/target/part. The quickest come first."""
+    for gpu in (*SERVED, *UNSERVED):
+        for stack in ("forky",) if gpu in UNSERVED[-1:] else ("trixie", "forky"):
+            yield f"rocminfo/{gpu}/{stack}", partial(rocminfo, stack)
+    for gpu in SERVED:
+        for stack in ("trixie", "forky"):
+            for precision in GEMM_TOLERANCES:
+                yield f"rocBLAS-bench/{gpu}/{stack} {precision}", partial(gemm, stack, precision)
+    for program in ROCPRIM:
+        for gpu in SERVED:
+            yield f"rocPRIM/{gpu}/{program}", partial(rocprim, program)
+    for gpu in ("gfx906", "gfx1102", "gfx90a"):
+        yield f"rocblas-test/{gpu}/sample", partial(rocblas_test, "*quick_gemm_small*", 0, 20)
+    yield "rocblas-test/gfx1030/whole", partial(rocblas_test, "*quick_gemm_small*", 0, 1)
+    for gpu in (*SERVED, *UNSERVED):
+        yield f"verify/{gpu}/virtual", verify
+    for path in sorted(stacks.glob("trixie/usr/libexec/rocm/librocprim-tests/test_*")):
+        if (program := path.name.removeprefix("test_")) not in ROCPRIM:
+            yield f"rest of rocPRIM/gfx1030/{program}", partial(rocprim, program)
+
+
+def table(results: dict[str, dict], names: Sequence[str]) -> str:
+    """In Markdown. A cell reads passed / failed / not run."""
+    suites = list(dict.fromkeys(name.split("/")[0] for name in names))
+
+    def cell(suite: str, gpu: str) -> str:
+        planned = [name for name in names if name.startswith(f"{suite}/{gpu}/")]
+        done = [results[name] for name in planned if name in results]
+        if not done:
+            return "not run" if planned else ""
+        counts = (sum(each["passed"] for each in done), sum(len(each["failed"]) for each in done))
+        text = f"{counts[0]:,} / {counts[1]} / {sum(each['not_run'] for each in done):,}"
+        return text + f" ({len(done)} of {len(planned)} programs)" * (len(done) < len(planned))
+
+    rows = [["Target", *suites], ["---"] * (len(suites) + 1)]
+    for gpu in sorted((*SERVED, *UNSERVED), key=list(TARGETS).index):
+        rows.append([gpu + ", self-tested only" * (gpu in UNSERVED), *(cell(suite, gpu) for suite in suites)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def load(path: Path) -> dict[str, dict]:
+    return json.loads(path.read_text())["jobs"] if path.exists() else {}
+
+
+def save(path: Path, name: str, result: dict) -> None:
+    partial_file = path.with_name(f"{path.name}.{os.getpid()}")
+    partial_file.write_text(json.dumps({"schema_version": 1, "jobs": load(path) | {name: result}}, indent=1))
+    partial_file.replace(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("stacks", type=Path, metavar="STACKS")
+    parser.add_argument("results", type=Path, metavar="RESULTS.json")
+    parser.add_argument("--short", action="store_true", help="a few jobs of most suites, for CI")
+    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="of suite/target/part")
+    parser.add_argument("--table", action="store_true", help="run nothing, and print the results so far")
+    options = parser.parse_args()
+    known = dict(jobs(options.stacks))
+    if options.table:
+        return print(table(load(options.results), list(known)))
+    if missing := [name for name in ("trixie", "forky") if not (options.stacks / name / "run").exists()]:
+        parser.error(f"{options.stacks} has no {missing[0]}: run scripts/fetch_stacks.py")
+    chosen = [
+        name for name in known if options.only.search(name) and (SHORT.match(name) or not options.short)
+    ]
+    if not chosen:
+        parser.error("no job has such a name")
+    (logs := options.results.with_suffix(".logs")).mkdir(parents=True, exist_ok=True)
+    for name in chosen:
+        if load(options.results).get(name, {}).get("failed") == []:
+            continue
+        started, log = time.monotonic(), logs / re.sub(r"\W", "-", name)
+        tally = known[name](Bench(options.stacks, TARGETS[name.split("/")[1]], log))
+        seconds = round(time.monotonic() - started, 1)
+        save(options.results, name, {**vars(tally), "seconds": seconds})
+        outcome = f"{tally.passed} passed, {len(tally.failed)} failed, {tally.not_run} not run"
+        print(f"{name}: {outcome} ({seconds} s){f': see {log}' * bool(tally.failed)}", flush=True)
+    results = load(options.results)
+    sys.exit(any(results[name]["failed"] for name in chosen))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit("interrupted; run this again to go on")

@@ -1,0 +1,35 @@
+// Two functions of ROCm's runtime that the driver listens in on. Programs work without this, as they must
+// when the runtime is linked statically, but are checked less exactly and run slower.
+#include <dlfcn.h>
+
+#include "driver.h"
+
+// A library that was opened privately sees a runtime that RTLD_NEXT doesn't.
+static void *find_for(void *return_address, const char *name) {
+  void *found = dlsym(RTLD_NEXT, name);
+  Dl_info caller;
+  if (!found && dladdr(return_address, &caller))
+    found = dlsym(dlopen(caller.dli_fname, RTLD_LAZY | RTLD_NOLOAD), name);
+  return found;
+}
+
+#define FIND_IN_RUNTIME(name)                                     \
+  static __typeof__(name) *_Atomic real;                          \
+  if (!real) real = find_for(__builtin_return_address(0), #name); \
+  if (!real || real == name) end_with_error("the program called " #name " without ROCm's runtime")
+
+// The kernel hears of whole pages only. This makes an allocation's bounds exact to the byte.
+EXPORTED int hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32 flags, void **pointer) {
+  FIND_IN_RUNTIME(hsa_amd_memory_pool_allocate);
+  int status = real(pool, bytes, flags, pointer);
+  if (!status) narrow_allocation((uintptr_t)*pointer, bytes);
+  return status;
+}
+
+// HIP hints that it would rather spin than sleep, which here takes a core from the very kernel it waits for.
+EXPORTED i64 hsa_signal_wait_scacquire(u64 signal, int condition, i64 value, u64 timeout, int hint) {
+  enum { SLEEP = 0 };
+  FIND_IN_RUNTIME(hsa_signal_wait_scacquire);
+  wake_queues();
+  return real(signal, condition, value, timeout, SLEEP);
+}
