@@ -68,8 +68,15 @@ class Array(Buffer):
 
     # To the host
 
-    def numpy(self) -> NDArray[Any]:
-        """A copy on the host, once the work that writes this array is done."""
+    def numpy(self, *, copy: bool | None = True) -> NDArray[Any]:
+        """The values on the host, once the work that writes this array is done.
+
+        An APU and a virtual GPU can give a view: `copy=False` demands one, and `copy=None` prefers one.
+        """
+        if not copy and (view := dlpack.host_view(self)) is not None:
+            return view
+        if copy is False:
+            raise BadValue(f"the host can't reach this array's memory on {self._device}; expected a copy")
         low, high = self._layout.extent()
         if high - low > 2 * self.size:
             return self.copy(stream=self._memory.writer).numpy()
@@ -78,7 +85,7 @@ class Array(Buffer):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
-            raise BadValue("an anygfx.Array becomes a NumPy array only by a copy")
+            return np.asarray(self.numpy(copy=False), dtype, copy=False)
         return np.asarray(self.numpy(), dtype)
 
     def item(self) -> Any:

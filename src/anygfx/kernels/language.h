@@ -1,7 +1,13 @@
 // The platform layer, part one: HIP's keywords and built-in variables. Every source starts with this.
-// NVRTC has them built in; for clang they are spelled out here, so that no ROCm header is needed.
+// NVRTC and hipRTC have them built in; for clang they are spelled out here, so that no ROCm header is needed.
 
 #if ANYGFX_AMD
+// The second argument counts workgroups, as in CUDA. HIP would take it for waves, and spill to meet it.
+#undef __launch_bounds__
+#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
+#endif
+
+#if ANYGFX_AMD && !defined(__HIPCC_RTC__)
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
 #define __host__ __attribute__((host))
@@ -9,7 +15,6 @@
 #define __constant__ __attribute__((constant))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
-#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 
 #define ANYGFX_BUILTIN_DIM3(name, along_x, along_y, along_z)                 \
   struct __anygfx_##name {                                                   \

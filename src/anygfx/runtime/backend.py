@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from anygfx.targets import Target
 
 if TYPE_CHECKING:
-    from anygfx.compiler import Compiler
+    from anygfx.compiler.base import Builder
     from anygfx.virtual import Counts
 
 Dim3 = tuple[int, int, int]
@@ -51,7 +51,7 @@ class Backend(ABC):
     spec: str  # such as "cuda:0"
     name: str
     chip: Chip
-    compiler: Compiler
+    compiler: Builder
     default_stream: Any
     dlpack_device: tuple[int, int]
     pools_memory = True
@@ -77,9 +77,9 @@ class Backend(ABC):
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
         """Copies from `offset` bytes into an allocation, and returns once `destination` is filled."""
 
-    def lend(self, address: int, nbytes: int) -> int:
-        """The pointer under which another library sees our memory."""
-        return address
+    def host_pointer(self, address: int, nbytes: int) -> int | None:
+        """Where the host may read and write an allocation, if it can."""
+        return None
 
     def borrow(self, pointer: int, nbytes: int) -> int:
         """The address under which kernels see another library's memory, until `give_back`."""

@@ -1,8 +1,5 @@
 """The CUDA backend, over the driver API and each GPU's primary context, which PyTorch and CuPy share."""
 
-import ctypes
-import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,8 +8,9 @@ from numpy.typing import NDArray
 
 from anygfx.compiler.nvrtc import Nvrtc
 from anygfx.errors import DeviceError, Error, KernelFault, LaunchError, LoadError, OutOfMemory
-from anygfx.runtime.backend import Backend, Chip, Dim3, Function, Launcher, Parameter
+from anygfx.runtime.backend import Chip, Dim3, Function, Launcher, Parameter
 from anygfx.runtime.dlpack import CUDA
+from anygfx.runtime.driver import FATAL, NOT_READY, DriverBackend, Staging
 
 try:
     from cuda.bindings import driver
@@ -20,18 +18,13 @@ except ImportError as error:
     raise DeviceError("NVIDIA GPUs need cuda-bindings: install anygfx with its `cuda` extra") from error
 
 _Status = driver.CUresult
-_NOT_READY = _Status.CUDA_ERROR_NOT_READY
-# After one of these the driver refuses all further work in the process.
-_FATAL = {700, 702, 710, 714, 715, 716, 717, 718, 719}
 _STATIC_LDS_LIMIT = 48 * 1024
-_MAX_ARGUMENT_BYTES = 32 * 1024
-_SPIN_SECONDS = 0.002
 _ELF_MACHINE_CUDA = (190).to_bytes(2, "little")
 
 
 def _failure(status: Any, doing: str, kind: type[Error] = DeviceError) -> Error:
     reason = (driver.cuGetErrorString(status)[1] or b"unknown error").decode()
-    if status in _FATAL:
+    if status in FATAL:
         return KernelFault(
             f"a kernel faulted: {reason}. CUDA cannot recover from this, so the GPU is unusable until the "
             "process restarts. On a virtual GPU, a fault names its instruction and lane."
@@ -58,20 +51,7 @@ def device_count() -> int:
     return int(_call(driver.cuDeviceGetCount))
 
 
-class _Staging(threading.local):
-    """The buffer through which a thread hands its packed arguments to cuLaunchKernel."""
-
-    def __init__(self) -> None:
-        self.arguments = (ctypes.c_char * _MAX_ARGUMENT_BYTES)()
-        self.size = ctypes.c_size_t()
-        buffer_pointer, buffer_size, end = 1, 2, 0
-        self._extra = (ctypes.c_void_p * 5)(
-            buffer_pointer, ctypes.addressof(self.arguments), buffer_size, ctypes.addressof(self.size), end
-        )
-        self.extra = ctypes.addressof(self._extra)
-
-
-class CudaBackend(Backend):
+class CudaBackend(DriverBackend):
     def __init__(self, ordinal: int) -> None:
         count = device_count()
         if ordinal >= count:
@@ -96,7 +76,7 @@ class CudaBackend(Backend):
         self.default_stream = driver.CUstream(0)
         self.dlpack_device = (CUDA, ordinal)
         self._context = _call(driver.cuDevicePrimaryCtxRetain, gpu)
-        self._staging = _Staging()
+        self._staging = Staging(end_mark=0)
 
     def _status(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Calls the driver in our context, and leaves the thread's own as another library set it."""
@@ -191,8 +171,8 @@ class CudaBackend(Backend):
     def destroy_stream(self, stream: Any) -> None:
         self._status(driver.cuStreamDestroy, stream)
 
-    def synchronize(self, stream: Any) -> None:
-        self._poll(driver.cuStreamQuery, stream)
+    def stream_done(self, stream: Any) -> bool:
+        return self._finished(driver.cuStreamQuery, stream)
 
     def record_event(self, stream: Any) -> Any:
         event = self._do(driver.cuEventCreate, 0)
@@ -208,27 +188,11 @@ class CudaBackend(Backend):
     def event_done(self, event: Any) -> bool:
         return self._finished(driver.cuEventQuery, event)
 
-    def synchronize_event(self, event: Any) -> None:
-        self._poll(driver.cuEventQuery, event)
-
     def seconds_between(self, start: Any, end: Any) -> float:
         return float(self._do(driver.cuEventElapsedTime, start, end)) / 1000
 
     def _finished(self, query: Callable[..., Any], handle: Any) -> bool:
         (status,) = self._status(query, handle)
-        if status and status != _NOT_READY:
+        if status and status != NOT_READY:
             raise _failure(status, query.__name__)
         return not status
-
-    def _poll(self, query: Callable[..., Any], handle: Any) -> None:
-        """The driver's own waits ignore Ctrl-C."""
-        start = time.perf_counter()
-        try:
-            while not self._finished(query, handle):
-                if time.perf_counter() - start > _SPIN_SECONDS:
-                    time.sleep(_SPIN_SECONDS / 10)
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(
-                f"{self.spec} cannot stop a kernel: it is busy until its work ends or the process exits."
-            )
-            raise

@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from anygfx.runtime.device import Device
 
 CPU, CUDA, CUDA_HOST, ROCM = 1, 2, 3, 10
-_LEGACY_DEFAULT_STREAM, _NO_ORDERING = 1, -1
+_NO_ORDERING = -1
+# How DLPack spells each vendor's default stream, and the numbers that it forbids.
+_DEFAULT_STREAM = {CUDA: 1, ROCM: 0}
+_INVALID_STREAMS = {CUDA: (0,), ROCM: (1, 2)}
 _READ_ONLY = 1
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by NumPy's kind; V is bfloat16
 _TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
@@ -105,17 +108,18 @@ def export(buffer: Buffer, stream: int | None, max_version: tuple[int, int] | No
     """A capsule made by NumPy and then relabelled, since a deleter written in Python is unsafe at exit."""
     device, memory = buffer._device, buffer._memory
     backend = device._backend
-    if stream in (None, _LEGACY_DEFAULT_STREAM):
+    vendor = backend.dlpack_device[0]
+    if vendor == CPU or stream in (None, _DEFAULT_STREAM[vendor]):
         memory.before_write(device.default_stream)
-    elif backend.dlpack_device[0] != CPU:
-        if stream == 0:
-            raise BufferError("stream 0 is ambiguous in DLPack: pass 1 or None for CUDA's default stream")
+    else:
+        if stream in _INVALID_STREAMS[vendor]:
+            raise BufferError(f"DLPack has no stream {stream} on {device}: pass None for the default stream")
         if stream != _NO_ORDERING:
             memory.before_write(device.default_stream)
             Stream(device, stream).wait(device.default_stream)
         device._allocator.never_reuse(memory)
     if memory.nbytes:
-        memory.shared_at = backend.lend(memory.address, memory.nbytes)
+        memory.shared_at = backend.host_pointer(memory.address, memory.nbytes) or memory.address
         pointer = memory.shared_at + buffer._address - memory.address
         described = np.asarray(_Described(pointer, buffer._layout, buffer, memory.writable))
     else:
@@ -131,7 +135,8 @@ def export(buffer: Buffer, stream: int | None, max_version: tuple[int, int] | No
 def borrow(kind: type[AnyBuffer], name: str, source: Any, device: Device) -> AnyBuffer:
     """A view of `source`'s memory, which must lie on `device`."""
     backend = device._backend
-    ordering = {"stream": _LEGACY_DEFAULT_STREAM} if backend.dlpack_device[0] == CUDA else {}
+    vendor = backend.dlpack_device[0]
+    ordering = {} if vendor == CPU else {"stream": _DEFAULT_STREAM[vendor]}
     capsule = _capsule_of(source, **ordering)
     managed, used_name = _open(capsule)
     pointer, layout = _read_tensor(name, managed.tensor)
@@ -150,6 +155,20 @@ def borrow(kind: type[AnyBuffer], name: str, source: Any, device: Device) -> Any
     memory = Memory(address, high - low, device.default_stream, release)
     memory.writable, memory.shared_at = not managed.flags & _READ_ONLY, pointer + low
     return kind(device, memory, address - low, layout)
+
+
+def host_view(buffer: Buffer) -> NDArray[Any] | None:
+    """A NumPy array on the same memory, once no work is using it. None where the host can't reach it."""
+    memory, layout = buffer._memory, buffer._layout
+    if not layout.size:
+        return np.empty(layout.shape, layout.dtype)
+    pointer = buffer._device._backend.host_pointer(memory.address, memory.nbytes)
+    if pointer is None:
+        return None
+    memory.before_write(memory.writer)
+    memory.writer.synchronize()
+    described = _Described(pointer + buffer._address - memory.address, layout, buffer, memory.writable)
+    return np.asarray(described).view(layout.dtype)
 
 
 def host_copy(name: str, source: Any) -> NDArray[Any]:

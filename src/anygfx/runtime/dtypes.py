@@ -32,7 +32,8 @@ KERNEL_TYPE = {
 def bfloat16() -> DType:
     import ml_dtypes
 
-    return np.dtype(ml_dtypes.bfloat16)
+    dtype: DType = np.dtype(ml_dtypes.bfloat16)
+    return dtype
 
 
 def as_dtype(name: str, given: Any) -> DType:

@@ -16,7 +16,6 @@ from anygfx.targets import DEFAULT_VIRTUAL_TARGET
 
 _opened: dict[Hashable, Device] = {}
 _opening = threading.Lock()
-_AMD_COMPILERS = ("clang", "hiprtc", "comgr")
 
 
 def device(
@@ -26,11 +25,11 @@ def device(
     strict: bool = False,
     compiler: str | None = None,
 ) -> Device:
-    """Opens "cuda:N" or "virtual:GPU". The same request always gives the same object.
+    """Opens "hip:N", "cuda:N" or "virtual:GPU". The same request always gives the same object.
 
     With no `spec`: $ANYGFX_DEVICE, else the best real GPU, else a virtual one with a warning.
     `wave` picks the wave size where an AMD target has two. `strict` makes a virtual GPU also report
-    missing waits, LDS races and values that nothing wrote.
+    missing waits, LDS races and values that nothing wrote. `compiler` is "clang", "hiprtc" or "comgr".
     """
     if isinstance(spec, Device):
         if wave is None and not strict and compiler is None:
@@ -40,12 +39,12 @@ def device(
         spec = os.environ.get("ANYGFX_DEVICE", "").strip() or _best_device()
     if not isinstance(spec, str):
         raise BadType(
-            f"device must be a string such as 'cuda:0' or an anygfx.Device, not {type(spec).__name__}"
+            f"device must be a string such as 'hip:0' or an anygfx.Device, not {type(spec).__name__}"
         )
     kind, _, which = spec.strip().partition(":")
     if kind.lower() not in _OPENERS:
         raise BadValue(
-            f"device {spec!r} is not known; expected one like 'cuda:0' or 'virtual:{DEFAULT_VIRTUAL_TARGET}'"
+            f"device {spec!r} is not known; expected one like 'hip:0' or 'virtual:{DEFAULT_VIRTUAL_TARGET}'"
         )
     key, open_backend = _OPENERS[kind.lower()](
         which, None if wave is None else as_integer("wave", wave), bool(strict), compiler
@@ -60,39 +59,42 @@ Opener = tuple[Hashable, Callable[[], Backend]]
 
 
 def _virtual(which: str, wave: int | None, strict: bool, compiler: str | None) -> Opener:
+    from anygfx.compiler.choice import compiler_named
     from anygfx.compiler.unlisted import resolve_target
     from anygfx.runtime.virtual import VirtualBackend
 
-    if compiler not in (None, *_AMD_COMPILERS):
-        raise BadValue(f"compiler is {compiler!r}; expected one of {', '.join(_AMD_COMPILERS)}")
-    if compiler not in (None, "clang"):
-        raise DeviceError(
-            f"this version of anygfx cannot use {compiler} yet; the bundled clang serves every target"
-        )
+    name = compiler_named(compiler)
     target = resolve_target(which) if which else DEFAULT_VIRTUAL_TARGET
     wave_size = target.wave_sizes[0] if wave is None else wave
-    return (target.name, wave_size, strict), lambda: VirtualBackend(target, wave_size, strict)
+    return (target.name, wave_size, strict, name), lambda: VirtualBackend(target, wave_size, strict, name)
 
 
 def _cuda(which: str, wave: int | None, strict: bool, compiler: str | None) -> Opener:
-    if which and not which.isdecimal():
-        raise BadValue(f"device 'cuda:{which}' is not known; expected a number, as in 'cuda:0'")
+    ordinal = _ordinal("cuda", which, strict)
     if wave not in (None, 32):
         raise BadValue(f"wave must be 32 on an NVIDIA GPU, not {wave}")
-    if strict:
-        raise BadValue("strict needs a virtual GPU; a real one cannot make those checks")
     if compiler not in (None, "nvrtc"):
         raise BadValue(f"compiler is {compiler!r}; expected nvrtc on an NVIDIA GPU")
     from anygfx.runtime.cuda import CudaBackend
 
-    ordinal = int(which or 0)
     return ("cuda", ordinal), lambda: CudaBackend(ordinal)
 
 
 def _hip(which: str, wave: int | None, strict: bool, compiler: str | None) -> Opener:
-    raise DeviceError(
-        "this version of anygfx has no HIP backend yet; 'virtual:GPU' runs the same machine code"
-    )
+    from anygfx.compiler.choice import compiler_named
+    from anygfx.runtime.hip import HipBackend, usual_wave_size
+
+    ordinal, name = _ordinal("hip", which, strict), compiler_named(compiler)
+    wave_size = usual_wave_size(ordinal) if wave is None else wave
+    return ("hip", ordinal, wave_size, name), lambda: HipBackend(ordinal, wave_size, name)
+
+
+def _ordinal(kind: str, which: str, strict: bool) -> int:
+    if which and not which.isdecimal():
+        raise BadValue(f"device '{kind}:{which}' is not known; expected a number, as in '{kind}:0'")
+    if strict:
+        raise BadValue("strict needs a virtual GPU; a real one cannot make those checks")
+    return int(which or 0)
 
 
 _OPENERS = {"virtual": _virtual, "cuda": _cuda, "hip": _hip}
@@ -100,18 +102,24 @@ _OPENERS = {"virtual": _virtual, "cuda": _cuda, "hip": _hip}
 
 @functools.cache
 def _best_device() -> str:
+    reasons = []
+    try:
+        from anygfx.runtime.hip import best_ordinal
+
+        return f"hip:{best_ordinal()}"
+    except DeviceError as error:
+        reasons.append(str(error))
     try:
         from anygfx.runtime.cuda import device_count
 
         if device_count():
             return "cuda:0"
-        reason = "no NVIDIA GPU was found"
     except DeviceError as error:
-        reason = str(error)
+        reasons.append(str(error))
     spec = f"virtual:{DEFAULT_VIRTUAL_TARGET}"
     warnings.warn(
-        f"no real GPU is usable ({reason}), so anygfx is emulating {spec} on the CPU, which is slow. "
-        "Set ANYGFX_DEVICE to choose a device and silence this.",
+        f"no real GPU is usable ({'; '.join(reasons)}), so anygfx is emulating {spec} on the CPU, which is "
+        "slow. Set ANYGFX_DEVICE to choose a device and silence this.",
         AnygfxWarning,
         stacklevel=3,
     )

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from anygfx.compiler import Clang
+from anygfx.compiler.choice import COMPILERS
 from anygfx.runtime.amd_loader import checked_code_object, describe
 from anygfx.runtime.backend import Backend, Chip, Dim3, Function, Launcher
 from anygfx.runtime.dlpack import CPU
@@ -24,8 +24,8 @@ class VirtualBackend(Backend):
     dlpack_device = (CPU, 0)
     counts: Counts
 
-    def __init__(self, target: Target, wave: int, strict: bool) -> None:
-        self.compiler = Clang(target, wave)
+    def __init__(self, target: Target, wave: int, strict: bool, compiler: str = "clang") -> None:
+        self.compiler = COMPILERS[compiler](target, wave)
         self.spec = f"virtual:{target}"
         self.name = f"virtual {target}" + (f" ({target.products[0]})" if target.products else "")
         self.chip = Chip(wave, target.compute_units, target.lds_bytes, target)
@@ -54,18 +54,18 @@ class VirtualBackend(Backend):
         total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return total - sum(region.nbytes for region in self._regions.copy().values()), total
 
-    def _host_pointer(self, address: int, offset: int) -> int:
+    def _in_host(self, address: int, offset: int) -> int:
         return int(self._regions[address].host_pointer) + offset
 
     def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
-        ctypes.memmove(self.lend(address, source.nbytes), source.ctypes.data, source.nbytes)
+        ctypes.memmove(self.host_pointer(address, source.nbytes), source.ctypes.data, source.nbytes)
 
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
-        ctypes.memmove(destination.ctypes.data, self._host_pointer(address, offset), destination.nbytes)
+        ctypes.memmove(destination.ctypes.data, self._in_host(address, offset), destination.nbytes)
 
-    def lend(self, address: int, nbytes: int) -> int:
-        self._gpu.mark_written(address, nbytes)  # the engine can't see what the borrower writes
-        return self._host_pointer(address, 0)
+    def host_pointer(self, address: int, nbytes: int) -> int:
+        self._gpu.mark_written(address, nbytes)  # the engine can't see what the host writes
+        return self._in_host(address, 0)
 
     def load(self, code: bytes) -> tuple[Any, dict[str, Function]]:
         parsed = checked_code_object(code, self.chip)
