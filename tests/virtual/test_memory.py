@@ -11,7 +11,7 @@ from virtual.references import read
 from virtual.workbench import Workbench
 
 from anygfx.binary.opcodes import mnemonics_of
-from anygfx.targets import TARGETS, Generation
+from anygfx.targets import TARGETS, Feature, Generation
 from anygfx.virtual.semantics import definition_of
 
 LANE = np.arange(64)
@@ -139,7 +139,7 @@ def _updated(mnemonic, bits, old, first, second):
     return references.bits_of(kind, value) if letter == "f" else value
 
 
-def _expected(mnemonic, memory, data, register):
+def _expected(chip, mnemonic, memory, data, register):
     """The slot and the result registers afterwards, each as one number."""
     bits, shift = _size(mnemonic), 16 * ("hi" in mnemonic.split("_"))
     mask = (1 << bits) - 1
@@ -148,7 +148,8 @@ def _expected(mnemonic, memory, data, register):
     if re.search("_(load|read)_", mnemonic):
         value = read(f"{'i' if re.search('_(sbyte|sshort|i8|i16)', mnemonic) else 'u'}{bits}", memory)
         written = (1 << (16 if "d16" in mnemonic else max(bits, 32))) - 1 << shift
-        return memory, register & ~written | value << shift & written
+        replaced = written | 0xFFFFFFFF * (Feature.SRAMECC in TARGETS[chip].features)
+        return memory, register & ~replaced | value << shift & written
     if mnemonic.startswith("buffer"):
         register = data
     if "rtn" in mnemonic or not mnemonic.startswith("ds"):
@@ -172,7 +173,7 @@ def test_result(chip, mnemonic):
         return [int.from_bytes(record.tobytes(), "little") for record in records]
 
     expected = [
-        _expected(mnemonic, *lane) for lane in zip(*map(numbers, (memory, data, registers)), strict=True)
+        _expected(chip, mnemonic, *lane) for lane in zip(*map(numbers, (memory, data, registers)), strict=True)
     ]
     after = workbench(chip).run(mnemonic, [*data.T, *registers.T], memory)
     assert list(zip(numbers(memory), numbers(after[4:].T), strict=True)) == expected
@@ -221,6 +222,12 @@ ADDRESSING = [
         f"{_descriptor('gfx906', 100)}; s_mov_b32 m0, 256; "
         f"buffer_load_dword v4, s[8:11], 0 offen offset:4 lds; s_waitcnt 0; ds_read_b32 v6, v4 offset:260",
         _within(LANE + 1, 25),
+        0,
+    ),
+    (
+        "gfx90a",
+        "v_mov_b32 v1, 0xf00000; v_mov_b32 v6, 5; v_mov_b32 v7, 5; ds_read_b64 v[6:7], v1 offset:8",
+        0,
         0,
     ),
     (

@@ -133,7 +133,7 @@ def _waves_per_simd(target: Target) -> int:
 def _capability(target: Target) -> int:
     if target.generation < Generation.GFX9:
         return 1 << _DOORBELL_TYPE_SHIFT | _DOUBLE_MAPPED_RING
-    return 2 << _DOORBELL_TYPE_SHIFT | _SRAM_ECC * (Feature.MFMA in target.features)
+    return 2 << _DOORBELL_TYPE_SHIFT | _SRAM_ECC * (Feature.SRAMECC in target.features)
 
 
 def _gpu_node(target: Target) -> dict[str, str]:

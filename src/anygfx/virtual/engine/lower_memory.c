@@ -61,7 +61,9 @@ static void emit_access(Translator *t, Access access) {
   } else if (has_trait(t, TRAIT_LOW_HALF | TRAIT_HIGH_HALF)) {
     Offset loaded = temporary_rows(t, 1);
     emit_transfer(t, access.transfer, loaded, 0);
-    insert_half(t, access.result, loaded, has_trait(t, TRAIT_HIGH_HALF));
+    // Registers with error correction are written whole, so there the other half becomes zero.
+    u32 low = has_trait(t, TRAIT_HIGH_HALF) ? 16 : 0, placed = 0xffffu << low;
+    insert_bits(t, access.result, loaded, low, placed, has_feature(t->gpu, FEATURE_SRAMECC) ? 0 : ~placed);
   } else {
     emit_transfer(t, access.transfer, access.result, 0);
   }
