@@ -24,12 +24,19 @@ ANYGFX_FUNCTION u64 ballot(bool vote) {
 // `lane` must be the same in every lane.
 ANYGFX_FUNCTION u32 read(u32 word, int lane) { return __builtin_amdgcn_readlane(word, lane); }
 
+// Clang moves a permlane, and what feeds it, into a branch that only some lanes take: version 17 does so with
+// permlanex16, and version 22 with permlane64. The other lanes' values are then never computed.
+ANYGFX_FUNCTION u32 in_all_lanes(u32 permuted) {
+  pin(permuted);
+  return permuted;
+}
+
 ANYGFX_FUNCTION u32 gather(u32 word, int lane) {
-  const u32 near = __builtin_amdgcn_ds_bpermute(lane * 4, word);
 #if ANYGFX_WAVE_SIZE == 64 && ANYGFX_HAS_PERMLANE16
-  // An RDNA wave of 64 runs as two halves, and ds_bpermute stays within each.
+  // An RDNA wave of 64 runs as two halves, and before gfx12 ds_bpermute can't leave its own.
+  const int in_own_half = ((lane & 31) | (index() & 32)) * 4;
 #if ANYGFX_HAS_PERMLANE64
-  const u32 swapped = __builtin_amdgcn_permlane64(word);
+  const u32 swapped = in_all_lanes(__builtin_amdgcn_permlane64(word));
 #else
   u32 swapped = word;
   for (int source = 0; source < WAVE; ++source) {
@@ -37,10 +44,11 @@ ANYGFX_FUNCTION u32 gather(u32 word, int lane) {
     if (index() == (source ^ 32)) swapped = offered;
   }
 #endif
-  const u32 far = __builtin_amdgcn_ds_bpermute(lane * 4, swapped);
+  const u32 near = __builtin_amdgcn_ds_bpermute(in_own_half, word);
+  const u32 far = __builtin_amdgcn_ds_bpermute(in_own_half, swapped);
   return (lane ^ index()) & 32 ? far : near;
 #else
-  return near;
+  return __builtin_amdgcn_ds_bpermute(lane * 4, word);
 #endif
 }
 
@@ -58,7 +66,7 @@ ANYGFX_FUNCTION u32 from_end_of_previous_row(u32 word) {
 #if ANYGFX_HAS_DPP_ROW_BCAST
   return dpp<BROADCAST_LANE_15>(word);
 #else
-  return __builtin_amdgcn_permlanex16(word, word, ~0u, ~0u, false, false);
+  return in_all_lanes(__builtin_amdgcn_permlanex16(word, word, ~0u, ~0u, false, false));
 #endif
 }
 
@@ -95,14 +103,14 @@ template <int Span> ANYGFX_FUNCTION u32 from_partner_group(u32 word) {
   else if constexpr (Span == 8) return dpp<MIRROR_ROW>(word);
   else if constexpr (Span == 16) {
 #if ANYGFX_HAS_PERMLANE16
-    return __builtin_amdgcn_permlanex16(word, word, 0u, 0u, false, false);
+    return in_all_lanes(__builtin_amdgcn_permlanex16(word, word, 0u, 0u, false, false));
 #else
     constexpr int FLIP_LANE_BIT_4 = 0x401F;
     return __builtin_amdgcn_ds_swizzle(word, FLIP_LANE_BIT_4);
 #endif
   } else {
 #if ANYGFX_HAS_PERMLANE64
-    return __builtin_amdgcn_permlane64(word);
+    return in_all_lanes(__builtin_amdgcn_permlane64(word));
 #else
     const u32 low = read(word, 0), high = read(word, 32);
     return index() < 32 ? high : low;

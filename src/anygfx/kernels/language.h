@@ -1,13 +1,17 @@
 // The platform layer, part one: HIP's keywords and built-in variables. Every source starts with this.
-// NVRTC and hipRTC have them built in; for clang they are spelled out here, so that no ROCm header is needed.
+// NVRTC and hipRTC have them built in; for clang and comgr they are spelled out here, so that no header is needed.
 
 #if ANYGFX_AMD
-// The second argument counts workgroups, as in CUDA. HIP would take it for waves, and spill to meet it.
-#undef __launch_bounds__
-#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
-#endif
 
-#if ANYGFX_AMD && !defined(__HIPCC_RTC__)
+#ifdef __HIPCC_RTC__
+// hipRTC's own call the device library, which HIP 5.7 builds for waves of 32 even in a kernel with waves of 64.
+#define threadIdx __anygfx_thread_index
+#define blockIdx __anygfx_block_index
+#define blockDim __anygfx_block_size
+#define gridDim __anygfx_grid_size
+#define warpSize __anygfx_wave_size
+#undef __launch_bounds__
+#else
 #define __global__ __attribute__((global))
 #define __device__ __attribute__((device))
 #define __host__ __attribute__((host))
@@ -15,6 +19,10 @@
 #define __constant__ __attribute__((constant))
 #define __forceinline__ inline __attribute__((always_inline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#endif
+
+// The second argument counts workgroups, as in CUDA. HIP would take it for waves, and spill to meet it.
+#define __launch_bounds__(threads, ...) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 
 #define ANYGFX_BUILTIN_DIM3(name, along_x, along_y, along_z)                 \
   struct __anygfx_##name {                                                   \
@@ -40,6 +48,7 @@ ANYGFX_BUILTIN_DIM3(gridDim, __builtin_amdgcn_grid_size_x() / blockDim.x,
 
 static constexpr int warpSize = ANYGFX_WAVE_SIZE;
 
+#ifndef __HIPCC_RTC__
 __device__ __forceinline__ void __syncthreads() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();
@@ -51,4 +60,6 @@ __device__ __forceinline__ void __threadfence() { __builtin_amdgcn_fence(__ATOMI
 template <class T, class Value> __device__ __forceinline__ T atomicAdd(T* address, Value value) {
   return __hip_atomic_fetch_add(address, T(value), __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
+#endif
+
 #endif

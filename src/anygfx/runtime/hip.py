@@ -107,7 +107,7 @@ class HipBackend(DriverBackend):
             2 if target.generation >= Generation.GFX10_1 else 1
         )
         self.spec = f"hip:{ordinal}"
-        self.name = f"{product or 'AMD GPU'} ({target})"
+        self.name = f"{product or 'AMD GPU'}, {target}"
         self.chip = Chip(wave, units, target.lds_bytes, target)
         self.compiler = WithFallback(compiler, target, wave, 5 if self._hip.major_version >= 6 else 4)
         self.dlpack_device = (ROCM, ordinal)
