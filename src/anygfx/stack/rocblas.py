@@ -110,20 +110,20 @@ class TensileLibrary(Part):
 
     def _changes(self, proof: Proof) -> Iterator[Change]:
         donor, master = proof.relation.donor, self._master(proof.relation.donor)
-        assert master is not None
-        # An index for all chips stays as it is; the GPU gets its own in a subfolder.
-        shared = _label(master) is None
 
         def change(path: Path, write: functools.partial[None]) -> Change:
-            folder = path.parent.with_name(renamed(path.parent.name, proof))
-            if path.parent == self.path:
-                folder = self.path / proof.relation.gpu.processor if shared else self.path
-            return Change(folder / renamed(path.name, proof), path, path.stat().st_size, write)
+            in_subfolder = path.parent != self.path
+            folder = self.path / renamed(path.parent.name, proof) if in_subfolder else self.path
+            name = renamed(path.name, proof)
+            if _label(path) is None:
+                # An index for all chips stays as it is. rocBLAS prefers one that is named for the GPU.
+                name = name.replace(".", f"_{proof.relation.gpu.processor}.", 1)
+            return Change(folder / name, path, path.stat().st_size, write)
 
         for position, path in enumerate(self._code_files(donor)):
             yield change(path, functools.partial(_write_code, path, proof, position))
         for path in self._files_for(donor):
-            if not _is_code(path) and (path == master or shared or _label(path)):
+            if not _is_code(path) and (path == master or _label(path)):
                 yield change(path, functools.partial(_write_index, path, proof))
 
 
