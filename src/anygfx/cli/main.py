@@ -21,8 +21,10 @@ COMMANDS = (
     "run",
     "bench",
     "targets",
+    "doctor",
     "check",
     "port",
+    "explain",
 )
 
 

@@ -44,7 +44,9 @@ def refuse_unusable(output: Path) -> None:
 
 
 def text(report: Report, jobs: list[Job], output: Path) -> str:
-    libraries, programs, originals = [], [], []
+    libraries: list[Path] = []
+    programs: list[Path] = []
+    originals: list[Path] = []
     for job, each in _ported(jobs):
         if host := each.part.host:
             (programs if host.is_program else libraries).append(place(job, each.part.path, output).parent)

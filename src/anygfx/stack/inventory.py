@@ -60,6 +60,11 @@ def inventories(paths: Sequence[Path], skip: Path | None = None) -> Iterator[lis
         yield [_Walk(skip).inventory(path, cleanup) for path in distinct]
 
 
+def inventory_of(folder: Path, files: Sequence[Path]) -> Inventory:
+    """A few chosen files, to stand for their folder."""
+    return _Walk(None).sample(folder, files)
+
+
 def is_named_only(path: str) -> bool:
     optional = knowledge.optional_part(path)
     return optional is not None and optional.folder_in(path) is not None
@@ -93,6 +98,16 @@ class _Walk:
                 self._add(real)
         except (BadValue, OSError) as error:
             self._found[given] = Opaque(given, _said(error), damaged=True)
+        inventory.parts = list(self._found.values())
+        return inventory
+
+    def sample(self, folder: Path, files: Sequence[Path]) -> Inventory:
+        self._inventory = inventory = Inventory(folder, "folder", folder.resolve())
+        for path in files:
+            try:
+                self._file(path, rocblas.is_index_name(path.name))
+            except (BadBinary, OSError) as error:
+                self._found[path] = Opaque(path, _said(error), damaged=True)
         inventory.parts = list(self._found.values())
         return inventory
 

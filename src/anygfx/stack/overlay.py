@@ -26,7 +26,8 @@ _STAGED_SUFFIX = ".anygfx-part"
 
 def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> Outcome:
     output = Path(os.path.realpath(output))
-    outcome, files, links = Outcome(), _Places(output, jobs), {}
+    outcome, files = Outcome(), _Places(output, jobs)
+    links: dict[Path, Path] = {}
     folders = [job for job in jobs if job.changes and _is_folder(job)]
     for job in jobs:
         if job in folders:

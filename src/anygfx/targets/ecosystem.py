@@ -69,7 +69,7 @@ def popular_bad_override(target: Target) -> Relation | None:
 def has_amd_wheels(target: Target) -> bool:
     """Whether AMD's TheRock project builds PyTorch and the ROCm libraries for this very chip."""
     rdna = target.generation >= Generation.GFX10_1 and target is not TARGETS["gfx1013"]
-    return rdna or Feature.MFMA in target.features
+    return rdna or Feature.MFMA in target.features or target.name in ("gfx900", "gfx906")
 
 
 def in_debian(target: Target) -> bool:

@@ -1,0 +1,76 @@
+"""`anygfx explain`"""
+
+from __future__ import annotations
+
+import sys
+from typing import Annotated
+
+import typer
+
+from anygfx.cli.output import FINDING, Json, print_json, say
+from anygfx.errors import BadValue
+from anygfx.stack.explain import Cause, Log, explain
+from anygfx.stack.text import decoded, printable
+from anygfx.targets import Target, lookup
+
+_MOST_BYTES = 16 << 20
+
+
+def command(
+    log: Annotated[
+        str | None, typer.Argument(metavar="[LOG | -]", help="A file. By default standard input.")
+    ] = None,
+    gpu: Annotated[
+        str | None,
+        typer.Option("--gpu", metavar="G", help="The GPU that it ran on. By default the one the log names."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Turn a ROCm program's log into its likely causes, each with a safe fix."""
+    target = None if gpu is None else lookup(gpu)
+    parsed = Log(_read(log))
+    if target is None and len(parsed.gpus) == 1:
+        target = parsed.gpus[0]
+    causes = explain(parsed, target)
+    if as_json:
+        fields = {"gpu": target and target.name, "recognised": bool(causes)}
+        print_json(fields | {"causes": [_fields(each) for each in causes]})
+    elif causes:
+        _print(causes, target, gpu is None)
+    else:
+        print("This log is not recognised. `anygfx doctor` may still find the fault.")
+    raise typer.Exit(0 if causes else FINDING)
+
+
+def _read(name: str | None) -> str:
+    if name is not None and name != "-":
+        with open(name, "rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    else:
+        if sys.stdin.isatty():
+            say("paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter)")
+        data = sys.stdin.buffer.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise BadValue(
+            f"the log is over {_MOST_BYTES >> 20} MiB: give the part around the error, as with `tail`"
+        )
+    return decoded(data)
+
+
+def _fields(cause: Cause) -> dict[str, str]:
+    return {
+        name: value if isinstance(value, str) else "\n".join(value) for name, value in vars(cause).items()
+    }
+
+
+def _print(causes: list[Cause], target: Target | None, from_log: bool) -> None:
+    if target is None:
+        print("The log doesn't show which GPU failed; with --gpu the advice is exact.")
+    else:
+        print(f"For {target}{', which the log names' * from_log}:")
+    for rank, cause in enumerate(causes, 1):
+        print(f"\n{rank}. {cause.cause}")
+        parts = {"Evidence": cause.evidence, "Confirm": cause.confirm, "Fix": cause.fix, "Avoid": cause.avoid}
+        for heading, lines in parts.items():
+            for number, line in enumerate(lines):
+                print(printable(f"   {'' if number else heading:9}{line}"))
