@@ -1,4 +1,4 @@
-"""Hold the decoder against llvm-objdump on every instruction of someone else's code, and say how much of it runs.
+"""Hold the decoder against llvm-objdump on all of someone else's code, and say how much of it runs.
 
     python scripts/check_decoding.py --gpu gfx1030 LIBRARY_OR_CODE_OBJECT... [--llvm /usr/lib/llvm-22/bin]
 

@@ -173,7 +173,8 @@ def test_result(chip, mnemonic):
         return [int.from_bytes(record.tobytes(), "little") for record in records]
 
     expected = [
-        _expected(chip, mnemonic, *lane) for lane in zip(*map(numbers, (memory, data, registers)), strict=True)
+        _expected(chip, mnemonic, *lane)
+        for lane in zip(*map(numbers, (memory, data, registers)), strict=True)
     ]
     after = workbench(chip).run(mnemonic, [*data.T, *registers.T], memory)
     assert list(zip(numbers(memory), numbers(after[4:].T), strict=True)) == expected

@@ -45,6 +45,7 @@ static void load_engine(void) {
 static void forget_in_child(void) {
   if (is_open) close(device.file);
   is_open = false;
+  device.gpu = NULL;
   opening = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
   forget_memory();
   forget_events();

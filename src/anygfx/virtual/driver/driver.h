@@ -101,6 +101,8 @@ void forget_events(void);
 typedef struct {
   u64 address;  // of its amd_queue_t
   _Atomic bool paused, stopping;
+  bool was_woken;
+  pthread_cond_t woken;
   pthread_t thread;
 } Queue;
 
@@ -108,10 +110,13 @@ int create_queue(struct kfd_ioctl_create_queue_args *request);
 int update_queue(struct kfd_ioctl_update_queue_args *request);
 int destroy_queue(struct kfd_ioctl_destroy_queue_args *request);
 void wake_queues(void);
-void pause_queue(u32 *idle_rounds);
+void note_changed_signal(void);  // wakes the queues and threads that may be waiting for it
+void await_signal(u64 signal, u32 condition, i64 value, u64 deadline);
+void pause_queue(Queue *queue, u32 *idle_rounds);
 void forget_queues(void);
 // Returns the signal that the packet completes, or 0.
 u64 execute_packet(Queue *queue, u64 address, const void *packet, u64 index);
+bool signal_meets(u64 signal, u32 condition, i64 value);
 void complete_signal(u64 signal, u64 started_at);
 
 // ---- reports.c

@@ -60,7 +60,7 @@ static void set(Event *event) {
 }
 
 int set_event(struct kfd_ioctl_set_event_args *request) {
-  wake_queues();  // the host may have changed a signal that a barrier packet is waiting for
+  note_changed_signal();
   LOCK_FOR_SCOPE(&events.lock);
   Event *event = table_get(&events.all, request->event_id);
   return event ? set(event), 0 : EINVAL;
@@ -73,6 +73,7 @@ int reset_event(struct kfd_ioctl_reset_event_args *request) {
 }
 
 void take_interrupt(void) {
+  note_changed_signal();
   LOCK_FOR_SCOPE(&events.lock);
   for (u32 number = 0; number < events.all.capacity; number++) {
     Event *event = table_get(&events.all, number);

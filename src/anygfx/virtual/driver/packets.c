@@ -53,17 +53,26 @@ void complete_signal(u64 address, u64 started_at) {
   signal->started_at = started_at / NANOSECONDS_PER_TICK;
   signal->ended_at = nanoseconds_now() / NANOSECONDS_PER_TICK;
   signal->value--;
-  if (mailbox) *mailbox = event, take_interrupt();
+  if (mailbox) *mailbox = event;
+  take_interrupt();
+}
+
+// By hsa_signal_condition_t.
+static bool compares(i64 value, u32 condition, i64 wanted) {
+  const bool results[] = {value == wanted, value != wanted, (value < wanted), value >= wanted};
+  return results[condition % COUNT_OF(results)];
+}
+
+bool signal_meets(u64 address, u32 condition, i64 value) {
+  const Signal *signal = locate(address, sizeof *signal);
+  return !signal || compares(signal->value, condition, value);
 }
 
 static bool barrier_is_open(const Packet *packet) {
-  if (packet->type == VENDOR) {
-    if (!packet->barrier_value.signal) return true;
-    i64 value = signal_at(packet->barrier_value.signal)->value & packet->barrier_value.mask;
-    i64 wanted = packet->barrier_value.value;
-    const bool conditions[] = {value == wanted, value != wanted, (value < wanted), value >= wanted};
-    return conditions[packet->barrier_value.condition % COUNT_OF(conditions)];
-  }
+  if (packet->type == VENDOR)
+    return !packet->barrier_value.signal ||
+           compares(signal_at(packet->barrier_value.signal)->value & packet->barrier_value.mask,
+                    packet->barrier_value.condition, packet->barrier_value.value);
   u32 named = 0, done = 0;
   for (u32 index = 0; index < COUNT_OF(packet->barrier.signals); index++)
     if (packet->barrier.signals[index])
@@ -104,7 +113,7 @@ u64 execute_packet(Queue *queue, u64 address, const void *bytes, u64 index) {
     dispatch(queue, address, packet, index);
   } else if (packet->type == BARRIER_AND || packet->type == BARRIER_OR ||
              (is_vendor && (u8)packet->format == VENDOR_BARRIER_VALUE)) {
-    for (u32 idle_rounds = 0; !barrier_is_open(packet) && !queue->stopping;) pause_queue(&idle_rounds);
+    for (u32 idle_rounds = 0; !barrier_is_open(packet) && !queue->stopping;) pause_queue(queue, &idle_rounds);
   } else if (!is_vendor || (u8)packet->format != VENDOR_PM4) {
     end_with_error("a queue holds a packet of type %u and format %u, which the stand-in driver doesn't know",
                    packet->type, packet->format);

@@ -1,5 +1,4 @@
 // AQL queues. Each has a thread that plays the command processor, and takes its packets one at a time.
-#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -20,28 +19,60 @@ typedef struct {
 
 static struct Queues {
   pthread_mutex_t lock;
-  pthread_cond_t woken;
+  pthread_cond_t progress;  // a signal has changed
   Table all;
 } queues = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
 void forget_queues(void) { queues = (struct Queues){PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER}; }
 
-void wake_queues(void) { pthread_cond_broadcast(&queues.woken); }
+static QueueHeader *header_if_busy(const Queue *queue) {
+  QueueHeader *header = locate(queue->address, sizeof *header);
+  return header && !queue->paused && header->read_index < header->write_index ? header : NULL;
+}
 
-// Ringing a doorbell is a plain store, which nothing can hear. So a queue looks for work: at once while it
-// is busy, then less and less often, and whenever the host is about to sleep.
-void pause_queue(u32 *idle_rounds) {
-  enum { EAGER_ROUNDS = 16, FIRST_NAP = 20 * 1000, LONGEST_NAP = 2 * 1000 * 1000 };  // in nanoseconds
-  u64 rounds = (*idle_rounds)++;
-  if (rounds < EAGER_ROUNDS) return (void)sched_yield();
+static void wake(Queue *queue) {
+  queue->was_woken = true;
+  pthread_cond_signal(&queue->woken);
+}
+
+static void wake_busy_queues(void) {
+  for (u32 number = 0; number < queues.all.capacity; number++) {
+    Queue *queue = table_get(&queues.all, number);
+    if (queue && header_if_busy(queue)) wake(queue);
+  }
+}
+
+void wake_queues(void) {
   LOCK_FOR_SCOPE(&queues.lock);
-  wait_until(&queues.woken, &queues.lock,
-             nanoseconds_now() + MIN(FIRST_NAP * (rounds - EAGER_ROUNDS + 1), LONGEST_NAP));
+  wake_busy_queues();
+}
+
+void note_changed_signal(void) {
+  LOCK_FOR_SCOPE(&queues.lock);
+  wake_busy_queues();
+  pthread_cond_broadcast(&queues.progress);
+}
+
+void await_signal(u64 signal, u32 condition, i64 value, u64 deadline) {
+  LOCK_FOR_SCOPE(&queues.lock);
+  wake_busy_queues();
+  while (!signal_meets(signal, condition, value) && wait_until(&queues.progress, &queues.lock, deadline))
+    continue;
+}
+
+// Ringing a doorbell is a plain store, which nothing can hear. So a queue looks for work: often after it has
+// had some, then less and less often, and whenever the host is about to wait.
+void pause_queue(Queue *queue, u32 *idle_rounds) {
+  enum { NAP_STEP = 50 * 1000, MOST_STEPS = 40 };  // in nanoseconds
+  *idle_rounds = MIN(*idle_rounds + 1, MOST_STEPS);
+  LOCK_FOR_SCOPE(&queues.lock);
+  if (!queue->was_woken) wait_until(&queue->woken, &queues.lock, nanoseconds_now() + *idle_rounds * NAP_STEP);
+  queue->was_woken = false;
 }
 
 static bool take_packet(Queue *queue) {
-  QueueHeader *header = locate(queue->address, sizeof *header);
-  if (!header || queue->paused || header->read_index >= header->write_index) return false;
+  QueueHeader *header = header_if_busy(queue);
+  if (!header) return false;
   u64 index = header->read_index,
       address = header->ring_address + index % header->ring_packets * PACKET_BYTES;
   _Atomic u16 *packet = locate(address, PACKET_BYTES);
@@ -60,7 +91,7 @@ static void *serve(void *argument) {
   Queue *queue = argument;
   for (u32 idle_rounds = 0; !queue->stopping;) {
     if (take_packet(queue)) idle_rounds = 0;
-    else pause_queue(&idle_rounds);
+    else pause_queue(queue, &idle_rounds);
   }
   return NULL;
 }
@@ -84,9 +115,9 @@ int create_queue(struct kfd_ioctl_create_queue_args *request) {
   u64 address = request->read_pointer_address - offsetof(QueueHeader, read_index);
   const QueueHeader *header = locate(address, sizeof *header);
   if (!header || !header->ring_packets) return EFAULT;
-  Queue *queue = calloc(1, sizeof *queue);
+  Queue *queue = malloc(sizeof *queue);
   if (!queue) return ENOMEM;
-  queue->address = address;
+  *queue = (Queue){.address = address, .woken = PTHREAD_COND_INITIALIZER};
   LOCK_FOR_SCOPE(&queues.lock);
   u32 number = table_add(&queues.all, queue);
   if (!number || number >= MOST_QUEUES || !start_thread(queue)) {
@@ -107,10 +138,9 @@ int update_queue(struct kfd_ioctl_update_queue_args *request) {
 int destroy_queue(struct kfd_ioctl_destroy_queue_args *request) {
   pthread_mutex_lock(&queues.lock);
   Queue *queue = table_take(&queues.all, request->queue_id);
+  if (queue) queue->stopping = true, wake(queue);
   pthread_mutex_unlock(&queues.lock);
   if (!queue) return EINVAL;
-  queue->stopping = true;
-  wake_queues();
   pthread_join(queue->thread, NULL);
   return free(queue), 0;
 }

@@ -26,10 +26,13 @@ EXPORTED int hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32 flags, voi
   return status;
 }
 
-// HIP hints that it would rather spin than sleep, which here takes a core from the very kernel it waits for.
-EXPORTED i64 hsa_signal_wait_scacquire(u64 signal, int condition, i64 value, u64 timeout, int hint) {
-  enum { SLEEP = 0 };
+// The runtime spins before it sleeps, and HIP hints that it should do nothing else. Here that takes a core
+// from the very kernel that it waits for. So most waits are slept through first, and the rest get another
+// hint.
+EXPORTED i64 hsa_signal_wait_scacquire(u64 signal, u32 condition, i64 value, u64 timeout, int hint) {
+  enum { SLEEP = 0, LONGEST_NANOSECONDS = 2 * 1000 * 1000 };
   FIND_IN_RUNTIME(hsa_signal_wait_scacquire);
-  wake_queues();
-  return real(signal, condition, value, timeout, SLEEP);
+  u64 slept = MIN(timeout, LONGEST_NANOSECONDS);
+  if (device.gpu) await_signal(signal, condition, value, nanoseconds_now() + slept);
+  return real(signal, condition, value, timeout == UINT64_MAX ? timeout : timeout - slept, SLEEP);
 }

@@ -1,0 +1,36 @@
+#define KERNEL extern "C" __global__ void
+
+KERNEL add(int* values, int amount) { values[blockIdx.x * 128 + threadIdx.x] += amount; }
+
+__device__ __attribute__((noinline)) int pick(volatile int* own, int index) { return own[index]; }
+
+KERNEL scratch(int* values) {
+  volatile int own[300];
+  for (int i = 0; i < 300; i++) own[i] = i * threadIdx.x;
+  values[threadIdx.x] = pick(own, 299 - threadIdx.x);
+}
+
+KERNEL raise_flag(int* flag) { __hip_atomic_store(flag, 1, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM); }
+
+KERNEL await_flag(int* flag) {
+  while (!__hip_atomic_load(flag, __ATOMIC_ACQUIRE, __HIP_MEMORY_SCOPE_SYSTEM)) continue;
+}
+
+KERNEL race(int* values) {
+  __shared__ int shared[128];
+  shared[threadIdx.x] = threadIdx.x;
+  values[threadIdx.x % 64] = shared[127 - threadIdx.x];
+}
+
+KERNEL illegal(int* values) { asm volatile(".long 0xbfff0000"); }
+
+namespace planted {
+template <typename T> __global__ void overrun(T* values) { values[threadIdx.x] = values[threadIdx.x + 1]; }
+template __global__ void overrun(int*);
+}
+
+KERNEL hasty(int* values) {
+  int value;
+  asm volatile("s_load_dword %0, %1, 0" : "=s"(value) : "s"(values));
+  values[threadIdx.x] = value;
+}
