@@ -88,3 +88,10 @@ def test_importing_anygfx_loads_nothing_heavy():
     program = "import sys, anygfx; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
     assert not loaded & {"ziglang", "cuda", "ml_dtypes", "typer", "rich", "msgpack", "anygfx.virtual"}
+
+
+def test_a_virtual_gpus_array_has_a_numpy_view(virtual_gpu):
+    x = anygfx.asarray(HOST, virtual_gpu)
+    x[1:, ::-1].numpy(copy=False)[0, 0, 0] = -1
+    assert anygfx.argmin(x).item() == 54
+    assert not np.shares_memory(x.numpy(), np.asarray(x, copy=False))

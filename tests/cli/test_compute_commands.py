@@ -96,3 +96,8 @@ def test_targets():
     (row,) = anygfx("targets", "780m", "--json").json["targets"]
     assert (row["name"], row["apu"], row["wave_sizes"]) == ("gfx1103", True, [32, 64])
     assert "1002:15bf" in row["pci_ids"]
+
+
+@pytest.mark.parametrize("choice", ["gfx803", "gfx90a", "gfx1010", "gfx1103 --wave 64", "gfx1201 --wave 64"])
+def test_lane_primitives_on_other_generations(choice):
+    assert anygfx("verify", "--strict", "primitives", "--gpu", *choice.split()).status == 0
