@@ -47,7 +47,13 @@ class Scalar(NamedTuple):
     slot: int
 
 
-Argument = Tensor | Scalar | float | None
+class Bits(NamedTuple):
+    """A 64-bit word whose value will be in `slot`."""
+
+    slot: int
+
+
+Argument = Tensor | Scalar | Bits | float | None  # an int is a constant 64-bit word
 Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
 ONE: Factor = (1.0, 0.0)
 ZERO: Factor = (0.0, 0.0)

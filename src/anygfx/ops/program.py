@@ -11,7 +11,7 @@ from typing import Any
 from anygfx.compiler.sources import kernel_source
 from anygfx.errors import LaunchError
 from anygfx.ops.axes import divide_up
-from anygfx.ops.plan import KernelSource, Launch, Plan, Scalar, Tensor
+from anygfx.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Tensor
 from anygfx.runtime.backend import Launcher
 from anygfx.runtime.device import Device
 from anygfx.runtime.memory import Memory
@@ -66,7 +66,7 @@ class Program:
         )
 
     def _slot_of(self, argument: Any) -> int:
-        if isinstance(argument, Tensor | Scalar):
+        if isinstance(argument, Tensor | Scalar | Bits):
             return argument.slot
         self._constants.append(0 if argument is None else argument)
         return self._first_constant + len(self._constants) - 1
