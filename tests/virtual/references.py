@@ -16,6 +16,11 @@ FLOATS = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64
 _REFERENCES = []
 
 
+def eight_bit_type(chip, kind):
+    names = {"fp8": "e4m3fn", "bf8": "e5m2"} if chip != "gfx942" else {"fp8": "e4m3fnuz", "bf8": "e5m2fnuz"}
+    return getattr(ml_dtypes, f"float8_{names[kind]}")
+
+
 def width(kind):
     return int(re.search(r"\d+", kind)[0])
 

@@ -18,8 +18,8 @@ from anygfx.virtual.semantics.definition import TYPE_BITS, Trait
 
 # Each definition is tested on the first of these that has it. Between them they have all.
 CHIPS = ("gfx906", "gfx803", "gfx900", "gfx908", "gfx950", "gfx1010", "gfx1030", "gfx1151", "gfx1201")
-# These only make sense in company: see test_modifiers.py and test_lanes.py.
-TESTED_ELSEWHERE = re.compile(r"v_(div_|trig_preop|mbcnt|\w+_mix)")
+# These only make sense in company: see test_modifiers.py, test_lanes.py and test_eight_bit.py.
+TESTED_ELSEWHERE = re.compile(r"v_(div_|trig_preop|mbcnt|\w+_mix|\w+_(fp|bf)8)")
 LANES = 64
 LITERAL, SIMM16, SIGNS, TRUTH_TABLE = 0x4248, 0x8765, 1, 0x6A
 # The operands a, b and c are in v[4:5], v[6:7] and v[8:9]; the result goes to v[10:11] and a flag to v12.

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from virtual import test_arithmetic, test_matrix, test_memory, test_other_accesses
+from virtual import test_arithmetic, test_eight_bit, test_matrix, test_memory, test_other_accesses
 
 from anygfx.binary.opcodes import mnemonics_of
 from anygfx.targets import TARGETS
@@ -12,6 +12,7 @@ from anygfx.virtual.semantics import definition_of
 
 def test_every_modelled_instruction_is_in_a_generated_test_or_is_named_in_a_written_one():
     generated = [*test_arithmetic.INSTRUCTIONS, *test_memory.INSTRUCTIONS, *test_other_accesses.INSTRUCTIONS]
+    generated += test_eight_bit.INSTRUCTIONS
     generated += [(chip, name) for chip, _, name in test_matrix.CASES]
     tested = {id(definition_of(mnemonic, TARGETS[chip].generation)) for chip, mnemonic in generated}
     written = "".join(path.read_text() for path in Path(__file__).parent.glob("test_*.py"))

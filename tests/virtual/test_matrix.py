@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from virtual.references import FLOATS
+from virtual.references import FLOATS, eight_bit_type
 from virtual.workbench import Workbench
 
 from anygfx.binary.opcodes import mnemonics_of
@@ -23,9 +23,15 @@ def _modelled(chip, prefix):
     ]
 
 
+def _input_types(chip, kinds):
+    """Those of A and of B, which differ only among 8-bit floats."""
+    first, _, second = kinds.partition("_")
+    return [eight_bit_type(chip, kind) for kind in (first, second)] if second else [first, first]
+
+
 def _rows(items, kind):
     """Registers from an array of [lane][item]."""
-    items = np.ascontiguousarray(items, TYPES[kind])
+    items = np.ascontiguousarray(items, TYPES.get(kind, kind))
     if kind == "iu4":
         items = np.ascontiguousarray(items[:, ::2] & 15 | items[:, 1::2] << 4)
     return items.view(np.uint32).T
@@ -56,15 +62,15 @@ class Case:
 
 def mfma_case(chip, mnemonic, modifiers=""):
     result, side, depth, blocks, kind, wide = re.fullmatch(
-        r"v_mfma_(\w\d\d)_(\d+)x\d+x(\d+)(?:_(\d+)b)?_?([a-z]+\d+)(_1k)?", mnemonic
+        r"v_mfma_(\w\d\d)_(\d+)x\d+x(\d+)(?:_(\d+)b)?_?([a-z]+\d+(?:_[fpb]+8)?)(_1k)?", mnemonic
     ).groups()
     side, depth, blocks = int(side), int(depth), int(blocks or 1)
-    if chip != "gfx950":  # the older names don't count the blocks
+    if chip in ("gfx908", "gfx90a"):  # the older names don't count the blocks
         blocks = 64 * {"f16": 4, "i8": 4, "bf16": 4 if wide else 2}.get(kind, 1) // (side * depth)
     per_lane = side * depth * blocks // 64
     a, b, c = _operands(blocks, side, depth)
 
-    def inputs(m):  # from [block][row of A, or column of B][k]
+    def inputs(m, kind):  # from [block][row of A, or column of B][k]
         return _rows(m.reshape(blocks, side, -1, per_lane).transpose(2, 0, 1, 3).reshape(64, per_lane), kind)
 
     def outputs(m):
@@ -73,9 +79,8 @@ def mfma_case(chip, mnemonic, modifiers=""):
         return _rows(m.reshape(-1, 64 // side, 4, side).transpose(1, 3, 0, 2).reshape(64, -1), result)
 
     left, right = (a[[1, 1]], b[[0, 0]]) if modifiers else (a, b)
-    return Case(
-        mnemonic, inputs(a), inputs(b.mT), outputs(c), outputs(left @ right + c), modifiers, chip == "gfx908"
-    )
+    factors = map(inputs, (a, b.mT), _input_types(chip, kind))
+    return Case(mnemonic, *factors, outputs(c), outputs(left @ right + c), modifiers, chip == "gfx908")
 
 
 def wmma_case(chip, wave, mnemonic):
@@ -86,8 +91,10 @@ def wmma_case(chip, wave, mnemonic):
     if result == "i32":
         b = abs(b)
     left = a if result == "i32" else a * np.resize([-1, 1], a.shape[1])
+    if "_" in kind:  # 8-bit floats can't be negated
+        modifiers, left = "", a
 
-    def inputs(m):
+    def inputs(m, kind):
         if is_gfx11:
             return _rows(np.tile(m, (groups, 1)), kind)
         per_lane = max(int(depth) // groups, 8 * (kind == "iu4"))
@@ -101,7 +108,8 @@ def wmma_case(chip, wave, mnemonic):
             )
         return _rows(m.reshape(2, groups // 2, -1, 16).transpose(1, 0, 3, 2).reshape(wave, -1), result)
 
-    return Case(mnemonic, inputs(a), inputs(b.T), outputs(c), outputs(left @ b + c), modifiers)
+    factors = map(inputs, (a, b.T), _input_types(chip, kind))
+    return Case(mnemonic, *factors, outputs(c), outputs(left @ b + c), modifiers)
 
 
 CASES = {
@@ -109,6 +117,11 @@ CASES = {
         (chip, 64, name): (mfma_case, chip, name)
         for chip in ("gfx908", "gfx90a", "gfx950")
         for name in _modelled(chip, "v_mfma")
+    },
+    **{
+        ("gfx942", 64, name): (mfma_case, "gfx942", name)
+        for name in _modelled("gfx942", "v_mfma")
+        if "p8" in name
     },
     ("gfx90a", 64, "broadcast"): (mfma_case, "gfx90a", "v_mfma_f32_32x32x1f32", "cbsz:1 abid:1 blgp:1"),
     **{

@@ -125,6 +125,7 @@ def _updated(mnemonic, bits, old, first, second):
         "sub": old - a,
         "rsub": a - old,
         "csub|sub_clamp": max(old - a, 0),
+        "cond_sub": old - a if old >= a else old,
         "[suf]?min": min(old, a),
         "[suf]?max": max(old, a),
         "inc": 0 if old >= a else old + 1,

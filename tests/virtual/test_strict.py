@@ -134,12 +134,12 @@ SNIPPETS = [
         "a store",
     ),
     (
-        "gfx906",
+        "gfx900",
         "v_mov_b32 v1, 0; global_load_short_d16 v20, v1, s[6:7]; s_waitcnt 0; v_cvt_f32_f16 v4, v20",
         None,
     ),
     (
-        "gfx906",
+        "gfx900",
         "v_mov_b32 v1, 0; global_load_short_d16_hi v20, v1, s[6:7]; s_waitcnt 0; v_cvt_f32_f16 v4, v20",
         "a store",
     ),

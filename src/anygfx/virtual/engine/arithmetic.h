@@ -191,3 +191,5 @@ static inline f64 two_over_pi_segment(f64 a, u32 segment) {
     digits = digits << 1 | (bit < TWO_OVER_PI_BITS ? TWO_OVER_PI[bit / 8] >> (7 - bit % 8) & 1 : 0);
   return ldexp(digits, -53 - skipped + (exponent_field(a) >= 1968 ? 128 : 0));
 }
+
+#include "eight_bit.h"

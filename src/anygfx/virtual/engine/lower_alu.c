@@ -257,6 +257,11 @@ static Offset fetch(Translator *t, const Source *source, u32 type, u32 origin) {
   return flushes(t, type, DENORMALS_IN) ? flushed(t, row, type) : row;
 }
 
+u32 eight_bit_variant(const Translator *t) {
+  bool is_cdna3 = has_feature(t->gpu, FEATURE_CDNA3_INSTS) && !has_feature(t->gpu, FEATURE_CDNA4_INSTS);
+  return (is_cdna3 ? EIGHT_UNSIGNED_ZERO : 0) | (t->mode & MODE_F16_SATURATES ? EIGHT_SATURATES : 0);
+}
+
 static void fetch_all(Translator *t, const Operands *o, Offset *rows) {
   const Definition *definition = t->definition;
   const Fields *f = &t->in.f;
@@ -268,6 +273,7 @@ static void fetch_all(Translator *t, const Operands *o, Offset *rows) {
     if (origin == ORIGIN_dst)
       implied.code = CODE_VGPR + o->dst, implied.part = is_16_bits(type) ? o->dst_part : WHOLE;
     if (origin == ORIGIN_neg) rows[index] = vector_constant(t, f->neg, 1);
+    else if (origin == ORIGIN_eights) rows[index] = vector_constant(t, eight_bit_variant(t), 1);
     else if (origin == ORIGIN_table) rows[index] = vector_constant(t, f->omod << 6 | f->abs << 3 | f->neg, 1);
     else rows[index] = fetch(t, origin <= ORIGIN_src2 ? &o->sources[origin] : &implied, type, origin);
   }
@@ -328,6 +334,13 @@ static void lower_with(Translator *t, const Operands *o) {
 
 void lower_vector(Translator *t) {
   Operands o = operands_of(t);
+  lower_with(t, &o);
+}
+
+// Where there is no SDWA, op_sel picks the byte, with its two bits reversed.
+void lower_byte_source(Translator *t) {
+  Operands o = operands_of(t);
+  if (t->generation >= GFX12) o.sources[0].part = 2 * bit(t->in.f.op_sel, 0) + bit(t->in.f.op_sel, 1);
   lower_with(t, &o);
 }
 

@@ -11,6 +11,7 @@ typedef u32 Place;
 typedef struct {
   Offset rows;
   u32 type, bits;
+  u32 eight_format;  // if the type is TYPE_none
   bool is_signed, absolute;
   bool negate[2];  // the elements in the low, and in the high halves of dwords
   const Place *places;
@@ -48,6 +49,7 @@ static void read_matrix(Wave *wave, const Matrix *m, u32 count, f64 *values) {
   if (m->type == TYPE_f32) READ_ALL(32, BIT_CAST(f32, (u32)raw))
   if (m->type == TYPE_f16) READ_ALL(16, from_half(raw))
   if (m->type == TYPE_bf16) READ_ALL(16, from_bfloat(raw))
+  if (m->type == TYPE_none) READ_ALL(8, from_eight(raw, m->eight_format))
   if (m->type == TYPE_i32) READ_ALL(m->bits, element_of(raw, 0, m->bits, m->is_signed))
   for (u32 index = 0; (m->absolute || m->negate[0] || m->negate[1]) && index < count; index++) {
     if (m->absolute) values[index] = magnitude(values[index]);
@@ -126,7 +128,10 @@ static Product product_of(const Translator *t) {
   u32 shape = t->definition->argument, result = t->definition->result;
   Matrix input = {.type = t->definition->types[0], .bits = bits_of(shape, 24, 8), .is_signed = true};
   Matrix sum = {.type = result, .bits = TYPE_BITS[result], .is_signed = true};
-  return (Product){bits_of(shape, 0, 8), bits_of(shape, 8, 8), bits_of(shape, 16, 8), input, input, sum, sum};
+  Product p = {bits_of(shape, 0, 8), bits_of(shape, 8, 8), bits_of(shape, 16, 8), input, input, sum, sum};
+  p.a.eight_format = eight_bit_variant(t) | (has_trait(t, TRAIT_A_IS_BF8) ? EIGHT_BF8 : EIGHT_FP8);
+  p.b.eight_format = eight_bit_variant(t) | (has_trait(t, TRAIT_B_IS_BF8) ? EIGHT_BF8 : EIGHT_FP8);
+  return p;
 }
 
 static Offset matrix_registers(Translator *t, u32 code, bool in_agprs, u32 count) {

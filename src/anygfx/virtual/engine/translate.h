@@ -94,6 +94,10 @@ void gather_mask(Translator *t, Offset mask, Offset row);  // and back, with zer
 Offset read_indexed(Translator *t, u32 number);            // the VGPR that lies M0 after this one
 void write_indexed(Translator *t, u32 number, Offset from);
 
+// ---- lower_alu.c
+
+u32 eight_bit_variant(const Translator *t);  // the flags of eight_bit.h that the chip and the mode set
+
 // ---- lanes.c
 
 Offset apply_dpp(Translator *t, Offset row, u32 dwords);

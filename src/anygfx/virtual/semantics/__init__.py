@@ -5,12 +5,12 @@ from __future__ import annotations
 from functools import cache
 
 from anygfx.targets import Generation
-from anygfx.virtual.semantics import control, floating, integer, matrix, memory, packed, scalar
+from anygfx.virtual.semantics import control, eight_bit, floating, integer, matrix, memory, packed, scalar
 from anygfx.virtual.semantics.definition import Definition
 
 DEFINITIONS: tuple[Definition, ...] = tuple(
     definition
-    for module in (scalar, control, integer, floating, packed, matrix, memory)
+    for module in (scalar, control, integer, floating, eight_bit, packed, matrix, memory)
     for definition in module.TABLE
 )
 

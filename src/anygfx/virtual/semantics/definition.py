@@ -38,7 +38,7 @@ TYPE_BITS = {
     "i64": 64,
     "f64": 64,
 }
-ORIGINS = ("src0", "src1", "src2", "dst", "literal", "simm16", "neg", "table", "vcc", "scc", "exec")
+ORIGINS = ("src0", "src1", "src2", "dst", "literal", "simm16", "neg", "table", "eights", "vcc", "scc", "exec")
 SOURCE_NAMES = "abce"  # `d` is the result
 _OLDEST, _NEWEST = min(Generation), max(Generation)
 
@@ -71,6 +71,8 @@ class Trait(Flag):
     STRIDE_64 = auto()
     INTO_LDS = auto()  # a load whose data goes to LDS, not to registers
     BUFFER = auto()  # a scalar load through a buffer descriptor
+    A_IS_BF8 = auto()  # of a matrix of 8-bit floats, which is otherwise FP8
+    B_IS_BF8 = auto()
 
 
 class Source(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from anygfx.virtual.semantics.definition import Definition, Source
+from anygfx.virtual.semantics.definition import Definition, Source, Trait
 
 # By the name that a mnemonic gives its inputs: their type and their bits.
 _ELEMENTS = {
@@ -16,6 +16,14 @@ _ELEMENTS = {
     "iu8": ("i32", 8),
     "iu4": ("i32", 4),
 }
+# Pairs of 8-bit floats, which are no operand type, by the names of A's and B's formats.
+_EIGHT_BIT_PAIRS = {
+    "fp8_fp8": Trait.NONE,
+    "fp8_bf8": Trait.B_IS_BF8,
+    "bf8_fp8": Trait.A_IS_BF8,
+    "bf8_bf8": Trait.A_IS_BF8 | Trait.B_IS_BF8,
+}
+_ELEMENTS |= dict.fromkeys(_EIGHT_BIT_PAIRS, ("none", 8))
 
 # The result's type, the inputs', how many inputs a lane holds, the old name's suffix, and each (side, depth).
 _MFMA = (
@@ -28,6 +36,7 @@ _MFMA = (
     ("i32", "i8", 16, "", ((32, 32), (16, 64))),
     ("f32", "f16", 8, "", ((32, 16), (16, 32))),
     ("f32", "bf16", 8, "", ((32, 16), (16, 32))),
+    *(("f32", pair, 8, "", ((32, 16), (16, 32))) for pair in _EIGHT_BIT_PAIRS),
 )
 _FIRST_BF16_SHAPES = ((32, 2), (16, 2), (4, 2), (32, 4), (16, 8))  # two to a lane; CDNA3 dropped them
 _WMMA = (
@@ -38,13 +47,15 @@ _WMMA = (
     ("i32", "iu8", 16),
     ("i32", "iu4", 16),
     ("i32", "iu4", 32),
+    *(("f32", pair, 16) for pair in _EIGHT_BIT_PAIRS),
 )
 
 
 def _matrix(names: list[str], lowering: str, result: str, inputs: str, shape: tuple[int, ...]) -> Definition:
     kind, bits = _ELEMENTS[inputs]
     argument = f"MATRIX_SHAPE({', '.join(map(str, (*shape, bits)))})"
-    return Definition(tuple(names), lowering, "matrix", result, (Source(kind, "src0"),), argument=argument)
+    sources, traits = (Source(kind, "src0"),), _EIGHT_BIT_PAIRS.get(inputs, Trait.NONE)
+    return Definition(tuple(names), lowering, "matrix", result, sources, traits=traits, argument=argument)
 
 
 def _mfma() -> Iterator[Definition]:

@@ -144,5 +144,8 @@ TABLE = [
     *_packed_atomics("f16", "half"),
     *_packed_atomics("bf16", "bfloat"),
     _memory_atomic("csub csub_u32 sub_clamp_u32", "u32", "old < a ? 0 : old - a"),
+    *_lds_atomics("sub_clamp", "u32", "u32", "old < a ? 0 : old - a"),
+    _memory_atomic("cond_sub_u32", "u32", "old < a ? old : old - a"),
+    *_lds_atomics("cond_sub", "u32", "u32", "old < a ? old : old - a"),
     *_scalar_loads(),
 ]
