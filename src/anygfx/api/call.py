@@ -21,6 +21,7 @@ from anygfx.runtime.opening import device as open_device
 from anygfx.runtime.stream import Stream
 
 _MOST_PROGRAMS = 4096  # per device; kernels stay loaded when their plans are dropped
+_MOST_TABLE_BYTES = 256 << 20  # per device, besides the newest program's
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,7 +112,9 @@ class Operation:
         prepared = _Prepared(
             Program(device, plan), [(places.get(each.slot), each.layout) for each in results]
         )
-        if len(device._programs) >= _MOST_PROGRAMS:
+        kept = list(device._programs.values()) if plan.tables else []
+        table_bytes = sum(each.program.table_bytes for each in kept)
+        if len(device._programs) >= _MOST_PROGRAMS or table_bytes > _MOST_TABLE_BYTES:
             device._programs.clear()
         device._programs[key] = prepared
         return prepared

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from anygfx.errors import BadType, BadValue
 from anygfx.runtime.backend import Chip
@@ -75,12 +77,20 @@ class Launch:
     parameters: bytes  # the kernel's last argument, a structure
 
 
+class Table(NamedTuple):
+    """Constants that stay on the device for as long as the plan is kept."""
+
+    values: NDArray[Any]
+    preparation: Plan | None  # run once, with `values` as its one operand; its first allocation is the table
+
+
 @dataclass
 class Plan:
     chip: Chip
     slots: int = 0
     allocations: list[Tensor] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
     workspace_bytes: int = 0
 
     def operand(self, layout: Layout | None) -> Tensor | None:
@@ -100,6 +110,12 @@ class Plan:
         tensor = self.result(shape, dtype, order)
         self.workspace_bytes += tensor.layout.nbytes
         return tensor
+
+    def table(self, values: NDArray[Any], preparation: Plan | None = None) -> Tensor:
+        """A read-only array, uploaded once. No call fills its slot, so that counts down from -1."""
+        self.tables.append(Table(values, preparation))
+        layout = preparation.allocations[0].layout if preparation else dense(values.shape, values.dtype)
+        return Tensor(-len(self.tables), layout)
 
     def destination(
         self, out: Tensor | None, shape: Shape, dtype: DType, order: Sequence[int] | None = None

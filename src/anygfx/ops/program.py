@@ -11,8 +11,9 @@ from typing import Any
 from anygfx.compiler.sources import kernel_source
 from anygfx.errors import LaunchError
 from anygfx.ops.axes import divide_up
-from anygfx.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Tensor
+from anygfx.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Table, Tensor
 from anygfx.runtime.backend import Launcher
+from anygfx.runtime.buffer import Buffer
 from anygfx.runtime.device import Device
 from anygfx.runtime.memory import Memory
 from anygfx.runtime.module import Module
@@ -28,6 +29,8 @@ class Program:
         self._constants: list[Any] = []
         self._first_constant = plan.slots
         _load(device, {launch.kernel for launch in plan.launches})
+        self._tables = [_placed(device, table) for table in plan.tables]
+        self.table_bytes = sum(memory.nbytes for memory in self._tables)
         self._steps = [self._bind(device, launch) for launch in plan.launches]
 
     def run(self, values: list[Any], stream: Stream) -> list[Memory]:
@@ -66,10 +69,23 @@ class Program:
         )
 
     def _slot_of(self, argument: Any) -> int:
+        if isinstance(argument, Tensor) and argument.slot < 0:
+            argument = self._tables[-1 - argument.slot].address
         if isinstance(argument, Tensor | Scalar | Bits):
             return argument.slot
         self._constants.append(0 if argument is None else argument)
         return self._first_constant + len(self._constants) - 1
+
+
+def _placed(device: Device, table: Table) -> Memory:
+    stream = device.default_stream
+    memory = Buffer._upload(device, table.values.ravel(), stream)._memory
+    if table.preparation:
+        memory = Program(device, table.preparation).run([memory.address], stream)[0]
+    # Calls on any stream read a table, with no ordering against this one or against its release.
+    stream.synchronize()
+    device._allocator.never_reuse(memory)
+    return memory
 
 
 def _load(device: Device, kernels: set[KernelSource]) -> None:
