@@ -1,5 +1,6 @@
 """GPU math that works on the AMD GPU you have. The names here are the public interface."""
 
+from anygfx import fft, sparse
 from anygfx._version import __version__
 from anygfx.api.array import Array
 from anygfx.api.creation import asarray, empty, from_dlpack, full, zeros
@@ -44,6 +45,7 @@ __all__ = [
     "batch_norm_backward",
     "device",
     "empty",
+    "fft",
     "from_dlpack",
     "full",
     "gemm",
@@ -53,6 +55,7 @@ __all__ = [
     "min",
     "prod",
     "reduce",
+    "sparse",
     "sum",
     "zeros",
 ]

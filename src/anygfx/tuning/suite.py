@@ -18,9 +18,11 @@ from anygfx.runtime.dtypes import (
 from anygfx.tuning.cases.base import Case, Storage
 from anygfx.tuning.cases.batch_norm import BatchNormCase
 from anygfx.tuning.cases.copy import CopyCase
+from anygfx.tuning.cases.fft import fft_cases
 from anygfx.tuning.cases.gemm import GemmCase
 from anygfx.tuning.cases.primitives import PrimitivesCase
 from anygfx.tuning.cases.reduce import ReduceCase
+from anygfx.tuning.cases.sparse import sparse_cases
 
 _COLUMN_MAJOR = Storage(order=(1, 0))
 
@@ -124,6 +126,8 @@ SUITES: dict[str, Callable[[int], list[Case]]] = {
     "gemm": _gemm,
     "batch_norm": _batch_norm,
     "reduce": _reduce,
+    "fft": fft_cases,
+    "sparse": sparse_cases,
     "primitives": _primitives,
     "copy": _copy,
 }

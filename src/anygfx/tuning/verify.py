@@ -16,6 +16,8 @@ _ALIASES = {
     "matmul": "gemm",
     **dict.fromkeys(("bnorm", "batchnorm"), "batch_norm"),
     **dict.fromkeys(("sum", "prod", "mean", "min", "max", "argmin", "argmax"), "reduce"),
+    **dict.fromkeys(("ifft", "rfft", "irfft", "fft2", "ifft2"), "fft"),
+    **dict.fromkeys(("csr", "spmv", "spmm"), "sparse"),
 }
 _MOST_THREADS = 8
 
