@@ -65,6 +65,8 @@ class Allocator:
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
         if not nbytes:
             return Memory(0, 0, stream, None)
+        if stream._lender:
+            return stream._lender(nbytes)
         if not self._pooling:
             return Memory(self._from_driver(nbytes), nbytes, stream, self._free)
         step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)

@@ -11,6 +11,7 @@ from anygfx.runtime.backend import Backend
 
 if TYPE_CHECKING:
     from anygfx.runtime.device import Device
+    from anygfx.runtime.memory import Memory
 
 
 def release_with(owner: object, release: Callable[..., object], *arguments: Any) -> None:
@@ -47,10 +48,11 @@ class Stream:
     An array may move between streams freely: an operation waits for the others that touched its operands.
     """
 
-    def __init__(self, device: Device, handle: Any) -> None:
+    def __init__(self, device: Device, handle: Any, lender: Callable[[int], Memory] | None = None) -> None:
         self.device = device
         self._backend = device._backend
         self._handle = handle
+        self._lender = lender  # another library's stream takes its memory from that library's pool
 
     def __repr__(self) -> str:
         return f"<Stream {self.handle:#x} on {self._backend.spec}>"
