@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
+from anygfx.api.array import Array
 from anygfx.api.call import Operation
 from anygfx.errors import BadType, BadValue
 from anygfx.ops.fft.transform import KINDS, plan_transform
 from anygfx.ops.plan import Plan, Tensor
 from anygfx.runtime.layout import Shape, as_integer, as_integers, within
 from anygfx.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from anygfx.api.array import Array
 
 Norm = Literal["backward", "ortho", "forward"] | None
 

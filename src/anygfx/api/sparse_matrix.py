@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from anygfx.api.array import Array
 from anygfx.api.call import Operation
 from anygfx.api.creation import DeviceLike, asarray
 from anygfx.errors import BadType, BadValue
@@ -18,14 +19,11 @@ from anygfx.runtime.layout import Shape, as_integers
 from anygfx.runtime.opening import device as open_device
 from anygfx.runtime.stream import Stream
 
-if TYPE_CHECKING:
-    from anygfx.api.array import Array
-
 _CSR_PARTS = ("data", "indices", "indptr")
 
 
 def csr(matrix: Any, device: DeviceLike = None) -> CsrMatrix:
-    """A copy of a SciPy sparse matrix or array on a device. A row's columns may be unsorted and may repeat."""
+    """A copy of a SciPy sparse matrix or array on a device. A row's columns may be unsorted or repeat."""
     return CsrMatrix(matrix, device)
 
 

@@ -14,8 +14,8 @@ def expected_transform(
 ) -> Expected:
     """`name` and `options` are those of a function in `numpy.fft`.
 
-    Each of the log n levels of butterflies adds a rounding in proportion to the whole signal, and these add up
-    as a random walk. The factor of 4 covers the worst of many bins, and Bluestein's three transforms.
+    Each of the log n levels of butterflies adds a rounding in proportion to the whole signal, and these add
+    up as a random walk. The factor of 4 covers the worst of many bins, and Bluestein's three transforms.
     """
     values = getattr(np.fft, name)(exact(x), **options)
     levels = math.log2(2 * math.prod(values.shape[axis] for axis in axes))
