@@ -17,7 +17,26 @@ from anygfx.runtime.layout import Shape, as_integers, dense_strides, within
 from anygfx.runtime.stream import Stream
 
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
+
+
+def _operators(function: str) -> tuple[Callable[[Array, Any], Array], ...]:
+    """The methods for `x + y`, `y + x` and `x += y`, or their like."""
+
+    def forward(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (self, other), None, None)
+
+    def reflected(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (other, self), None, None)
+
+    def in_place(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (self, other), self, None)
+
+    return forward, reflected, in_place
+
+
+def _is_numeric(other: object) -> bool:
+    return isinstance(other, int | float | complex | list | tuple) or hasattr(other, "dtype")
 
 
 class Array(Buffer):
@@ -173,6 +192,41 @@ class Array(Buffer):
     def __rmatmul__(self, other: Any) -> Array:
         return linalg.matmul(other, self)
 
+    # Element-wise operators
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __lt__, __gt__, _ = _operators("less")
+    __le__, __ge__, _ = _operators("less_equal")
+    del _
+
+    def __eq__(self, other: object) -> Any:
+        return elementwise.equal(self, other) if _is_numeric(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return elementwise.not_equal(self, other) if _is_numeric(other) else NotImplemented
+
+    def __neg__(self) -> Array:
+        return elementwise.negative(self)
+
+    def __pos__(self) -> Array:
+        return self.copy()
+
+    def __abs__(self) -> Array:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Array:
+        return elementwise.invert(self)
+
     # DLPack
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -195,4 +249,4 @@ class Array(Buffer):
 
 
 # These make Arrays, so they can only be imported once the class exists.
-from anygfx.api import copying, creation, linalg  # noqa: E402
+from anygfx.api import copying, creation, elementwise, linalg  # noqa: E402

@@ -1,0 +1,51 @@
+"""For functions that must look at their operands before they choose what to run."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anygfx.api import array, creation
+from anygfx.api.call import Operation
+from anygfx.errors import BadType, BadValue
+from anygfx.runtime import dlpack
+from anygfx.runtime.dtypes import as_dtype
+from anygfx.runtime.stream import Stream
+
+Inspectable: TypeAlias = "array.Array | NDArray[Any]"
+
+
+def inspectable(name: str, source: Any) -> Inspectable:
+    """`source` with a shape and a supported dtype, where it is: on its device, or on the host."""
+    if isinstance(source, array.Array):
+        return source
+    if source is None:
+        raise BadType(f"{name} is None; expected an array")
+    if device := creation.device_of(source):
+        return creation.operand(name, source, device)
+    if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
+        source = dlpack.host_copy(name, source)
+    try:
+        host = np.asarray(source)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BadValue(f"{name} cannot be made an array: {error}") from None
+    return host.astype(as_dtype(name, host.dtype), copy=False)
+
+
+def on_common_device(
+    operation: Operation, operands: tuple[Any, ...], stream: Stream | None
+) -> list[array.Array]:
+    """The operation's required operands, on the device where it would run."""
+    device = operation._common_device(operands, stream)
+    return [
+        creation.operand(name, inspectable(name, operand), device)
+        for name, operand in zip(operation.operands[: operation.required], operands, strict=False)
+    ]
+
+
+def reshaped(x: array.Array, shape: tuple[int, ...], stream: Stream | None) -> array.Array:
+    """As `x.reshape`, but a copy, if one is needed, is made in `stream`."""
+    layout = x._layout.reshaped(shape)
+    return x.copy(stream=stream).reshape(shape) if layout is None else x._view(layout)

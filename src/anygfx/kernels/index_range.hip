@@ -1,0 +1,29 @@
+// The least and the greatest of an array's integers, for each workgroup's share of it.
+// Needs: INDEX_TYPE, WIDENED_TYPE, RANK, THREADS, UNROLL.
+
+#include "anygfx/axes.h"
+#include "anygfx/block.h"
+using namespace anygfx;
+
+struct Parameters {
+  Axes<RANK, 1> axes;
+  Index count, step;
+};
+
+struct Range {
+  WIDENED_TYPE least, greatest;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    index_range(const INDEX_TYPE* __restrict__ indices, Range* ranges, Parameters p) {
+  const auto joined = [](Range a, Range b) { return Range{lesser(a.least, b.least), greater(a.greatest, b.greatest)}; };
+  Range range = {indices[0], indices[0]};
+  for (i64 first = blockIdx.x * (THREADS * UNROLL) + threadIdx.x; first < p.count; first += p.step) {
+    ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) {
+      const WIDENED_TYPE index = indices[p.axes.offsets(lesser(Index(first) + i * THREADS, p.count - 1))[0]];
+      range = joined(range, {index, index});
+    }
+  }
+  range = block_reduce<THREADS>(range, joined);
+  if (threadIdx.x == 0) ranges[blockIdx.x] = range;
+}
