@@ -150,7 +150,7 @@ class Operation:
         for name, operand in zip(self.operands[: self.required], operands, strict=False):
             if operand is None:
                 raise BadType(f"{name} is None; expected an array")
-        device = self._common_device(operands, stream)
+        device = common_device(self.operands, operands, stream)
         written = self._written(operands)
         brought = [
             None if operand is None else creation.operand(name, operand, device, is_written=place in written)
@@ -162,20 +162,21 @@ class Operation:
                 operands[place][...] = creation.operand("", brought[place], device).numpy()
         return [operands[-1] if result is brought[-1] else result for result in results]
 
-    def _common_device(self, operands: Sequence[Any], stream: Stream | None) -> Device:
-        placed = [
-            (name, device)
-            for name, operand in zip(self.operands, operands, strict=True)
-            if (device := creation.device_of(operand))
-        ]
-        for name, device in placed[1:]:
-            if device is not placed[0][1]:
-                raise BadValue(
-                    f"{name} is on {device!r}; expected {placed[0][1]!r}, the device of {placed[0][0]}"
-                )
-        if placed:
-            return placed[0][1]
-        return stream.device if isinstance(stream, Stream) else open_device()
+
+def common_device(names: Sequence[str], operands: Sequence[Any], stream: Stream | None) -> Device:
+    placed = [
+        (name, device)
+        for name, operand in zip(names, operands, strict=True)
+        if (device := creation.device_of(operand))
+    ]
+    for name, device in placed[1:]:
+        if device is not placed[0][1]:
+            raise BadValue(
+                f"{name} is on {device!r}; expected {placed[0][1]!r}, the device of {placed[0][0]}"
+            )
+    if placed:
+        return placed[0][1]
+    return stream.device if isinstance(stream, Stream) else open_device()
 
 
 class _Prepared(NamedTuple):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anygfx.api import array, creation
-from anygfx.api.call import Operation
+from anygfx.api.call import common_device
 from anygfx.errors import BadType, BadValue
 from anygfx.runtime import dlpack
 from anygfx.runtime.dtypes import as_dtype
@@ -34,15 +34,10 @@ def inspectable(name: str, source: Any) -> Inspectable:
     return host.astype(as_dtype(name, host.dtype), copy=False)
 
 
-def on_common_device(
-    operation: Operation, operands: tuple[Any, ...], stream: Stream | None
-) -> list[array.Array]:
-    """The operation's required operands, on the device where it would run."""
-    device = operation._common_device(operands, stream)
-    return [
-        creation.operand(name, inspectable(name, operand), device)
-        for name, operand in zip(operation.operands[: operation.required], operands, strict=False)
-    ]
+def on_common_device(operands: dict[str, Any], out: Any, stream: Stream | None) -> list[array.Array]:
+    """The operands, on the device where an operation on them would run."""
+    device = common_device((*operands, "out"), (*operands.values(), out), stream)
+    return [creation.operand(name, inspectable(name, each), device) for name, each in operands.items()]
 
 
 def reshaped(x: array.Array, shape: tuple[int, ...], stream: Stream | None) -> array.Array:

@@ -36,7 +36,7 @@ def take(
     if not isinstance(mode, str) or mode not in MODES:
         raise BadValue(f"mode is {mode!r}; expected one of {', '.join(MODES)}")
     given = integers("indices", indices)
-    source, positions = on_common_device(TAKE, (x, given, out), stream)
+    source, positions = on_common_device({"x": x, "indices": given}, out, stream)
     if axis is None or not source.ndim:
         source = reshaped(source, (source.size,), stream)
     axis = within("axis", 0 if axis is None else axis, source.ndim)
@@ -52,7 +52,7 @@ def take_along_axis(
 ) -> Array:
     """Each line of `x` along `axis`, at the positions in the same line of `indices`, as `argsort` gives them."""
     given = integers("indices", indices)
-    source, positions = on_common_device(TAKE_ALONG_AXIS, (x, given, out), stream)
+    source, positions = on_common_device({"x": x, "indices": given}, out, stream)
     axis = within("axis", axis, source.ndim)
     require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
     result: Array = TAKE_ALONG_AXIS((source, positions, out), (), (axis,), stream)[0]
