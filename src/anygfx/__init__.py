@@ -3,6 +3,7 @@
 from anygfx import fft, sparse
 from anygfx._version import __version__
 from anygfx.api.array import Array
+from anygfx.api.compress import compress
 from anygfx.api.creation import asarray, empty, from_dlpack, full, zeros
 from anygfx.api.elementwise import (
     abs,
@@ -41,9 +42,12 @@ from anygfx.api.elementwise import (
     subtract,
     where,
 )
+from anygfx.api.groups import dynamic_partition, scatter_add
 from anygfx.api.linalg import gemm, matmul
 from anygfx.api.normalization import batch_norm, batch_norm_backward
 from anygfx.api.reductions import argmax, argmin, max, mean, min, prod, reduce, sum
+from anygfx.api.scan import cumulative_sum
+from anygfx.api.sorting import argsort, sort
 from anygfx.api.take import take, take_along_axis
 from anygfx.errors import (
     AnygfxWarning,
@@ -80,6 +84,7 @@ __all__ = [
     "add",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "astype",
     "batch_norm",
@@ -88,9 +93,12 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "ceil",
+    "compress",
     "conj",
+    "cumulative_sum",
     "device",
     "divide",
+    "dynamic_partition",
     "empty",
     "equal",
     "fft",
@@ -125,6 +133,8 @@ __all__ = [
     "reduce",
     "remainder",
     "right_shift",
+    "scatter_add",
+    "sort",
     "sparse",
     "sqrt",
     "subtract",

@@ -13,7 +13,14 @@ import numpy as np
 from anygfx.api.call import Operation
 from anygfx.api.operands import inspectable
 from anygfx.errors import BadType, BadValue
-from anygfx.ops.elementwise import COMPARISONS, Immediate, Signature, plan_elementwise, signature_of
+from anygfx.ops.elementwise import (
+    COMPARISONS,
+    Immediate,
+    Signature,
+    is_same_kind,
+    plan_elementwise,
+    signature_of,
+)
 from anygfx.ops.plan import Bits, Plan, Tensor
 from anygfx.runtime import dtypes
 from anygfx.runtime.buffer import Buffer
@@ -193,8 +200,7 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
         return plan.result(shape, signature.result, whole[0].memory_order() if whole else None)
     if any(each.layout.broadcast(out.shape) is None for each in inputs.values()):
         raise BadValue(f"out has shape {out.shape}; expected {shape}")
-    source, target = (dtypes.FLOAT16 if each.kind == "V" else each for each in (signature.result, out.dtype))
-    if not np.can_cast(source, target, "same_kind"):
+    if not is_same_kind(signature.result, out.dtype):
         raise BadType(f"out has dtype {out.dtype}; expected {signature.result} or another of its kind")
     return out
 

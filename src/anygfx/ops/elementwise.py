@@ -74,6 +74,12 @@ def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
     )
 
 
+def is_same_kind(source: DType, target: DType) -> bool:
+    """Whether NumPy's `same_kind` rule lets `source` be stored as `target`."""
+    source, target = (dtypes.FLOAT16 if each.kind == "V" else each for each in (source, target))
+    return np.can_cast(source, target, "same_kind")
+
+
 def plan_elementwise(
     plan: Plan, signature: Signature, operands: Sequence[Tensor | Immediate], out: Tensor
 ) -> None:

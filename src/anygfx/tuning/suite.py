@@ -18,10 +18,14 @@ from anygfx.runtime.dtypes import (
 from anygfx.tuning.cases.base import Case, Storage
 from anygfx.tuning.cases.batch_norm import BatchNormCase
 from anygfx.tuning.cases.copy import CopyCase
+from anygfx.tuning.cases.elementwise import elementwise_suite
 from anygfx.tuning.cases.fft import fft_cases
 from anygfx.tuning.cases.gemm import GemmCase
 from anygfx.tuning.cases.primitives import PrimitivesCase
 from anygfx.tuning.cases.reduce import ReduceCase
+from anygfx.tuning.cases.scan import scan_suite
+from anygfx.tuning.cases.selection import compress_suite, partition_suite, take_suite
+from anygfx.tuning.cases.sort import sort_suite
 from anygfx.tuning.cases.sparse import sparse_cases
 
 _COLUMN_MAJOR = Storage(order=(1, 0))
@@ -130,4 +134,10 @@ SUITES: dict[str, Callable[[int], list[Case]]] = {
     "sparse": sparse_cases,
     "primitives": _primitives,
     "copy": _copy,
+    "elementwise": elementwise_suite,
+    "scan": scan_suite,
+    "take": take_suite,
+    "compress": compress_suite,
+    "dynamic_partition": partition_suite,
+    "sort": sort_suite,
 }

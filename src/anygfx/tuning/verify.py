@@ -16,6 +16,10 @@ _ALIASES = {
     "matmul": "gemm",
     **dict.fromkeys(("bnorm", "batchnorm"), "batch_norm"),
     **dict.fromkeys(("sum", "prod", "mean", "min", "max", "argmin", "argmax"), "reduce"),
+    **dict.fromkeys(("add", "subtract", "multiply", "divide", "where", "astype"), "elementwise"),
+    **dict.fromkeys(("cumulative_sum", "cumsum"), "scan"),
+    **dict.fromkeys(("gather", "take_along_axis", "scatter_add"), "take"),
+    "argsort": "sort",
     **dict.fromkeys(("ifft", "rfft", "irfft", "fft2", "ifft2"), "fft"),
     **dict.fromkeys(("csr", "spmv", "spmm"), "sparse"),
 }

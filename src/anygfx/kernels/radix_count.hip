@@ -1,0 +1,45 @@
+// Counts the digits in every place of each line's keys, so that one read serves all passes of a radix sort.
+// Needs: KEY_TYPE, PLACES, THREADS, UNROLL, COPIES.
+
+#include "anygfx/axes.h"
+#include "anygfx/intrinsics.h"
+#include "anygfx/sort_keys.h"
+using namespace anygfx;
+
+struct Parameters {
+  Divisor shares;  // of one line
+  Index lines, length, share_length;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+    radix_count(const Key* __restrict__ keys, UnsignedIndex* totals, Parameters p) {
+  // Neighbouring lanes count in different copies, and so in different banks even if their digits agree.
+  __shared__ u32 counts[PLACES * DIGITS][COPIES];
+  Index line = workgroup_index();
+  const Index start = p.shares.take_from(line) * p.share_length;
+  if (line >= p.lines) return;
+  const int thread = threadIdx.x;
+  for (int i = thread; i < PLACES * DIGITS * COPIES; i += THREADS) counts[i / COPIES][i % COPIES] = 0;
+  __syncthreads();
+
+  const auto count = [&](HeldKey key) {
+    ANYGFX_UNROLL for (int place = 0; place < PLACES; ++place) {
+      increment_in_lds(&counts[place * DIGITS + digit_of(key, place)][thread % COPIES]);
+    }
+  };
+  keys += line * p.length + start + thread;
+  Index left = lesser(p.share_length, p.length - start);
+  for (; left >= THREADS * UNROLL; left -= THREADS * UNROLL, keys += THREADS * UNROLL) {
+    HeldKey held[UNROLL];
+    ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) held[i] = keys[i * THREADS];
+    ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) count(held[i]);
+  }
+  ANYGFX_NO_UNROLL for (; thread < left; left -= THREADS, keys += THREADS) count(*keys);
+  __syncthreads();
+
+  ANYGFX_NO_UNROLL for (int i = thread; i < PLACES * DIGITS; i += THREADS) {
+    UnsignedIndex total = 0;
+    ANYGFX_UNROLL for (int copy = 0; copy < COPIES; ++copy) total += counts[i][(copy + thread) % COPIES];
+    if (total) add_in_memory(totals + line * (PLACES * DIGITS) + i, total);
+  }
+}

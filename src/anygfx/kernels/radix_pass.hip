@@ -1,0 +1,169 @@
+// One pass of a stable radix sort: each key is read once and written once (Adinets and Merrill's Onesweep).
+//
+// A workgroup counts its tile's digits and publishes the counts at once. It then orders the tile in LDS, which
+// gives the tiles before it time to publish theirs, adds those up, and writes each digit's keys as one run.
+// With ORIGINS, each key's first position travels with it.
+// Needs: KEY_TYPE, ORIGINS, THREADS, ITEMS, LOOK_BACK, RESIDENT.
+
+#include "anygfx/axes.h"
+#include "anygfx/look_back.h"
+#include "anygfx/sort_keys.h"
+using namespace anygfx;
+
+using Count = UnsignedIndex;
+constexpr int WAVES = THREADS / WAVE, TILE = THREADS * ITEMS;
+static_assert(THREADS >= DIGITS, "each digit needs a thread");
+
+struct Parameters {
+  Divisor tiles;  // of one line
+  Index lines, length, place, places;
+};
+
+// What one tile says about one digit: a count, under two bits of state. The states move on by two with each
+// pass, so the last word of one pass reads as silence in the next, and the board is cleared only once.
+struct Notice {
+  enum State { SILENT, OWN_COUNT, RUN_END };
+  static constexpr int STATE_SHIFT = 8 * sizeof(Count) - 2;
+
+  static ANYGFX_FUNCTION Count word(State state, Count count, int place) {
+    return Count(state + 2 * place) << STATE_SHIFT | count;
+  }
+  static ANYGFX_FUNCTION int state(Count word, int place) { return (int(word >> STATE_SHIFT) + 2 * place) % 4; }
+  static ANYGFX_FUNCTION Count count(Count word) { return word << 2 >> 2; }
+};
+
+// Where this tile's run of a digit starts. A line's first tile only ever says where its runs end.
+ANYGFX_FUNCTION Count run_start(Count* own_notice, Index tile, int place) {
+  Count start = 0;
+  for (Index back = 1;; back += LOOK_BACK) {
+    Count* notices[LOOK_BACK];
+    Count words[LOOK_BACK];
+    ANYGFX_UNROLL for (int i = 0; i < LOOK_BACK; ++i) {
+      notices[i] = own_notice - lesser(back + i, tile) * DIGITS;
+      words[i] = peek(notices[i]);
+    }
+    ANYGFX_UNROLL for (int i = 0; i < LOOK_BACK; ++i) {
+      for (; Notice::state(words[i], place) == Notice::SILENT; words[i] = peek(notices[i])) back_off();
+      start += Notice::count(words[i]);
+      if (Notice::state(words[i], place) == Notice::RUN_END) return start;
+    }
+  }
+}
+
+ANYGFX_FUNCTION LaneMask lanes_sharing(u32 digit) {
+  LaneMask peers = lanes_sharing_bit(digit, 0);
+  ANYGFX_UNROLL for (int bit = 1; bit < DIGIT_BITS; ++bit) peers &= lanes_sharing_bit(digit, bit);
+  return peers;
+}
+
+// `action(i)` for those of a thread's items, Step apart, that lie within `left`. Whole tiles test nothing.
+template <int Step, class Action> ANYGFX_FUNCTION void for_items(bool whole, int left, Action action) {
+  if (whole) {
+    ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) action(i);
+  } else {
+    ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
+      if (i * Step < left) action(i);
+    }
+  }
+}
+
+// The first pass has no `origins_in`. The last may have no `keys_out`, and writes `indices` in place of origins.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    radix_pass(const Key* __restrict__ keys_in, const Count* __restrict__ origins_in, Key* __restrict__ keys_out,
+               Count* __restrict__ origins_out, i64* __restrict__ indices, Count* workspace, Parameters p) {
+  __shared__ u32 cursors[WAVES][DIGITS];  // each wave's count of each digit; then the next place for one
+  __shared__ Count displacements[DIGITS];  // from a place in the tile to one in the line
+  __shared__ Key sorted_keys[TILE];
+  __shared__ Count sorted_origins[ORIGINS ? TILE : 1];
+
+  const int thread = threadIdx.x, wave = uniform(thread / WAVE), place = p.place;
+  Count* const totals = workspace;
+  Count* const tickets = totals + p.lines * p.places * DIGITS;
+  Count* const board = tickets + DIGITS;
+
+  ANYGFX_UNROLL for (int i = 0; i < DIGITS / WAVE; ++i) cursors[wave][i * WAVE + thread % WAVE] = 0;
+  const Index ticket = take_ticket(tickets + place);
+  Index line = ticket;
+  const Index tile = p.tiles.take_from(line);
+  if (line >= p.lines) return;
+  const Index line_start = line * p.length;
+  const int present = lesser<Index>(p.length - tile * TILE, TILE);
+
+  // A wave's keys are consecutive, and it meets them in their order, which makes the pass stable.
+  const int in_tile = wave * (WAVE * ITEMS) + thread % WAVE;
+  const Index in_line = tile * TILE + in_tile;
+  HeldKey keys[ITEMS];
+  Count origins[ITEMS];
+  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) keys[i] = LAST_KEY, origins[i] = in_line + i * WAVE;
+  keys_in += line_start + in_line;
+  for_items<WAVE>(present == TILE, present - in_tile, [&](int i) { keys[i] = keys_in[i * WAVE]; });
+  if (ORIGINS && origins_in) {
+    origins_in += line_start + in_line;
+    for_items<WAVE>(present == TILE, present - in_tile, [&](int i) { origins[i] = origins_in[i * WAVE]; });
+  }
+  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) increment_in_lds(&cursors[wave][digit_of(keys[i], place)]);
+  __syncthreads();
+
+  const bool has_digit = THREADS == DIGITS || thread < DIGITS;
+  Count* const notice = board + ticket * DIGITS + thread;
+  u32 count = 0;
+  if (has_digit) {
+    ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) count += cursors[each][thread];
+    if (tile) publish(notice, Notice::word(Notice::OWN_COUNT, count, place));
+  }
+  Count start = 0;
+  if (tile == 0) {
+    const Count total = has_digit ? totals[(line * p.places + place) * DIGITS + thread] : 0;
+    start = block_exclusive_scan<THREADS>(total, Count(0), Plus{});
+    if (has_digit) publish(notice, Notice::word(Notice::RUN_END, start + count, place));
+  }
+  const u32 start_in_tile = block_exclusive_scan<THREADS>(count, 0u, Plus{});
+  if (has_digit) {
+    u32 cursor = start_in_tile;
+    ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) {
+      const u32 own = cursors[each][thread];
+      cursors[each][thread] = cursor;
+      cursor += own;
+    }
+  }
+  __syncthreads();
+
+  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
+    keep_order();
+    pin(keys[i]);  // the digit is cheaper to work out again than to keep in a register
+    const u32 digit = digit_of(keys[i], place);
+    const LaneMask peers = lanes_sharing(digit);
+    const u32 before = count_lanes_below(peers), at = cursors[wave][digit] + before;
+    wave_barrier();
+    if (before == 0) cursors[wave][digit] = at + count_lanes(peers);
+    wave_barrier();
+    sorted_keys[at] = keys[i];
+    if constexpr (ORIGINS) sorted_origins[at] = origins[i];
+  }
+
+  if (has_digit) {
+    if (tile) {
+      start = run_start(notice, tile, place);
+      publish(notice, Notice::word(Notice::RUN_END, start + count, place));
+    }
+    displacements[thread] = line_start + start - start_in_tile;
+  }
+  __syncthreads();
+
+  const auto for_sorted = [&](auto write) {
+    for_items<THREADS>(present == TILE, present - thread, [&](int i) {
+      const int at = i * THREADS + thread;
+      write(displacements[digit_of(sorted_keys[at], place)] + at, at);
+    });
+  };
+  if (!ORIGINS) {
+    for_sorted([&](Count to, int from) { keys_out[to] = sorted_keys[from]; });
+  } else if (indices) {
+    for_sorted([&](Count to, int from) {
+      if (keys_out) keys_out[to] = sorted_keys[from];
+      indices[to] = sorted_origins[from];
+    });
+  } else {
+    for_sorted([&](Count to, int from) { keys_out[to] = sorted_keys[from], origins_out[to] = sorted_origins[from]; });
+  }
+}

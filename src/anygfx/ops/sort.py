@@ -1,0 +1,154 @@
+"""Stable sorting along one axis: by merging for lines that fit in LDS, and by radix passes for longer ones."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygfx.ops.axes import Parameters, divide_up
+from anygfx.ops.copy import plan_copy
+from anygfx.ops.elementwise import cleared_temporary
+from anygfx.ops.plan import Plan, Tensor
+from anygfx.runtime import dtypes
+from anygfx.runtime.backend import Chip
+from anygfx.runtime.dtypes import DType
+
+_DIGITS = 256  # as in kernels/sort_keys.h
+_SHORT_ITEMS = 8
+_LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
+_LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
+_COUNT_THREADS, _COUNT_UNROLL = 512, 8
+_COUNT_LDS_BYTES = 32 * 1024
+_COUNTERS_PER_UNIT = 4
+
+
+class RadixTile(NamedTuple):
+    threads: int
+    items: int  # for each thread
+    look_back: int  # how many earlier tiles' notices are read at once
+    resident: int  # workgroups that a compute unit should have room for
+
+
+def default_tile(chip: Chip, bytes_per_item: int) -> RadixTile:
+    # An AMD compute unit has 64 KiB of LDS for all its workgroups.
+    tile_bytes = 32 * 1024 if chip.target is None else 16 * 1024
+    return RadixTile(256, tile_bytes // 256 // max(bytes_per_item, 4), 4, 3)
+
+
+def plan_sort(
+    plan: Plan, x: Tensor, axis: int, keys: Tensor | None, indices: Tensor | None, places: int | None = None
+) -> None:
+    """Fills `keys`, `indices` or both. With `places`, the elements differ only in that many low bytes."""
+    if not x.layout.size:
+        return
+    # The kernels take lines that lie one after another. Any other layout goes through a copy.
+    order = [*(each for each in x.layout.memory_order() if each != axis), axis]
+
+    def lined_up(tensor: Tensor) -> Tensor:
+        flat = tensor.layout.permuted(order).reshaped((tensor.layout.size,))
+        is_lined_up = flat is not None and (flat.strides == (1,) or flat.size == 1)
+        return tensor if is_lined_up else plan.temporary(tensor.shape, tensor.dtype, order)
+
+    source = lined_up(x)
+    results = [each and lined_up(each) for each in (keys, indices)]
+    if source is not x:
+        plan_copy(plan, x, source)
+    lines = _Lines(source, x.layout.size // x.shape[axis], x.shape[axis], *results)
+    if lines.length <= _LONGEST_SHORT_LINE:
+        _plan_merges(plan, lines)
+    else:
+        _plan_radix_passes(plan, lines, places or x.dtype.itemsize)
+    for result, wanted in zip(results, (keys, indices), strict=True):
+        if result and wanted and result is not wanted:
+            plan_copy(plan, result, wanted)
+
+
+class _Lines(NamedTuple):
+    source: Tensor
+    number: int
+    length: int
+    keys: Tensor | None
+    indices: Tensor | None
+
+    @property
+    def key_type(self) -> DType:
+        return dtypes.UINT8 if self.source.dtype == dtypes.BOOL else self.source.dtype
+
+
+def _plan_merges(plan: Plan, lines: _Lines) -> None:
+    room_log2 = (lines.length - 1).bit_length()
+    threads = max((1 << room_log2) // _SHORT_ITEMS, 256)
+    parameters = Parameters(lines.source)
+    parameters.add(lines.number, lines.length, room_log2)
+    plan.launch(
+        "sort_short",
+        {
+            "WIDE_INDEX": parameters.wide,
+            "KEY_TYPE": lines.key_type,
+            "THREADS": threads,
+            "ITEMS": _SHORT_ITEMS,
+        },
+        divide_up(lines.number << room_log2, threads * _SHORT_ITEMS),
+        threads,
+        (lines.source, lines.keys, lines.indices),
+        parameters.packed(),
+    )
+
+
+def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
+    source, size = lines.source, lines.source.layout.size
+    wide = Parameters(source, wide=lines.length >= _LONGEST_NARROW_LINE).wide
+    counter = dtypes.UINT64 if wide else dtypes.UINT32
+    tile = default_tile(plan.chip, source.dtype.itemsize + (counter.itemsize if lines.indices else 0))
+    tiles = divide_up(lines.length, tile.threads * tile.items)
+    # Each line's totals of digits, then the tickets, then each tile's notices.
+    workspace = cleared_temporary(plan, (lines.number * (places + tiles) + 1) * _DIGITS, counter)
+    _plan_digit_counts(plan, lines, places, workspace, wide)
+
+    # The passes write to two buffers in turn. A result serves as the one that the last pass writes.
+    def buffers(result: Tensor | None, dtype: DType) -> list[Tensor | None]:
+        last = result or (plan.temporary((size,), dtype) if places > 2 else None)
+        return [last, plan.temporary((size,), dtype) if places > 1 else None]
+
+    keys = buffers(lines.keys, source.dtype)
+    origins = buffers(lines.indices, counter) if lines.indices else [None, None]
+    defines: dict[str, int | str | DType] = {
+        "WIDE_INDEX": wide,
+        "KEY_TYPE": lines.key_type,
+        "ORIGINS": lines.indices is not None,
+        "THREADS": tile.threads,
+        "ITEMS": tile.items,
+        "LOOK_BACK": tile.look_back,
+        "RESIDENT": tile.resident,
+    }
+    inputs: tuple[Tensor | None, ...] = (source, None)
+    for place in range(places):
+        left = places - 1 - place
+        outputs = (keys[left % 2], origins[left % 2], None) if left else (lines.keys, None, lines.indices)
+        parameters = Parameters(wide=wide)
+        parameters.add_divisors(tiles)
+        parameters.add(lines.number, lines.length, place, places)
+        arguments = (*inputs, *outputs, workspace)
+        plan.launch("radix_pass", defines, lines.number * tiles, tile.threads, arguments, parameters.packed())
+        inputs = outputs[:2]
+
+
+def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, wide: bool) -> None:
+    step = _COUNT_THREADS * _COUNT_UNROLL
+    wanted = divide_up(plan.chip.compute_units * _COUNTERS_PER_UNIT, lines.number)
+    share_length = min(divide_up(lines.length, wanted * 4 * step) * 4 * step, 2**30)
+    shares = divide_up(lines.length, share_length)
+    parameters = Parameters(wide=wide)
+    parameters.add_divisors(shares)
+    parameters.add(lines.number, lines.length, share_length)
+    defines: dict[str, int | str | DType] = {
+        "WIDE_INDEX": wide,
+        "KEY_TYPE": lines.key_type,
+        "PLACES": places,
+        "THREADS": _COUNT_THREADS,
+        "UNROLL": _COUNT_UNROLL,
+        "COPIES": 1 << (_COUNT_LDS_BYTES // (places * _DIGITS * 4)).bit_length() - 1,
+    }
+    workgroups = lines.number * shares
+    plan.launch(
+        "radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters.packed()
+    )
