@@ -1,0 +1,70 @@
+"""Registers an operator as `torch.ops.anygfx.NAME`.
+
+`torch.library.custom_op` won't differentiate an operator that updates an input, as batch norm does.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+_LIBRARY = torch.library.Library("anygfx", "DEF")
+
+
+class Operator:
+    """An operator's four parts. All but `backward` take the schema's arguments."""
+
+    schema: ClassVar[str]
+
+    @staticmethod
+    def fake(*arguments: Any, **options: Any) -> Any:
+        """The results, unwritten. It is all that `torch.compile` runs while it traces."""
+        raise NotImplementedError
+
+    @staticmethod
+    def run(*arguments: Any, **options: Any) -> Any:
+        raise NotImplementedError
+
+    @staticmethod
+    def save(*arguments: Any, **options: Any) -> None:
+        """Takes the autograd context and the results first."""
+
+    @staticmethod
+    def backward(*arguments: Any, **options: Any) -> tuple[Tensor | None, ...]:
+        """From the context and the results' gradients, those of the first few arguments."""
+        raise NotImplementedError
+
+
+def register(operator: type[Operator]) -> Any:
+    name = _LIBRARY.define(operator.schema, tags=(torch.Tag.pt2_compliant_tag,))
+    overload = getattr(torch.ops.anygfx, name).default
+    argument_count = len(overload._schema.arguments)
+
+    def below_autograd(*arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return overload(*arguments)
+
+    def forward(context: Any, *arguments: Any) -> Any:
+        results = below_autograd(*arguments)
+        operator.save(context, results, *arguments)
+        return results
+
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        given = operator.backward(context, *gradients)
+        return given + (None,) * (argument_count - len(given))
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(f"Anygfx{operator.__name__}", (torch.autograd.Function,), methods)
+
+    def with_autograd(*arguments: Any) -> Any:
+        # Without a graph there may still be forward-mode tangents, which `apply` refuses aloud.
+        if torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
+            return function.apply(*arguments)
+        return below_autograd(*arguments)
+
+    for key, kernel in (("CPU", operator.run), ("CUDA", operator.run), ("Autograd", with_autograd)):
+        _LIBRARY.impl(name, torch.compiler.disable(kernel), key)
+    torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
+    return overload
