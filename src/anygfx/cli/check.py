@@ -43,7 +43,7 @@ _SUMMARIES = {
 def command(paths: Paths, gpu: Gpu = None, donor: Donor = None, as_json: Json = False) -> None:
     """Say whether a ROCm program's files run on a GPU, or could be ported to it."""
     question = question_of(gpu, donor)
-    with inventories(paths) as found:
+    with inventories(paths, announce=announce) as found:
         report = checked(found, question)
         if as_json:
             print_json(report_fields(report) | {"next_steps": list(report.next_steps())})
@@ -52,6 +52,10 @@ def command(paths: Paths, gpu: Gpu = None, donor: Donor = None, as_json: Json = 
             print_list("Next", report.next_steps())
     runs = report.verdict.rank <= Verdict.NATIVE.rank
     raise typer.Exit(BAD_USAGE if report.damaged else 0 if runs else FINDING)
+
+
+def announce(message: str) -> None:
+    say(printable(message))
 
 
 def question_of(gpu: str | None, donor: str | None) -> Question:
@@ -65,7 +69,7 @@ def checked(found: Sequence[Inventory], question: Question) -> Report:
         report = check(found, question, lambda name: step(printable(f"reading {name}")))
     for each in report.files:
         if each.damaged:
-            say(printable(f"{each.path}: {each.reasons[0]}"))
+            announce(f"{each.path}: {each.reasons[0]}")
     return report
 
 

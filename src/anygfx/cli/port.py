@@ -7,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from anygfx.cli.check import Donor, Gpu, Paths, checked, print_list, print_report, question_of, report_fields
+from anygfx.cli.check import (
+    Donor,
+    Gpu,
+    Paths,
+    announce,
+    checked,
+    print_list,
+    print_report,
+    question_of,
+    report_fields,
+)
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
 from anygfx.errors import BadValue
 from anygfx.stack import knowledge
@@ -40,7 +50,7 @@ def command(
         raise typer.Exit(_undo(paths, as_json))
     question = question_of(gpu, donor)
     cleared = undo(paths, only_overtaken=True).written if in_place else []
-    with inventories(paths, skip=output) as found:
+    with inventories(paths, skip=output, announce=announce) as found:
         report = checked(found, question)
         refused = list(refusals(report, force))
         outcome = Outcome(problems=refused) if refused else _port(report, output)
@@ -80,7 +90,7 @@ def _advice(report: Report) -> list[str]:
 
 def _summary(report: Report, outcome: Outcome, refused: bool) -> str:
     if refused:
-        return "Nothing was changed."
+        return "Nothing was ported." if outcome.notes else "Nothing was changed."
     if report.donor:
         return f"Ported from {report.donor} to {report.gpu}: {counted(len(outcome.written), 'file')} written."
     copied = f"; {counted(len(outcome.written), 'file')} copied as it is" if outcome.written else ""

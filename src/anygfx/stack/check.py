@@ -151,11 +151,13 @@ def is_rocblas(judgement: Judgement) -> bool:
 
 
 def _choose_among_siblings(judgements: list[Judgement], gpu: TargetId) -> None:
-    """Of files that differ only by the chip in their names, a program loads one."""
+    """Of files that differ only by the chip in their own or their folders' names, a program loads one."""
     siblings = defaultdict(list)
     for each in judgements:
         if not each.damaged and not each.optional:
-            siblings[each.part.path.parent, CHIP_IN_TEXT.sub("*", each.part.path.name)].append(each)
+            path = each.part.path
+            folder = path.parent.parent if CHIP_IN_TEXT.fullmatch(path.parent.name) else path.parent
+            siblings[folder, CHIP_IN_TEXT.sub("*", path.name)].append(each)
     for group in siblings.values():
         best = min(group, key=lambda each: (each.verdict.rank, each.crosses_families, _is_examined(each)))
         for each in group:

@@ -17,6 +17,11 @@ from anygfx.stack.text import sized
 _SPARE_BYTES = 1 << 20
 
 
+def real(path: Path) -> Path:
+    """With links followed. `Path.resolve` would raise on a loop, in some versions of Python."""
+    return Path(os.path.realpath(path))
+
+
 def require_room(folder: Path, size: int) -> None:
     existing = next(each for each in (folder, *folder.absolute().parents) if each.exists())
     free = shutil.disk_usage(existing).free

@@ -30,7 +30,7 @@ _CIRCUMSTANCES = {
     "override": r"hsa_override_gfx_version(_\d+)?[\"']? ?[=:] ?[\"']?\d",
     "windows": r"\b[a-z]:\\|\.dll\b|\.exe\b|_windows\.go|exception code: 0x",
 }
-_NVIDIA = re.compile(r"\bsm_\d\d|nvidia|geforce|libcud")
+_NVIDIA = re.compile(r"\bsm_\d\d|(?<!found no )nvidia|geforce|libcud")
 _AMD = re.compile(r"\b(amd|radeon|roc[a-z]|hip|gfx\d|hsa_|miopen)")
 
 
@@ -104,7 +104,7 @@ def explain(log: Log, gpu: Target | None) -> list[Cause]:
     return [_worded(rule, lines, gpu, circumstances, program) for _, rule, lines in scored[:MOST_CAUSES]]
 
 
-def _matching(clues: list[Mapping[str, Any]], log: Log, have: set[str]) -> Iterator[tuple[int, str]]:
+def _matching(clues: list[Mapping[str, Any]], log: Log, have: frozenset[str]) -> Iterator[tuple[int, str]]:
     for clue in clues:
         if knowledge.holds(clue.get("when", ()), have):
             line = log.evidence(clue["text"]) if "text" in clue else ""

@@ -13,6 +13,7 @@ from anygfx.binary.host import HostFile
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
+from anygfx.stack.disk import real
 from anygfx.targets import TARGETS, Target, ecosystem
 
 _HIP = re.compile(r"libamdhip64(?:-[0-9a-f]+)?\.so((?:\.\d+)*)|amdhip64(?:_(\d+))?\.dll", re.I)
@@ -65,7 +66,7 @@ def is_hip_file(name: str) -> bool:
 
 def runtime_for(path: Path, host: HostFile | None) -> HipRuntime | None:
     """Looks where the loader would: beside the file, on its search path and in its installation."""
-    own = [each for each in runtimes_in(path.parent) if each.path == path.resolve()]
+    own = [each for each in runtimes_in(path.parent) if each.path == real(path)]
     if own:
         return own[0]
     linked = next(filter(None, map(_version_in, host.needed)), None) if host else None
@@ -81,16 +82,16 @@ def runtimes_in(folder: Path) -> list[HipRuntime]:
     with contextlib.suppress(OSError):
         for path in folder.glob("*amdhip64*"):
             if is_hip_file(path.name) and path.is_file():
-                real = path.resolve()
-                if version := _version_in(real.name) or _version_in_soname(real):
-                    found[real] = HipRuntime(version, real)
+                resolved = real(path)
+                if version := _version_in(resolved.name) or _version_in_soname(resolved):
+                    found[resolved] = HipRuntime(version, resolved)
     return sorted(found.values(), key=lambda each: each.version, reverse=True)
 
 
 def search_folders(path: Path, host: HostFile) -> list[Path]:
     origin = str(path.parent)
     texts = (re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: origin, text) for text in host.search_path)
-    return [Path(text).resolve() for text in texts if Path(text).is_absolute()]
+    return [real(Path(text)) for text in texts if Path(text).is_absolute()]
 
 
 def _likely_folders(path: Path, host: HostFile | None, links_to_hip: bool) -> Iterator[Path]:

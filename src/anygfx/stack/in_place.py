@@ -18,15 +18,16 @@ from typing import BinaryIO
 
 from anygfx.errors import BadValue
 from anygfx.stack import manifest, wheels
-from anygfx.stack.disk import created, digest, require_room, sync_folder
+from anygfx.stack.disk import created, digest, real, require_room, sync_folder
 from anygfx.stack.inventory import STATE_FOLDER
 from anygfx.stack.manifest import Entry
 from anygfx.stack.overlay import repacked
 from anygfx.stack.parts import Change, Step
 from anygfx.stack.port import Job, Outcome
+from anygfx.stack.rocblas import is_index_name, library_folder
 from anygfx.stack.text import command_line
 
-_STAGED, _BACKUP, _LOCK = "new-", "original-", "lock"
+_STAGED, _BACKUP, _SUPERSEDED, _LOCK = "new-", "original-", "superseded-", "lock"
 
 
 def write_in_place(jobs: list[Job], step: Step) -> Outcome:
@@ -35,19 +36,21 @@ def write_in_place(jobs: list[Job], step: Step) -> Outcome:
     needed = sum(change.size for _, _, changes in work for change in changes)
     for job, root, changes in work:
         for change in changes:
-            if not Path(os.path.realpath(change.path)).is_relative_to(root) or change.path.is_symlink():
-                real = os.path.realpath(change.path)
-                raise BadValue(f"{real} lies outside {job.inventory.given}: name a folder that holds it")
+            if not real(change.path).is_relative_to(root) or change.path.is_symlink():
+                resolved = real(change.path)
+                raise BadValue(f"{resolved} lies outside {job.inventory.given}: name a folder that holds it")
         require_room(root, needed)
     with contextlib.ExitStack() as stack:
-        ports = [stack.enter_context(_opened(root)) for _, root, _ in work]
-        for port, (job, _, changes) in zip(ports, work, strict=True):
+        roots = dict.fromkeys(root for _, root, _ in work)
+        ports = {root: stack.enter_context(_opened(root)) for root in roots}
+        for job, root, changes in work:
+            port = ports[root]
             for change in changes:
                 step(change.label)
                 port.stage(change, step)
             for record in job.inventory.records:
                 port.stage_record(record)
-        for port in dict.fromkeys(ports):
+        for port in ports.values():
             outcome.written += port.commit()
     if work:
         undo = command_line("anygfx", "port", *(job.inventory.given for job, _, _ in work), "--undo")
@@ -61,7 +64,7 @@ def undo(paths: Sequence[Path], only_overtaken: bool = False) -> Outcome:
     for given in paths:
         if not only_overtaken:
             os.stat(given)
-        path = Path(os.path.realpath(given))
+        path = library_folder(real(given)) if is_index_name(given.name) else real(given)
         for state in _states_concerning(path):
             if not only_overtaken or manifest.is_overtaken(state):
                 with _opened(state.parent) as port:
@@ -72,7 +75,7 @@ def undo(paths: Sequence[Path], only_overtaken: bool = False) -> Outcome:
 def _root_and_changes(job: Job) -> tuple[Path, list[Change]]:
     inventory = job.inventory
     if inventory.shape == "wheel":
-        return inventory.given.resolve().parent, [repacked(job)]
+        return real(inventory.given).parent, [repacked(job)]
     roots = [each.part.path for each in job.ported if inventory.shape == "file" and each.part.path.is_dir()]
     return roots[0] if roots else inventory.root, job.changes
 
@@ -85,30 +88,22 @@ def _states_concerning(path: Path) -> Iterator[Path]:
     return iter(sorted(states, key=lambda state: state.stat().st_mtime_ns, reverse=True))
 
 
-_open_ports: dict[Path, _Port] = {}
-
-
 @contextlib.contextmanager
 def _opened(root: Path) -> Iterator[_Port]:
-    if root in _open_ports:  # two files of one folder
-        yield _open_ports[root]
-        return
     state = root / STATE_FOLDER
     if state.is_symlink():
         raise BadValue(f"{state} is a symbolic link: remove it")
     state.mkdir(exist_ok=True)
-    try:
-        with open(state / _LOCK, "wb") as lock:
-            _take(lock, root)
-            port = _open_ports[root] = _Port(root)
-            try:
-                yield port
-            finally:
-                del _open_ports[root]
-                port.tidy()
-    finally:
-        if [each.name for each in state.iterdir()] == [_LOCK]:
-            shutil.rmtree(state, ignore_errors=True)
+    with open(state / _LOCK, "ab") as lock:
+        _take(lock, root)
+        port = _Port(root)
+        try:
+            yield port
+        finally:
+            port.tidy()
+            if [each.name for each in state.iterdir()] == [_LOCK]:
+                lock.close()  # Windows can't remove an open file
+                shutil.rmtree(state, ignore_errors=True)
 
 
 def _take(lock: BinaryIO, root: Path) -> None:
@@ -183,11 +178,9 @@ class _Port:
             path = self._root / name
             if not (path.is_relative_to(within) or self._is_added_for(path, entry, within)):
                 continue
-            if not Path(os.path.realpath(path.parent)).is_relative_to(self._root):
+            if not real(path.parent).is_relative_to(self._root):
                 outcome.problems.append(f"{path} now lies behind a symbolic link, and was left alone.")
-            elif (problem := self._restore(path, entry, outcome)) and not forget:
-                outcome.problems.append(problem)
-            else:
+            elif self._restore(path, entry, outcome, forget):
                 del files[name]
         for name in reversed(self._manifest.folders):
             with contextlib.suppress(OSError):
@@ -211,24 +204,28 @@ class _Port:
         """A port of one file may have added another beside it."""
         return entry.made_from == within.name and path.parent == within.parent
 
-    def _restore(self, path: Path, entry: Entry, outcome: Outcome) -> str | None:
-        now = digest(path)
+    def _restore(self, path: Path, entry: Entry, outcome: Outcome, forget: bool) -> bool:
+        """Whether the entry is dealt with."""
+        now, backup = digest(path), self._state / (entry.backup or "")
         if now == entry.original:
-            return None
+            return True
         if now not in entry.ported:
-            if entry.backup is None:
-                outcome.notes.append(f"{path} has been replaced since the port, and was left alone.")
-                return None
-            backup = self._state / entry.backup
-            return f"{path} was replaced or removed after the port, and is left so. Its backup is {backup}."
+            left = f"{path} was replaced or removed after the port, and is left so."
+            if entry.backup and not forget and backup.exists():
+                kept = backup.rename(backup.with_name(backup.name.replace(_BACKUP, _SUPERSEDED, 1)))
+                outcome.problems.append(f"{left} Its old original is {kept}; delete that when you like.")
+            else:
+                outcome.notes.append(left)
+            return True
         if entry.backup is None:
             path.unlink()
-        elif digest(self._state / entry.backup) == entry.original:
-            os.replace(self._state / entry.backup, path)
+        elif digest(backup) == entry.original:
+            os.replace(backup, path)
         else:
-            return f"The backup of {path} is missing or damaged, so the ported file stays."
+            outcome.problems.append(f"The backup of {path} is missing or damaged, so the ported file stays.")
+            return False
         outcome.written.append(path)
-        return None
+        return True
 
     def _entry_for(self, path: Path) -> Entry:
         name, now = self._name(path), digest(path)

@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from anygfx.stack.check import Report, check
+from anygfx.stack.disk import real
 from anygfx.stack.hip_runtime import is_hip_file, runtime_for
 from anygfx.stack.inventory import inventory_of
 from anygfx.stack.rocblas import is_index_name
@@ -99,13 +100,13 @@ def _in_folders(environment: Mapping[str, str], system: Path) -> Iterator[Instal
 def _telling_files(folder: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         paths = (path for pattern in _BELOW_A_LIBRARY_FOLDER for path in folder.glob(pattern))
-        return sorted({_real(path) for path in paths if _tells(path.name) and path.is_file()})
+        return sorted({_identity(path) for path in paths if _tells(path.name) and path.is_file()})
     return []
 
 
-def _real(path: Path) -> Path:
+def _identity(path: Path) -> Path:
     """An index that is a link still stands for the folder that it is in."""
-    return path.parent.resolve() / path.name if is_index_name(path.name) else path.resolve()
+    return real(path.parent) / path.name if is_index_name(path.name) else real(path)
 
 
 def _tells(name: str) -> bool:
@@ -133,7 +134,9 @@ def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
             # PyTorch for NVIDIA is listed too, as that is a common mistake.
             telling = [each for each in names if _tells(each.rpartition("/")[2]) or "torch_cuda." in each]
             files = [
-                _real(path) for each in telling if (path := Path(str(package.locate_file(each)))).is_file()
+                _identity(path)
+                for each in telling
+                if (path := Path(str(package.locate_file(each)))).is_file()
             ]
             if files:
                 root = Path(str(package.locate_file(telling[0].partition("/")[0])))

@@ -16,8 +16,9 @@ from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary, BadValue
 from anygfx.stack import knowledge, rocblas, wheels
+from anygfx.stack.disk import real
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
-from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile
+from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.recognition import SNIFFED_BYTES, may_hold_code, recognise
 from anygfx.stack.text import reason_of
 
@@ -45,7 +46,7 @@ class Inventory:
 
     def shown(self, path: Path) -> str:
         """A path as the user would write it."""
-        if self.shape == "file" and path == self.given.resolve():
+        if self.shape == "file" and path == real(self.given):
             return str(self.given)
         if self.shape != "file" and path.is_relative_to(self.root):
             return str(self.given / path.relative_to(self.root))
@@ -53,16 +54,18 @@ class Inventory:
 
 
 @contextlib.contextmanager
-def inventories(paths: Sequence[Path], skip: Path | None = None) -> Iterator[list[Inventory]]:
+def inventories(
+    paths: Sequence[Path], skip: Path | None = None, announce: Step | None = None
+) -> Iterator[list[Inventory]]:
     """Wheels stay unpacked until the block ends. What can't be read becomes a damaged part."""
     with contextlib.ExitStack() as cleanup:
         distinct = {os.path.realpath(path): path for path in paths}.values()
-        yield [_Walk(skip).inventory(path, cleanup) for path in distinct]
+        yield [_Walk(skip, announce).inventory(path, cleanup) for path in distinct]
 
 
 def inventory_of(folder: Path, files: Sequence[Path]) -> Inventory:
     """A few chosen files, to stand for their folder."""
-    return _Walk(None).sample(folder, files)
+    return _Walk().sample(folder, files)
 
 
 def is_named_only(path: str) -> bool:
@@ -71,38 +74,40 @@ def is_named_only(path: str) -> bool:
 
 
 class _Walk:
-    def __init__(self, skip: Path | None) -> None:
-        self._visited = {Path(os.path.realpath(skip))} if skip else set()
+    def __init__(self, skip: Path | None = None, announce: Step | None = None) -> None:
+        self._announce = announce or (lambda _: None)
+        self._visited = {real(skip)} if skip else set()
         self._found: dict[Path, Part] = {}
 
     def inventory(self, given: Path, cleanup: contextlib.ExitStack) -> Inventory:
-        real = Path(os.path.realpath(given))
-        self._inventory = inventory = Inventory(given, "file", real.parent)
+        resolved = real(given)
+        self._inventory = inventory = Inventory(given, "file", resolved.parent)
         try:
             os.stat(given)
-            if real.is_dir():
-                inventory.shape, inventory.root = "folder", real
-                self._folder(real)
-            elif not real.is_file():
+            if resolved.is_dir():
+                inventory.shape, inventory.root = "folder", resolved
+                self._folder(resolved)
+            elif not resolved.is_file():
                 raise BadValue("not a file or a folder")
-            elif wheels.is_zip(real, Region.of(real)[:4]):
+            elif wheels.is_zip(resolved, Region.of(resolved)[:4]):
                 unpacked = Path(
                     cleanup.enter_context(tempfile.TemporaryDirectory(prefix="anygfx-"))
                 ).resolve()
-                wheels.unpack(real, unpacked, is_named_only)
+                self._announce(f"unpacking {given.name}")
+                wheels.unpack(resolved, unpacked, is_named_only)
                 inventory.shape, inventory.root = "wheel", unpacked
                 self._folder(unpacked)
-            elif rocblas.is_index_name(real.name):
-                self._tensile(real)
+            elif rocblas.is_index_name(resolved.name):
+                self._tensile(resolved)
             else:
-                self._add(real)
+                self._add(resolved)
         except (BadValue, OSError) as error:
             self._found[given] = Opaque(given, _said(error), damaged=True)
         inventory.parts = list(self._found.values())
         return inventory
 
     def sample(self, folder: Path, files: Sequence[Path]) -> Inventory:
-        self._inventory = inventory = Inventory(folder, "folder", folder.resolve())
+        self._inventory = inventory = Inventory(folder, "folder", real(folder))
         for path in files:
             try:
                 self._file(path, rocblas.is_index_name(path.name))
@@ -134,9 +139,9 @@ class _Walk:
             if entry.name == STATE_FOLDER:
                 inventory.states.append(path)
             elif entry.is_dir():
-                real = path.resolve()
-                unseen = real not in self._visited
-                self._visited.add(real)
+                resolved = real(path)
+                unseen = resolved not in self._visited
+                self._visited.add(resolved)
                 return path if unseen else None
             elif entry.is_file():
                 self._file(path, beside_index)
@@ -147,16 +152,16 @@ class _Walk:
     def _follows(self, link: Path, beside_index: bool) -> bool:
         inventory = self._inventory
         try:
-            real = Path(os.path.realpath(link, strict=True))
+            resolved = Path(os.path.realpath(link, strict=True))
         except OSError as error:
-            real = link.parent if error.errno == errno.ELOOP else link
-        if link.parent.resolve().is_relative_to(real):
+            resolved = link.parent if error.errno == errno.ELOOP else link
+        if real(link.parent).is_relative_to(resolved):
             inventory.notes.append(f"{inventory.shown(link)} is a symbolic link loop; it was not followed.")
             return False
-        if real.is_relative_to(inventory.root) and not beside_index:
+        if resolved.is_relative_to(inventory.root) and not beside_index:
             inventory.links.append(link)
             return False
-        return real != link
+        return resolved != link
 
     def _file(self, path: Path, beside_index: bool) -> None:
         text = path.as_posix()

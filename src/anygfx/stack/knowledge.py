@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
 from typing import Any
@@ -41,7 +41,6 @@ class Program:
 class OptionalPart:
     name: str
     fallback: str
-    source: str
     files: str | None = None
     folder: str | None = None
 
@@ -106,13 +105,14 @@ def said(advice: Advice, target: Target | None, more_traits: Iterable[str] = ())
     return lines
 
 
-def holds(conditions: Iterable[str], have: set[str]) -> bool:
+def holds(conditions: Iterable[str], have: Container[str]) -> bool:
     return all((each.removeprefix("!") in have) != each.startswith("!") for each in conditions)
 
 
-def traits(target: Target | None) -> set[str]:
+@functools.cache
+def traits(target: Target | None) -> frozenset[str]:
     if target is None:
-        return set()
+        return frozenset()
     bad = ecosystem.popular_bad_override(target)
     tests = {
         "known": True,
@@ -133,10 +133,11 @@ def traits(target: Target | None) -> set[str]:
         "row_bcast": ecosystem.exposed_to_row_bcast(target),
         "ollama_drops": ecosystem.ollama_drops_by_default(target),
     }
-    return {name for name, passed in tests.items() if passed}
+    return frozenset(name for name, passed in tests.items() if passed)
 
 
-def _facts(target: Target | None) -> dict[str, str]:
+@functools.cache
+def _facts(target: Target | None) -> Mapping[str, str]:
     if target is None:
         return {}
     facts = {"gpu": target.name}

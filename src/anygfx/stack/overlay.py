@@ -16,7 +16,7 @@ from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.stack import env_script, wheels
 from anygfx.stack.check import Report
-from anygfx.stack.disk import created, require_room
+from anygfx.stack.disk import created, real, require_room
 from anygfx.stack.parts import Change, Step
 from anygfx.stack.port import Job, Outcome
 from anygfx.stack.rocblas import TensileLibrary
@@ -25,7 +25,7 @@ _STAGED_SUFFIX = ".anygfx-part"
 
 
 def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> Outcome:
-    output = Path(os.path.realpath(output))
+    output = real(output)
     outcome, files = Outcome(), _Places(output, jobs)
     links: dict[Path, Path] = {}
     folders = [job for job in jobs if job.changes and _is_folder(job)]
@@ -72,17 +72,17 @@ class _Places:
             self.add(self._output / given.name, copy)
         else:
             for change in job.changes:
-                is_given = change.like == given.resolve() and not _loaded_by_chip_name(change)
+                is_given = change.like == real(given) and not _loaded_by_chip_name(change)
                 self.add(self._output / (given.name if is_given else change.path.name), change)
 
     def refuse_input(self, place: Path) -> None:
-        real = Path(os.path.realpath(place.parent)) / place.name
-        if not real.is_relative_to(self._output):
+        resolved = real(place.parent) / place.name
+        if not resolved.is_relative_to(self._output):
             raise BadValue(f"{place} would be written outside {self._output}, through a symbolic link")
         for each in self._inventories:
-            is_given = real in (each.given.resolve(), each.given.parent.resolve() / each.given.name)
+            is_given = resolved in (real(each.given), real(each.given.parent) / each.given.name)
             # An output folder inside an input folder is left out of the walk; any other overlap is not.
-            inside = each.shape == "folder" and real.is_relative_to(each.root)
+            inside = each.shape == "folder" and resolved.is_relative_to(each.root)
             if is_given or (inside and each.root.is_relative_to(self._output)):
                 raise BadValue(f"-o {self._output} would write over the input {each.given}; use --in-place")
 
@@ -103,9 +103,9 @@ def _links(job: Job, output: Path) -> Iterator[tuple[Path, Path]]:
     """What the changed files need beside them: their other names, and the rest of rocBLAS's folder."""
     changed = {change.path for change in job.changes}
     for link in job.inventory.links:
-        if link.resolve() in changed:
+        if real(link) in changed:
             place = env_script.place(job, link, output)
-            yield place, Path(os.path.relpath(env_script.place(job, link.resolve(), output), place.parent))
+            yield place, Path(os.path.relpath(env_script.place(job, real(link), output), place.parent))
     for each in job.ported:
         for path in each.part.files if isinstance(each.part, TensileLibrary) else ():
             if path not in changed:
@@ -113,7 +113,7 @@ def _links(job: Job, output: Path) -> Iterator[tuple[Path, Path]]:
 
 
 def repacked(job: Job) -> Change:
-    wheel = job.inventory.given.resolve()
+    wheel = real(job.inventory.given)
     size = wheel.stat().st_size + sum(change.size for change in job.changes) // 4
     return Change(wheel, wheel, size, functools.partial(_repack, job))
 

@@ -13,6 +13,7 @@ from anygfx.binary.device_code import DeviceCode
 from anygfx.binary.host import HostFile
 from anygfx.binary.kpack import Kpack
 from anygfx.binary.region import Region
+from anygfx.stack.disk import real
 from anygfx.stack.proof import Proof
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
@@ -131,6 +132,7 @@ class Bundles(Part):
         self._bundles, self.host = bundles, host
         self.kind = "bundle" if host is None else "program" if host.is_program else "library"
         self.unit_count = len(bundles)
+        self.is_compressed = any(bundle.packing for bundle in bundles)
 
     def units(self) -> Iterator[list[Choice]]:
         return map(choices_in, self._bundles)
@@ -205,7 +207,7 @@ class KpackUser(Part):
             pattern = self.path.parent / text
             name = re.compile(".+".join(map(re.escape, pattern.name.split("@GFXARCH@"))))
             if pattern.parent.is_dir():
-                found += [each for each in pattern.parent.resolve().iterdir() if name.fullmatch(each.name)]
+                found += [each for each in real(pattern.parent).iterdir() if name.fullmatch(each.name)]
         return sorted(found)
 
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from anygfx.stack.check import Report
 from anygfx.stack.inventory import Inventory
-from anygfx.stack.parts import Change, CodeObjectFile, KpackFile
+from anygfx.stack.parts import Bundles, Change, CodeObjectFile, KpackFile
 from anygfx.stack.rocblas import PROVED_VERSIONS, TensileLibrary
 from anygfx.stack.text import counted
 from anygfx.stack.verdicts import Judgement, Verdict
 from anygfx.targets.machine import OVERRIDE
+
+_HIP_WITH_CACHE_BUG = 6
 
 
 class Job(NamedTuple):
@@ -102,5 +104,8 @@ def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
                 f"{why}: a {gpu} and another kind of GPU, such as a {donor}, can't share one process. "
                 "Give each its own, with HIP_VISIBLE_DEVICES."
             )
+    packed = [each for each in ported if isinstance(each.part, Bundles) and each.part.is_compressed]
+    if any(each.runtime is None or each.runtime.version[0] == _HIP_WITH_CACHE_BUG for each in packed):
+        yield "Debian's ROCm 6.4 confuses compressed bundles in its cache: there, set AMD_COMGR_CACHE=0."
     for name in sorted(name for name in os.environ if name.startswith(OVERRIDE) and ported):
         yield f"{name} is set. The port needs no override: unset it."

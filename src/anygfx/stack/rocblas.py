@@ -19,7 +19,7 @@ from anygfx.binary.bundle import is_bundle, read_bundle, write_bundle
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
 from anygfx.stack.parts import Change, Choice, Part, Proofs, Step, renamed
-from anygfx.stack.proof import Proof
+from anygfx.stack.proof import Proof, labelled
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
 # The releases on which ported kernels have computed right results: those of ROCm 5.5 and 6.4.
@@ -97,9 +97,10 @@ class TensileLibrary(Part):
         self._check_index(label)
         for path in self._code_files(label):
             try:
-                yield _code_in(path, label)
+                code = labelled(_code_in(path, label), label)
             except BadBinary as error:
                 raise BadBinary(f"{path.name}: {error}") from error
+            yield code.data
 
     def _check_index(self, label: TargetId) -> None:
         master = self._master(label)

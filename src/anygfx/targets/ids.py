@@ -14,7 +14,9 @@ SPIRV = "amdgcnspirv"
 SETTINGS = {"sramecc": Feature.SRAMECC, "xnack": Feature.XNACK}
 
 # A chip's name inside a path, with the settings that build tools append to it.
-CHIP_IN_TEXT = re.compile(r"(?<![a-z0-9])(gfx\d{2,3}[0-9a-f])(?![a-z0-9])((?:[-_:](?:sramecc|xnack)[+-])*)")
+CHIP_IN_TEXT = re.compile(
+    r"(?<![a-z0-9])(gfx\d{2,3}[0-9a-f])(?![A-Za-z0-9])((?:[-_:](?:sramecc|xnack)[+-])*)"
+)
 
 # Where e_flags keeps each setting, and what its two bits mean.
 _FLAG_SHIFTS = {"xnack": 8, "sramecc": 10}
