@@ -58,7 +58,7 @@ def theirs(stack: Path, target: Target) -> dict[str, float]:
 
 def ours(target: Target) -> dict[str, float]:
     gpu = device(f"virtual:{target}")
-    result = measure(parse_line(LINE).case, gpu, 1, lambda _: None)
+    result = measure(parse_line(LINE).cases[0], gpu, 1, lambda _: None)
     if not result.outcome.passed:
         sys.exit(result.outcome.problems[0])
     matrix = dense((SIDE, SIDE), FLOAT32, order=(1, 0))

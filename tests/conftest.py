@@ -5,6 +5,13 @@ import pytest
 import anygfx
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_tuned_choices(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANYGFX_TUNING_DIR", str(tmp_path_factory.mktemp("tuning")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def gpu():
     """The device under test: $ANYGFX_TEST_DEVICE, else a strict virtual GPU."""

@@ -4,6 +4,14 @@ from anygfx import fft, sparse
 from anygfx._version import __version__
 from anygfx.api.array import Array
 from anygfx.api.compress import compress
+from anygfx.api.convolution import (
+    conv1d,
+    conv2d,
+    conv3d,
+    conv_backward_input,
+    conv_backward_weight,
+    find_conv,
+)
 from anygfx.api.creation import asarray, empty, from_dlpack, full, zeros
 from anygfx.api.elementwise import (
     abs,
@@ -95,6 +103,11 @@ __all__ = [
     "ceil",
     "compress",
     "conj",
+    "conv1d",
+    "conv2d",
+    "conv3d",
+    "conv_backward_input",
+    "conv_backward_weight",
     "cumulative_sum",
     "device",
     "divide",
@@ -102,6 +115,7 @@ __all__ = [
     "empty",
     "equal",
     "fft",
+    "find_conv",
     "floor",
     "floor_divide",
     "from_dlpack",

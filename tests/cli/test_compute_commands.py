@@ -59,14 +59,14 @@ def test_bad_usage(arguments, message):
 
 def test_bench_counts_on_a_virtual_gpu():
     result = anygfx("bench", "--gpu", "780M", "--strict", "--json", "--", *SMALL_GEMM.split())
-    report = result.json
+    (report,) = result.json["cases"]
     assert (result.status, report["passed"], report["seconds"]) == (0, True, None)
     assert report["counts"]["global_bytes_written"] == 40 * 30 * 8
     assert report["counts"]["vector_alu"] >= report["flops"] / 2 / 64
 
 
 def test_bench_times_on_a_real_gpu(real_gpu):
-    report = anygfx("bench", "--device", real_gpu, "--json", "--", SMALL_GEMM).json
+    (report,) = anygfx("bench", "--device", real_gpu, "--json", "--", SMALL_GEMM).json["cases"]
     assert (report["passed"], report["counts"]) == (True, None)
     assert report["seconds"] > 0
 

@@ -21,7 +21,7 @@ from anygfx.ops.gemm.tiled import Tiling
 from anygfx.ops.gemm.tiles import default_tiles
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.device import Device
-from anygfx.runtime.dtypes import FLOAT32, as_dtype, widened
+from anygfx.runtime.dtypes import FLOAT32, as_dtype
 from anygfx.runtime.layout import dense
 from anygfx.runtime.virtual import VirtualBackend
 from anygfx.targets import TARGETS
@@ -45,7 +45,7 @@ def gemm_options(transposes, tiling):
 def tile_kernels(chip):
     """Each tile with wide and with narrow loads, which need more address registers."""
     for dtype in (as_dtype("dtype", name) for name in INPUT_TYPES):
-        tiles = default_tiles(chip, widened(dtype))
+        tiles = default_tiles(chip, dtype)
         forms = [(1024, "NN"), (1023, "NT")] if EVERYTHING else [(1023, "NT")]
         for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
             layouts = [dense((side, side), dtype)] * 2 + [None, None]
@@ -79,12 +79,12 @@ def test_no_default_kernel_spills(chip):
     assert {source: counts for source, counts in spills.items() if any(counts)} == {}
 
 
-@pytest.mark.parametrize("name", ["float32", "complex64", "complex128", "int8"])
+@pytest.mark.parametrize("name", ["float32", "float16", "complex64", "complex128", "int8"])
 def test_every_default_tile_is_right(gpu, name):
     dtype, generator = as_dtype("dtype", name), np.random.default_rng(0)
     a, b = (random_values(generator, (rows, 139), dtype, whole=True) for rows in (261, 140))
-    total = result_types(dtype)[0]
-    for tile in default_tiles(gpu._backend.chip, total):
+    total = result_types(dtype)[-1]
+    for tile in default_tiles(gpu._backend.chip, dtype):
         operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
         (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile, 2)), None)
         np.testing.assert_array_equal(product.numpy(), a.astype(total) @ b.T.astype(total), str(tile))

@@ -7,7 +7,7 @@ GEMM = "rocblas-bench -f gemm -r d -m 30 -n 20 -k 10 --transposeA T --alpha -1.5
 
 
 def test_a_gemm_line():
-    case = parse_line(GEMM).case
+    case = parse_line(GEMM).cases[0]
     assert (case.dtype, case.m, case.n, case.k, case.transposes, case.alpha) == ("f8", 30, 20, 10, "TN", -1.5)
     assert case.a.layout((10, 30), case.dtype).strides == (1, 10)
     assert case.out is None
@@ -28,7 +28,7 @@ def test_a_gemm_line():
     ],
 )
 def test_a_line_as_people_paste_it(pasted):
-    assert parse_line(pasted).case == parse_line(GEMM).case
+    assert parse_line(pasted).cases[0] == parse_line(GEMM).cases[0]
 
 
 def test_strides_and_mixed_types():
@@ -36,7 +36,7 @@ def test_strides_and_mixed_types():
         "rocblas-bench -f gemm_strided_batched_ex -m 8 -n 6 -k 4 --a_type bf16_r --b_type bf16_r --lda 9 "
         "--ldb 2 --stride_a 0 --stride_d 50 --batch_count 3 --atomics_allowed -i 7"
     )
-    case = line.case
+    (case,) = line.cases
     assert (case.dtype.name, case.result_type, line.iterations) == ("bfloat16", "f4", 7)
     assert (case.a, case.out) == (Storage(strides=(0, 1, 9)), Storage(strides=(50, 1, 8)))
     assert line.notes == ("--ldb 2 is too small, and is raised to 4 as rocblas-bench raises it",)
@@ -60,7 +60,9 @@ def test_strides_and_mixed_types():
     ],
 )
 def test_miopen_lines(words, described):
-    assert parse_line(f"MIOpen(HIP): Command [Log] ./bin/MIOpenDriver {words}").case.describe() == described
+    assert (
+        parse_line(f"MIOpen(HIP): Command [Log] ./bin/MIOpenDriver {words}").cases[0].describe() == described
+    )
 
 
 @pytest.mark.parametrize(
@@ -91,5 +93,17 @@ def test_bad_lines(text, message):
 
 def test_a_line_shrinks_by_its_batch_first():
     line = parse_line("MIOpenDriver bnorm -n 100 -c 8 -H 16 -W 16 -m 1")
-    assert parse_line(str(line.within(line.work / 10))).case.shape == (10, 8, 16, 16)
-    assert line.within(512).case.shape == (1, 8, 8, 8)
+    assert parse_line(str(line.within(line.work / 10))).cases[0].shape == (10, 8, 16, 16)
+    assert line.within(512).cases[0].shape == (1, 8, 8, 8)
+
+
+def test_conv_lines():
+    line = parse_line("MIOpenDriver convfp16 -n 2 -c 8 -H 9 -W 10 -k 6 -y 3 -x 5 -p 1 -u 2 -g 2 -I NHWC -F 6")
+    assert [case.describe() for case in line.cases] == [
+        f"backward {which}, float16 2x8x9x10 by 6x4x3x5; stride 2x1; padding 1+1 0+0; 2 groups; "
+        "x channels-last"
+        for which in ("input", "weight")
+    ]
+    (case,) = parse_line("MIOpenDriver conv -n 1 -c 8 -H 4 -W 4 -k 6 -u 2 -v 2 -m trans -F 1").cases
+    assert (case.direction, case.x_shape, case.y_shape) == ("backward_input", (1, 6, 9, 9), (1, 8, 4, 4))
+    assert parse_line("MIOpenDriver conv -c 64 -k 64 -g 64").within(1).cases[0].y_shape == (1, 1, 1, 1)

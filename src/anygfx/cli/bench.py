@@ -38,13 +38,17 @@ def command(
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     if device.is_virtual and not force:
         _refuse_if_too_large(line, device)
-    with progress(len(STEPS)) as step:
-        measurement = measure(line.case, device, line.iterations, step)
+    with progress(len(STEPS) * len(line.cases)) as step:
+        measurements = [measure(case, device, line.iterations, step) for case in line.cases]
+    passed = all(each.outcome.passed for each in measurements)
     if as_json:
-        print_json({"device": devices.as_json(device), **_fields(line, measurement)})
+        report = {"device": devices.as_json(device), "command": str(line), "notes": line.notes}
+        print_json({**report, "passed": passed, "cases": [_fields(each) for each in measurements]})
     else:
-        _print(line, device, measurement)
-    raise typer.Exit(0 if measurement.outcome.passed else FINDING)
+        print(devices.described(device), *(f"note: {note}" for note in line.notes), sep="\n")
+        for measurement in measurements:
+            _print(measurement)
+    raise typer.Exit(0 if passed else FINDING)
 
 
 def _standard_input() -> str:
@@ -64,25 +68,20 @@ def _refuse_if_too_large(line: Line, device: Device) -> None:
         )
 
 
-def _fields(line: Line, measurement: Measurement) -> dict[str, Any]:
-    counts = measurement.counts
+def _fields(measurement: Measurement) -> dict[str, Any]:
+    case, counts = measurement.outcome.case, measurement.counts
     return {
-        "command": str(line),
         **outcome_fields(measurement.outcome),
-        "notes": line.notes,
-        "flops": line.case.flops,
-        "least_bytes": line.case.least_bytes,
+        "flops": case.flops,
+        "least_bytes": case.least_bytes,
         "seconds": measurement.seconds,
         "counts": counts and {"wave_instructions": counts.wave_instructions, **dataclasses.asdict(counts)},
     }
 
 
-def _print(line: Line, device: Device, measurement: Measurement) -> None:
-    case, outcome, seconds = line.case, measurement.outcome, measurement.seconds
-    print(devices.described(device))
+def _print(measurement: Measurement) -> None:
+    case, outcome, seconds = measurement.outcome.case, measurement.outcome, measurement.seconds
     print(f"{case.operation}: {case.describe()}")
-    for note in line.notes:
-        print(f"note: {note}")
     if outcome.passed:
         print(f"The result is right: the largest error is {outcome.worst:.0%} of its bound.")
     else:
@@ -90,7 +89,7 @@ def _print(line: Line, device: Device, measurement: Measurement) -> None:
     if seconds:
         arithmetic = f"{case.flops / seconds / 1e9:,.0f} GFLOP/s, " * bool(case.flops)
         print(f"{seconds * 1e6:,.1f} us a call: {arithmetic}{case.least_bytes / seconds / 1e9:,.0f} GB/s")
-    if counts := _fields(line, measurement)["counts"]:
+    if counts := _fields(measurement)["counts"]:
         print("Counted work, which is not a card's time:")
         for name, count in counts.items():
             print(f"  {name.replace('_', ' '):22}{count:>16,}")

@@ -23,6 +23,7 @@ class AmdCompiler(Compiler):
         )
         self.platform_defines = {
             "ANYGFX_AMD": 1,
+            "ANYGFX_GENERATION": int(target.generation),
             "ANYGFX_WAVE_SIZE": wave,
             **{f"ANYGFX_HAS_{feature.name}": 1 for feature in sorted(target.features)},
         }

@@ -3,19 +3,21 @@
 // Each element of A is used so few times that memory sets the pace, so A streams past once, as in a
 // reduction over k, and the small B comes from cache.
 // Needs: walk.h's constants; IN_TYPE, SUM_TYPE, OUT_TYPE, C_TYPE; COLUMNS, B_PACKED, A_CONJUGATE,
-// B_CONJUGATE, READS_C.
+// B_CONJUGATE, READS_C; WINDOWED, where A is a padded image and this is a direct convolution.
 
 #include "anygfx/walk.h"
+#include "anygfx/window.h"
 using namespace anygfx;
 
 using In = IN_TYPE;
 using Sum = SUM_TYPE;
 
-enum { A, B, REDUCED_OPERANDS, C = REDUCED_OPERANDS, OUT, OPERANDS };
+enum { A, B, POSITION, REDUCED_OPERANDS, C = REDUCED_OPERANDS, OUT, OPERANDS };
 
 struct Parameters {
   Walk<OPERANDS, REDUCED_OPERANDS> walk;
   Index n, b_stride_n, c_stride_n, out_stride_n, out_split_stride;
+  Window window;
 };
 
 // Where a load of A runs along its rows, all of its elements meet the same element of B.
@@ -34,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   walker.visit(
       [&](const Pack<Index, REDUCED_OPERANDS>& at) {
         Fetched fetched;
-        fetched.a = load<VECTOR>(a + at[A]);
+        if (!WINDOWED || p.window.holds(p.window.origin + at[POSITION])) fetched.a = load<VECTOR>(a + at[A]);
+        else fetched.a = {};
         ANYGFX_UNROLL for (int j = 0; j < COLUMNS; ++j) {
           const In* column = b + at[B] + lesser(Index(j), p.n - 1) * p.b_stride_n;
           fetched.b[j] = load_strided<REDUCED_VECTOR, B_PACKED>(column, p.walk.reduced.inner_stride(B));

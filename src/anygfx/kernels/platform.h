@@ -102,7 +102,7 @@ template <class To, class From> ANYGFX_FUNCTION To bit_cast(const From& from) {
   return to;
 }
 
-template <class T> ANYGFX_FUNCTION constexpr T lesser(T a, T b) { return b < a ? b : a; }
-template <class T> ANYGFX_FUNCTION constexpr T greater(T a, T b) { return a < b ? b : a; }
+template <class T> __host__ ANYGFX_FUNCTION constexpr T lesser(T a, T b) { return b < a ? b : a; }
+template <class T> __host__ ANYGFX_FUNCTION constexpr T greater(T a, T b) { return a < b ? b : a; }
 
 }  // namespace anygfx

@@ -10,7 +10,7 @@ from anygfx.ops.plan import Tensor
 from anygfx.runtime.layout import WIDEST_ACCESS, Layout, Shape
 
 # Kernels step a little past the end before they test for it.
-_NARROW_LIMIT = 2**31 - 2**20
+NARROW_LIMIT = 2**31 - 2**20
 
 
 class Axis(NamedTuple):
@@ -39,8 +39,15 @@ def shared_axes(shape: Shape, which: Iterable[int], strides: Sequence[Shape | No
 
 def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
     """The fewest axes that reach the same elements: at least one, the first operand's densest first."""
+    return joined(
+        sorted(axes, key=lambda each: [abs(stride) or math.inf for stride in each.strides]), operands
+    )
+
+
+def joined(axes: Iterable[Axis], operands: int) -> list[Axis]:
+    """Like `merged`, but the elements keep their order."""
     runs: list[Axis] = []
-    for axis in sorted(axes, key=lambda each: [abs(stride) or math.inf for stride in each.strides]):
+    for axis in axes:
         if axis.length == 0:
             return [Axis(0, (0,) * operands)]
         if runs and axis.strides == tuple(runs[-1].length * stride for stride in runs[-1].strides):
@@ -73,7 +80,7 @@ class Parameters:
     """Builds a kernel's `Parameters` structure, whose fields are all of type Index."""
 
     def __init__(self, *tensors: Tensor | None, wide: bool = False) -> None:
-        self.wide = wide or any(reach_of(each) >= _NARROW_LIMIT for each in tensors if each)
+        self.wide = wide or any(reach_of(each) >= NARROW_LIMIT for each in tensors if each)
         self._bits = 64 if self.wide else 32
         self._fields: list[int] = []
 

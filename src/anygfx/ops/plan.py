@@ -5,6 +5,7 @@ Addresses and scalars are numbered slots that each call fills, so a plan is made
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ class Tensor(NamedTuple):
 
     slot: int
     layout: Layout
+    offset: int = 0  # in bytes, from that address
 
     @property
     def shape(self) -> Shape:
@@ -36,11 +38,16 @@ class Tensor(NamedTuple):
         return self.layout.dtype
 
     def viewed(self, layout: Layout) -> Tensor:
-        return Tensor(self.slot, layout)
+        return self._replace(layout=layout)
+
+    def shifted(self, elements: int) -> Tensor:
+        offset = elements * self.dtype.itemsize
+        layout = self.layout._replace(alignment=math.gcd(self.layout.alignment, offset))
+        return Tensor(self.slot, layout, self.offset + offset)
 
     def indexed(self, *key: object) -> Tensor:
-        """A view that starts at the same element."""
-        return self.viewed(self.layout.indexed(key)[0])
+        layout, first = self.layout.indexed(key)
+        return self.viewed(layout).shifted(first)
 
 
 class Scalar(NamedTuple):
@@ -75,6 +82,7 @@ class Launch:
     threads: int
     arguments: tuple[Argument, ...]
     parameters: bytes  # the kernel's last argument, a structure
+    shared_bytes: int = 0
 
 
 class Table(NamedTuple):
@@ -137,13 +145,16 @@ class Plan:
         threads: int,
         arguments: Sequence[Argument],
         parameters: bytes,
+        shared_bytes: int = 0,
     ) -> None:
         spelled = tuple(
             (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
             for key, value in defines.items()
         )
         self.launches.append(
-            Launch(KernelSource(name, spelled), workgroups, threads, tuple(arguments), parameters)
+            Launch(
+                KernelSource(name, spelled), workgroups, threads, tuple(arguments), parameters, shared_bytes
+            )
         )
 
 

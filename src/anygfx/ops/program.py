@@ -28,6 +28,7 @@ class Program:
         self._sizes = [tensor.layout.nbytes for tensor in plan.allocations]
         self._constants: list[Any] = []
         self._first_constant = plan.slots
+        self._offsets: list[tuple[int, int]] = []  # a constant's slot, and that of the address to add to it
         _load(device, {launch.kernel for launch in plan.launches})
         self._tables = [_placed(device, table) for table in plan.tables]
         self.table_bytes = sum(memory.nbytes for memory in self._tables)
@@ -41,6 +42,8 @@ class Program:
             memories.append(memory)
             values.append(memory.address)
         values += self._constants
+        for slot, base in self._offsets:
+            values[slot] += values[base]
         handle = stream._handle
         for launch, pack, pick in self._steps:
             launch(pack(*pick(values)), handle)
@@ -63,14 +66,17 @@ class Program:
         width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
         grid = (width, divide_up(launch.workgroups, width), 1)
         return (
-            device._backend.launcher(function, grid, (launch.threads, 1, 1), 0),
+            device._backend.launcher(function, grid, (launch.threads, 1, 1), launch.shared_bytes),
             packer.pack,
             operator.itemgetter(*slots),
         )
 
     def _slot_of(self, argument: Any) -> int:
         if isinstance(argument, Tensor) and argument.slot < 0:
-            argument = self._tables[-1 - argument.slot].address
+            argument = self._tables[-1 - argument.slot].address + argument.offset
+        if isinstance(argument, Tensor) and argument.offset:
+            self._offsets.append((self._slot_of(argument.offset), argument.slot))
+            return self._offsets[-1][0]
         if isinstance(argument, Tensor | Scalar | Bits):
             return argument.slot
         self._constants.append(0 if argument is None else argument)

@@ -36,6 +36,7 @@ class WalkPolicy:
     split_loads: int = 16  # or a thread would have fewer loads than this
     most_splits: int = 1 << 20
     most_results: int = 8  # per thread. They meet in LDS, which must hold them for a whole workgroup
+    most_terms: int = 16  # of one result, in one load
 
 
 @dataclass(frozen=True)
@@ -110,7 +111,7 @@ def plan_walk(chip: Chip, data: Layout, kept: list[Axis], reduced: list[Axis], p
     """`data` is the first operand of the axes, and the one whose loads must coalesce."""
     along_kept = (abs(kept[0].strides[0]) or math.inf) < (abs(reduced[0].strides[0]) or math.inf)
     along, *others = kept + reduced if along_kept else reduced + kept
-    most = min(per_access(data), policy.most_results) if along_kept else per_access(data)
+    most = min(per_access(data), policy.most_results if along_kept else policy.most_terms)
     vector = widest_vector(data, 0, along, others, most)
     load_bytes = vector * data.dtype.itemsize
     kept_count = count_of(kept) // (vector if along_kept else 1)

@@ -28,6 +28,7 @@ class Chip:
     compute_units: int
     lds_bytes: int
     target: Target | None  # None on NVIDIA
+    compute_capability: int = 0  # on NVIDIA: 90 for sm_90
 
 
 class Parameter(NamedTuple):

@@ -69,10 +69,10 @@ class CudaBackend(DriverBackend):
             attribute("MULTIPROCESSOR_COUNT"),
             attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
             target=None,
+            compute_capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR")
+            + attribute("COMPUTE_CAPABILITY_MINOR"),
         )
-        self.compiler = Nvrtc(
-            f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        )
+        self.compiler = Nvrtc(f"sm_{self.chip.compute_capability}")
         self.default_stream = driver.CUstream(0)
         self.dlpack_device = (CUDA, ordinal)
         self._context = _call(driver.cuDevicePrimaryCtxRetain, gpu)

@@ -33,6 +33,7 @@ class Device:
         # What the operations have loaded and planned here.
         self._modules: dict[Hashable, Module] = {}
         self._programs: dict[Hashable, Any] = {}
+        self._searched: set[Hashable] = set()
 
     def __str__(self) -> str:
         return self._backend.spec

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from anygfx.runtime.device import Device
-from anygfx.tuning.cases.base import Case
+from anygfx.runtime.timing import gpu_seconds
+from anygfx.tuning.cases.base import Case, Trial
 from anygfx.tuning.lines import Line
 from anygfx.tuning.verify import Outcome, judge
 
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from anygfx.virtual import Counts
 
 STEPS = ("making the data", "compiling and running", "checking the result", "measuring")
-_ROUNDS = 5
 _FIRST_PROBE_WORK = 1 << 22
 _PROBE_GROWTH = 8
 _TELLING_SECONDS = 0.25  # a shorter probe is mostly overhead
@@ -47,31 +46,20 @@ def measure(case: Case, device: Device, iterations: int, step: Callable[[str], N
     return Measurement(outcome, gpu_seconds(trial.run, device, iterations) if outcome.passed else None)
 
 
-def gpu_seconds(call: Callable[[], object], device: Device, iterations: int) -> float:
-    """The median over a few rounds of the mean time of `iterations` calls."""
-    stream, iterations = device.default_stream, max(iterations, 1)
-
-    def one_round() -> float:
-        call()  # keeps the GPU busy while the timed calls are queued
-        start = stream.record()
-        for _ in range(iterations):
-            call()
-        return stream.record().seconds_since(start) / iterations
-
-    return statistics.median(one_round() for _ in range(_ROUNDS))
-
-
 def emulation_seconds(line: Line, device: Device) -> float:
     """About how long a virtual GPU would take, from its time on ever larger parts of the problem."""
     work = _FIRST_PROBE_WORK
     while work < line.work:
         part = line.within(work)
-        trial = part.case.prepare(device)
-        trial.run()  # compiles
-        start = time.perf_counter()
-        trial.run()
-        seconds = time.perf_counter() - start
+        seconds = sum(_second_run_seconds(case.prepare(device)) for case in part.cases)
         work *= _PROBE_GROWTH
         if seconds > _TELLING_SECONDS or work >= line.work:
             return seconds * line.work / part.work
     return 0.0
+
+
+def _second_run_seconds(trial: Trial) -> float:
+    trial.run()  # compiles
+    start = time.perf_counter()
+    trial.run()
+    return time.perf_counter() - start

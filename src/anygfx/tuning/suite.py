@@ -17,6 +17,7 @@ from anygfx.runtime.dtypes import (
 )
 from anygfx.tuning.cases.base import Case, Storage
 from anygfx.tuning.cases.batch_norm import BatchNormCase
+from anygfx.tuning.cases.conv import conv_suite
 from anygfx.tuning.cases.copy import CopyCase
 from anygfx.tuning.cases.elementwise import elementwise_suite
 from anygfx.tuning.cases.fft import fft_cases
@@ -128,6 +129,7 @@ def _copy(compute_units: int) -> list[Case]:
 
 SUITES: dict[str, Callable[[int], list[Case]]] = {
     "gemm": _gemm,
+    "conv": conv_suite,
     "batch_norm": _batch_norm,
     "reduce": _reduce,
     "fft": fft_cases,

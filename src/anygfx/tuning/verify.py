@@ -14,6 +14,7 @@ from anygfx.tuning.suite import SUITES
 
 _ALIASES = {
     "matmul": "gemm",
+    **dict.fromkeys(("convolution", "conv1d", "conv2d", "conv3d"), "conv"),
     **dict.fromkeys(("bnorm", "batchnorm"), "batch_norm"),
     **dict.fromkeys(("sum", "prod", "mean", "min", "max", "argmin", "argmax"), "reduce"),
     **dict.fromkeys(("add", "subtract", "multiply", "divide", "where", "astype"), "elementwise"),

@@ -8,14 +8,22 @@ from anygfx.ops.plan import Plan
 
 def plan_gemm(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
     """`tiling` forces the tiled kernel in that form."""
-    if not problem.result_count:
+    if plan_if_empty(plan, problem):
         return
-    if not problem.k.length:
-        # BLAS still scales C: the sum of no splits is zero.
-        problem.plan_sum_of_partials(plan, problem.into_partials(plan, splits=0).out)
-        return
-    problem = problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()
-    if tiling is None and min(problem.m.length, problem.n.length) <= MOST_COLUMNS:
-        plan_skinny(plan, problem if problem.n.length <= problem.m.length else problem.transposed())
+    problem = with_fewest_batches(problem)
+    m, n, _ = problem.sizes
+    if tiling is None and min(m, n) <= MOST_COLUMNS:
+        plan_skinny(plan, problem if n <= m else problem.transposed())
     else:
         plan_tiled(plan, problem, tiling)
+
+
+def plan_if_empty(plan: Plan, problem: Gemm) -> bool:
+    if problem.result_count and not problem.sizes[2]:
+        # BLAS still scales C: the sum of no splits is zero.
+        problem.plan_sum_of_partials(plan, problem.into_partials(plan, splits=0).out)
+    return not (problem.result_count and problem.sizes[2])
+
+
+def with_fewest_batches(problem: Gemm) -> Gemm:
+    return problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()

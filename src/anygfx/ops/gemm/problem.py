@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from anygfx.ops.axes import Axis, count_of, merged, shared_axes
+from anygfx.ops.gemm.window import Window
 from anygfx.ops.plan import ONE, ZERO, Factor, Plan, Tensor
 from anygfx.ops.reduce import OPERATIONS, Reduction, plan_reduction
 from anygfx.ops.walk import WalkPolicy
 from anygfx.runtime import dtypes
 from anygfx.runtime.dtypes import DType
 
-A, B, C, OUT = range(4)  # the order of an axis's strides
+# The order of an axis's strides. POSITION is the place in the window.
+A, B, POSITION, C, OUT, OPERANDS = range(6)
 
 INPUT_TYPES = (*dtypes.FLOATS, "complex64", "complex128", "int8")
 
@@ -26,22 +29,31 @@ def result_types(source: DType) -> tuple[DType, ...]:
     return (total,) if source in (total, dtypes.INT8) else (source, total)
 
 
+def axis(length: int, a: int = 0, b: int = 0, position: int = 0, c: int = 0, out: int = 0) -> Axis:
+    return Axis(length, (a, b, position, c, out))
+
+
 @dataclass(frozen=True)
 class Gemm:
-    """out = alpha * a @ b + beta * c. Without `c`, beta is zero."""
+    """out = alpha * a @ b + beta * c. Without `c`, beta is zero.
+
+    Each of m, n and k is one or more axes, the fastest first. Outside the window, operand `windowed` is zero.
+    """
 
     a: Tensor
     b: Tensor
     c: Tensor | None
     out: Tensor
     batch: list[Axis]
-    m: Axis
-    n: Axis
-    k: Axis
+    m: list[Axis]
+    n: list[Axis]
+    k: list[Axis]
     conjugate_a: bool = False
     conjugate_b: bool = False
     alpha: Factor = ONE
     beta: Factor = ZERO
+    window: Window = field(default_factory=Window)
+    windowed: int | None = None
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
@@ -56,11 +68,17 @@ class Gemm:
             b,
             c,
             out,
-            shared_axes(out.shape, range(len(batch)), [each and each.strides for each in (a, b, c, out)]),
-            m=Axis(m, (a_m, 0, c_m, out_m)),
-            n=Axis(n, (0, b_n, c_n, out_n)),
-            k=Axis(a.shape[-1], (a_k, b_k, 0, 0)),
+            shared_axes(
+                out.shape, range(len(batch)), [each and each.strides for each in (a, b, None, c, out)]
+            ),
+            m=[axis(m, a=a_m, c=c_m, out=out_m)],
+            n=[axis(n, b=b_n, c=c_n, out=out_n)],
+            k=[axis(a.shape[-1], a=a_k, b=b_k)],
         )
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return count_of(self.m), count_of(self.n), count_of(self.k)
 
     @property
     def sum_type(self) -> DType:
@@ -68,38 +86,46 @@ class Gemm:
 
     @property
     def result_count(self) -> int:
-        return count_of([*self.batch, self.m, self.n])
+        return count_of(self._result_axes)
+
+    @property
+    def _result_axes(self) -> list[Axis]:
+        return [*self.n, *self.m, *self.batch]
 
     @property
     def most_splits(self) -> int:
         return max(_WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
 
+    def reach(self, operand: int) -> int:
+        """The widest span of offsets that a kernel works out, those in the padding too."""
+        return sum(abs(strides[operand]) * (length - 1) for length, strides in (*self._result_axes, *self.k))
+
     def transposed(self) -> Gemm:
         """The same work seen as out' = b' @ a'."""
 
-        def swapped(axis: Axis) -> Axis:
-            a, b, c, out = axis.strides
-            return Axis(axis.length, (b, a, c, out))
+        def swapped(axes: Iterable[Axis]) -> list[Axis]:
+            return [Axis(length, (b, a, *others)) for length, (a, b, *others) in axes]
 
         return replace(
             self,
             a=self.b,
             b=self.a,
-            batch=[swapped(axis) for axis in self.batch],
+            batch=swapped(self.batch),
             m=swapped(self.n),
             n=swapped(self.m),
             k=swapped(self.k),
             conjugate_a=self.conjugate_b,
             conjugate_b=self.conjugate_a,
+            windowed=None if self.windowed is None else A + B - self.windowed,
         )
 
     def with_batch_in_rows(self) -> Gemm:
         """Products that share b, and whose rows follow one another, are one taller product."""
-        for place, axis in enumerate(self.batch):
-            rows = merged([self.m, axis], operands=4)
-            if axis.strides[B] == 0 and len(rows) == 1:
+        for place, each in enumerate(self.batch):
+            rows = merged([*self.m, each], OPERANDS)
+            if each.strides[B] == 0 and len(rows) == 1:
                 return replace(
-                    self, m=rows[0], batch=merged(self.batch[:place] + self.batch[place + 1 :], operands=4)
+                    self, m=rows, batch=merged(self.batch[:place] + self.batch[place + 1 :], OPERANDS)
                 )
         return self
 
@@ -110,25 +136,26 @@ class Gemm:
             "OUT_TYPE": self.out.dtype,
             "C_TYPE": (self.c or self.out).dtype,
             "READS_C": self.c is not None,
-            "A_CONJUGATE": self.conjugate_a,
-            "B_CONJUGATE": self.conjugate_b,
         }
 
     def into_partials(self, plan: Plan, splits: int) -> Gemm:
         """The product with its unscaled sums sent to a new workspace, whose first axis is the split of k."""
-        axes = [*reversed(self.batch), self.m, self.n]
-        partials = plan.temporary((splits, *(axis.length for axis in axes)), self.sum_type)
-        *batch, m, n = (
-            Axis(axis.length, (*axis.strides[:C], 0, stride))
-            for axis, stride in zip(axes, partials.strides[1:], strict=True)
+        partials = plan.temporary(
+            (splits, *(each.length for each in reversed(self._result_axes))), self.sum_type
         )
-        return replace(self, c=None, out=partials, batch=batch[::-1], m=m, n=n, alpha=ONE, beta=ZERO)
+        dense = reversed(partials.strides)
+
+        def packed(axes: Sequence[Axis]) -> list[Axis]:
+            return [Axis(length, (*strides[:C], 0, next(dense))) for length, strides in axes]
+
+        n, m, batch = packed(self.n), packed(self.m), packed(self.batch)
+        return replace(self, c=None, out=partials, batch=batch, m=m, n=n, alpha=ONE, beta=ZERO)
 
     def plan_sum_of_partials(self, plan: Plan, partials: Tensor) -> None:
         """Adds the splits in a fixed order; atomics would make the bits differ from run to run."""
 
         def like_partials(tensor: Tensor | None, operand: int) -> Tensor | None:
-            strides = (0, *(axis.strides[operand] for axis in (*reversed(self.batch), self.m, self.n)))
+            strides = (0, *(each.strides[operand] for each in reversed(self._result_axes)))
             return tensor and tensor.viewed(
                 tensor.layout._replace(shape=(1, *partials.shape[1:]), strides=strides)
             )

@@ -3,17 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from anygfx.ops.axes import Axis, Parameters, count_of, divide_up, per_access, reach_of, widest_vector
-from anygfx.ops.gemm.problem import OUT, A, B, C, Gemm
-from anygfx.ops.gemm.tiles import Tile, default_tiles, staged_type
-from anygfx.ops.plan import Plan, Tensor
+from anygfx.ops.axes import (
+    NARROW_LIMIT,
+    Axis,
+    Parameters,
+    count_of,
+    divide_up,
+    joined,
+    per_access,
+    widest_vector,
+)
+from anygfx.ops.gemm.problem import OUT, POSITION, A, B, C, Gemm
+from anygfx.ops.gemm.tiles import Tile, default_tiles
+from anygfx.ops.plan import Plan
 from anygfx.runtime.backend import Chip
 
 _BAND_ROWS = 8
 _LEAST_SPLIT_DEPTH = 64
+_STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
+_LANES_ALONG_K = 8
+_GATHERING_LANES = 32  # fewer lanes along the rows leave each thread fewer values of k to take apart
 
 # The cost model, in cycles of one compute unit.
 _MULTIPLY_ADDS_PER_CYCLE = 100
@@ -26,10 +38,19 @@ class Tiling(NamedTuple):
     tile: Tile
     splits: int = 1
 
+    def __str__(self) -> str:
+        return f"{self.tile}" + (f"/split{self.splits}" if self.splits > 1 else "")
 
-def tilings(problem: Gemm, chip: Chip) -> Iterator[Tiling]:
-    most = min(problem.k.length // _LEAST_SPLIT_DEPTH, problem.most_splits)
-    for tile in default_tiles(chip, problem.sum_type):
+
+def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
+    """By the cost model, the best first."""
+    problem = _stored_along_n(problem)
+    return sorted(_tilings(problem, chip), key=lambda each: estimated_cycles(problem, chip, each))
+
+
+def _tilings(problem: Gemm, chip: Chip) -> Iterator[Tiling]:
+    most = min(count_of(problem.k) // _LEAST_SPLIT_DEPTH, problem.most_splits)
+    for tile in default_tiles(chip, problem.a.dtype):
         tiles = _tile_count(problem, tile)
         filling = {chip.compute_units * each // tiles for each in range(1, tile.resident + 1)}
         for splits in sorted({1, 2, 3, 4, most} | filling):
@@ -39,7 +60,7 @@ def tilings(problem: Gemm, chip: Chip) -> Iterator[Tiling]:
 
 def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
     tile, depth = tiling.tile, _split_depth(problem, tiling)
-    splits = divide_up(problem.k.length, depth)
+    splits = divide_up(count_of(problem.k), depth)
     per_unit = divide_up(_tile_count(problem, tile) * splits, chip.compute_units)
     # A compute unit with fewer workgroups than it could hold hides less latency.
     speed = tile.speed * (min(per_unit, tile.resident) / tile.resident) ** 0.15
@@ -54,13 +75,10 @@ def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
 
 
 def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
-    # Threads store along n, so that must be the result's dense axis.
-    if abs(problem.m.strides[OUT] or math.inf) < abs(problem.n.strides[OUT] or math.inf):
-        problem = problem.transposed()
-    if tiling is None:
-        tiling = min(tilings(problem, plan.chip), key=lambda each: estimated_cycles(problem, plan.chip, each))
+    problem = _stored_along_n(problem)
+    tiling = tiling or ranked_tilings(problem, plan.chip)[0]
     depth = _split_depth(problem, tiling)
-    splits = divide_up(problem.k.length, depth)
+    splits = divide_up(count_of(problem.k), depth)
     if splits == 1:
         _launch(plan, problem, tiling.tile, depth)
     else:
@@ -69,69 +87,108 @@ def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
         problem.plan_sum_of_partials(plan, partial.out)
 
 
+def _stored_along_n(problem: Gemm) -> Gemm:
+    """Threads store along n, so that must be the result's dense axis."""
+    along_m, along_n = (_spread(_seen_by(axes, OUT)) for axes in (problem.m, problem.n))
+    return problem.transposed() if along_m < along_n else problem
+
+
+def _seen_by(axes: Sequence[Axis], *operands: int | None) -> list[Axis]:
+    """With these operands' strides alone, which may join axes that differ for the others."""
+    picked = (
+        Axis(length, tuple(0 if at is None else strides[at] for at in operands)) for length, strides in axes
+    )
+    return joined(picked, len(operands))
+
+
+def _spread(axes: Sequence[Axis]) -> float:
+    """How far apart neighbouring lanes would reach along these axes. A short axis soon jumps."""
+    length, (stride, *_) = axes[0]
+    return (abs(stride) or math.inf) * max(8 / length, 1)
+
+
 def _tile_count(problem: Gemm, tile: Tile) -> int:
-    return count_of(problem.batch) * divide_up(problem.m.length, tile.m) * divide_up(problem.n.length, tile.n)
+    m, n, _ = problem.sizes
+    return count_of(problem.batch) * divide_up(m, tile.m) * divide_up(n, tile.n)
 
 
 def _split_depth(problem: Gemm, tiling: Tiling) -> int:
-    return divide_up(problem.k.length, tiling.splits * tiling.tile.k) * tiling.tile.k
+    return divide_up(count_of(problem.k), tiling.splits * tiling.tile.k) * tiling.tile.k
 
 
-def _loader(problem: Gemm, name: str, operand: int, rows: Axis, tile_rows: int, tile: Tile) -> dict[str, int]:
-    layout, k = (problem.a, problem.b)[operand].layout, problem.k
-    along_k = abs(k.strides[operand] or math.inf) < abs(rows.strides[operand] or math.inf)
-    along, across = (k, rows) if along_k else (rows, k)
-    most = min(per_access(layout), tile_rows * tile.k // tile.threads, tile.k, 8)
-    return {
-        f"{name}_ALONG_K": along_k,
-        f"{name}_VECTOR": widest_vector(layout, operand, along, [across, *problem.batch], most),
-        f"{name}_DENSE": along.strides[operand] == 1,
-    }
+class _Source(NamedTuple):
+    """An operand as kernels/gemm_sources.h takes it."""
 
+    rows: list[Axis]
+    depth: list[Axis]
+    form: str
+    is_wide: bool
 
-def _needs_wide_offsets(operand: Tensor) -> bool:
-    """The loaders' narrow offsets count bytes and have no sign."""
-    return min(operand.strides) < 0 or reach_of(operand) * operand.dtype.itemsize >= 2**31
+    @classmethod
+    def of(cls, problem: Gemm, operand: int, tile: Tile) -> _Source:
+        """`problem` is transposed for B."""
+        layout, is_windowed = problem.a.layout, problem.windowed == A
+        tile_rows = tile.m if operand == A else tile.n
+        rows, depth, batch = (
+            _seen_by(axes, A, POSITION if is_windowed else None)
+            for axes in (problem.m, problem.k, problem.batch)
+        )
+        along_k = _spread(depth) < _spread(rows)
+        along, *others = depth + rows if along_k else rows + depth
+        most = 1 if along.strides[1] else min(per_access(layout), tile_rows * tile.k // tile.threads)
+        vector = widest_vector(layout, 0, along, others + batch, min(most, tile.k))
+        slides = len(depth) == 1 and not is_windowed
+        near, far = (tile.k, tile_rows) if along_k else (tile_rows, tile.k)
+        wanted = _LANES_ALONG_K if along_k else tile.threads if slides else _GATHERING_LANES
+        near_lanes = max(min(near // vector, wanted), tile.threads // far)
+        form = (along_k, vector, near_lanes, along.strides[0] == 1, problem.conjugate_a, is_windowed)
+        # Where a source slides, its narrow offsets count bytes and have no sign.
+        is_backward = slides and any(strides[0] < 0 for _, strides in rows + depth)
+        is_wide = is_backward or problem.reach(A) * (layout.dtype.itemsize if slides else 1) >= NARROW_LIMIT
+        return cls(rows, depth, ", ".join(str(int(each)) for each in (*form, len(rows), len(depth))), is_wide)
 
 
 def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
-    a, b, c, out, m, n, k = problem.a, problem.b, problem.c, problem.out, problem.m, problem.n, problem.k
-    rows, columns, splits = (
-        divide_up(m.length, tile.m),
-        divide_up(n.length, tile.n),
-        divide_up(k.length, depth),
-    )
+    a, b, c, out, (m, n, k) = problem.a, problem.b, problem.c, problem.out, problem.sizes
+    rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
     workgroups = _tile_count(problem, tile) * splits
+    source_a, source_b = _Source.of(problem, A, tile), _Source.of(problem.transposed(), B, tile)
+    batch = _seen_by(problem.batch, C, OUT, A, B)
+    result_rows, result_columns = (_seen_by(axes, C, OUT) for axes in (problem.m, problem.n))
 
-    parameters = Parameters(a, b, c, out, wide=_needs_wide_offsets(a) or _needs_wide_offsets(b))
-    parameters.add_axes(problem.batch)
+    wide = source_a.is_wide or source_b.is_wide or problem.window.is_wide or k >= NARROW_LIMIT
+    parameters = Parameters(a, b, c, out, wide=wide)
     parameters.add_divisors(rows * columns, splits, _BAND_ROWS * columns, rows % _BAND_ROWS)
-    parameters.add(workgroups, rows // _BAND_ROWS, m.length, n.length, k.length, depth, problem.result_count)
-    parameters.add(m.strides[A], k.strides[A], n.strides[B], k.strides[B])
-    parameters.add(m.strides[C], n.strides[C], m.strides[OUT], n.strides[OUT])
+    parameters.add(workgroups, rows // _BAND_ROWS, m, n, k, depth, problem.result_count, *problem.window)
+    for axes in (batch, *source_a[:2], *source_b[:2], result_rows, result_columns):
+        parameters.add_axes(axes)
 
-    staged = staged_type(a.dtype)
-    run = min(tile.thread_n, 4, 16 // staged.itemsize)
-    results = [(out, OUT), (c, C)]
+    along, *others = result_columns + result_rows + batch
+    out_vector = widest_vector(out.layout, 1, along, others, 4)
+    staged = tile.staged_type(a.dtype)
+    lds_bytes = 2 * (tile.m + tile.n) * (tile.k * staged.itemsize + 16) if tile.lanes > 1 else 0
+    dynamic_lds_bytes = lds_bytes if lds_bytes > _STATIC_LDS_BYTES else 0
     defines = {
         **problem.defines(),
-        **_loader(problem, "A", A, m, tile.m, tile),
-        **_loader(problem, "B", B, n, tile.n, tile),
+        "A_FORM": source_a.form,
+        "B_FORM": source_b.form,
         "WIDE_INDEX": parameters.wide,
         "STAGED_TYPE": staged,
         "TILE_M": tile.m,
         "TILE_N": tile.n,
         "TILE_K": tile.k,
-        "THREAD_M": tile.thread_m,
-        "THREAD_N": tile.thread_n,
+        "PIECE_M": tile.piece_m,
+        "PIECE_N": tile.piece_n,
+        "MATRIX_UNIT": tile.lanes > 1,
+        "DOT_LENGTH": tile.dot,
         "RESIDENT": tile.resident,
+        "DYNAMIC_LDS_BYTES": dynamic_lds_bytes,
         "BAND_ROWS": _BAND_ROWS,
-        "BATCH_RANK": len(problem.batch),
-        "OUT_PACKED": all(
-            widest_vector(each.layout, operand, n, [m, *problem.batch], run) == run
-            for each, operand in results
-            if each
-        ),
+        "BATCH_RANK": len(batch),
+        "M_RANK": len(result_rows),
+        "N_RANK": len(result_columns),
+        "OUT_VECTOR": out_vector,
+        "C_PACKED": c is not None and widest_vector(c.layout, 0, along, others, out_vector) == out_vector,
     }
     arguments = (a, b, c, out, *problem.alpha, *problem.beta)
-    plan.launch("gemm", defines, workgroups, tile.threads, arguments, parameters.packed())
+    plan.launch("gemm", defines, workgroups, tile.threads, arguments, parameters.packed(), dynamic_lds_bytes)

@@ -7,24 +7,35 @@ from typing import NamedTuple
 from anygfx.runtime import dtypes
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.dtypes import DType
-from anygfx.targets import Generation
+from anygfx.targets import Feature, Generation
+
+_FIRST_WITH_MMA = 80
+_DOT_FEATURES = {"float16": Feature.DOT2_F16, "int8": Feature.DOT4_I8}
 
 
 class Tile(NamedTuple):
     m: int
     n: int
     k: int
-    thread_m: int
-    thread_n: int
+    piece_m: int
+    piece_n: int
     resident: int  # workgroups that a compute unit should hold at once
-    speed: float = 1.0  # on a large product, relative to the best tile
+    speed: float = 1.0  # on a large product, relative to the best float32 tile
+    lanes: int = 1  # threads that share a piece: a whole wave, on a matrix unit
+    dot: int = 1  # values of k that one of a thread's instructions takes
 
     @property
     def threads(self) -> int:
-        return (self.m // self.thread_m) * (self.n // self.thread_n)
+        return (self.m // self.piece_m) * (self.n // self.piece_n) * self.lanes
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}/{self.thread_m}x{self.thread_n}"
+        return f"{self.m}x{self.n}x{self.k}/{self.piece_m}x{self.piece_n}"
+
+    def staged_type(self, source: DType) -> DType:
+        """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
+        if self.lanes > 1 or self.dot > 1:
+            return source
+        return dtypes.INT16 if source == dtypes.INT8 else dtypes.widened(source)
 
 
 # By the size of a sum in bytes.
@@ -40,24 +51,48 @@ _NVIDIA = {
     16: (Tile(64, 64, 8, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
 }
 _AMD = {
-    4: (Tile(128, 128, 8, 8, 8, 2), Tile(64, 64, 16, 4, 4, 4, 0.75), Tile(32, 32, 16, 4, 4, 8, 0.6)),
+    4: (
+        Tile(128, 128, 8, 8, 8, 2),
+        Tile(64, 128, 8, 8, 8, 4, 0.93),
+        Tile(64, 64, 16, 4, 4, 4, 0.75),
+        Tile(32, 32, 16, 4, 4, 8, 0.6),
+    ),
     8: (Tile(64, 64, 8, 4, 4, 3), Tile(32, 32, 8, 2, 2, 4, 0.6)),
     16: (Tile(64, 64, 4, 4, 4, 2), Tile(32, 32, 8, 2, 2, 4, 0.6)),
 }
-# Clang regroups integer sums across a slice, which keeps too many products alive for the largest tile.
-_AMD_INTEGER = _AMD[4][1:]
+# Clang regroups plain integer sums across a slice, which keeps too many products alive for large pieces.
+_AMD_INTEGER = tuple(tile for tile in _AMD[4] if tile.piece_m < 8)
 # From gfx10 on, a workgroup spreads over two compute units, so it may be twice as large.
 _RDNA = _AMD | {4: (Tile(256, 128, 8, 8, 8, 1), *_AMD[4])}
 
+# For matrix units, with k in 16-bit elements.
+_MMA = (
+    Tile(128, 256, 32, 64, 64, 1, 8),
+    Tile(128, 128, 32, 64, 64, 2, 7),
+    Tile(64, 128, 32, 32, 64, 3, 5),
+    Tile(64, 64, 32, 32, 32, 4, 4),
+    Tile(32, 32, 32, 16, 16, 8, 2),
+)
+_MFMA = (Tile(128, 128, 32, 64, 64, 1, 4), Tile(64, 64, 32, 32, 32, 3, 3), Tile(32, 32, 32, 16, 16, 6, 1.5))
+# The first WMMA holds each operand twice, so a wave has registers for only half the piece.
+_WMMA = (Tile(128, 128, 32, 32, 64, 1, 4), *_MFMA[1:])
 
-def default_tiles(chip: Chip, sum_type: DType) -> tuple[Tile, ...]:
-    if chip.target is None:
+
+def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
+    sum_type, target = dtypes.widened(source), chip.target
+    if source.itemsize < 4 and (tiles := _matrix_tiles(chip)):
+        return tuple(tile._replace(k=tile.k * 2 // source.itemsize, lanes=chip.wave_size) for tile in tiles)
+    if target is None:
         return _NVIDIA[sum_type.itemsize]
-    if sum_type.kind == "i":
-        return _AMD_INTEGER
-    return (_RDNA if chip.target.generation >= Generation.GFX10_1 else _AMD)[sum_type.itemsize]
+    tiles = (_RDNA if target.generation >= Generation.GFX10_1 else _AMD)[sum_type.itemsize]
+    if _DOT_FEATURES.get(source.name) in target.features:
+        dot = 4 // source.itemsize
+        return tuple(tile._replace(k=8 * dot, speed=tile.speed * dot, dot=dot) for tile in tiles)
+    return _AMD_INTEGER if sum_type.kind == "i" else tiles
 
 
-def staged_type(source: DType) -> DType:
-    """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
-    return dtypes.INT16 if source == dtypes.INT8 else dtypes.widened(source)
+def _matrix_tiles(chip: Chip) -> tuple[Tile, ...]:
+    if chip.target is None:
+        return _MMA if chip.compute_capability >= _FIRST_WITH_MMA else ()
+    features = chip.target.features
+    return _MFMA if Feature.MFMA in features else _WMMA if Feature.WMMA in features else ()

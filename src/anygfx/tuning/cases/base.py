@@ -76,6 +76,8 @@ class Storage:
     def note(self, name: str) -> list[str]:
         if self in (Storage((1, 0)), Storage((0, 2, 1))):
             return [f"{name} column-major"]
+        if self.order and self == Storage((0, *range(2, len(self.order)), 1)):
+            return [f"{name} channels-last"]
         details = [
             f"{field} {value}" for field, value in vars(self).items() if value != getattr(DENSE, field)
         ]

@@ -121,9 +121,9 @@ class BatchNormCase(Case):
         }
         running: dict[str, Any] = {name: given[name] for name in ("running_mean", "running_var")}
         if "backward" in self.direction:
-            saved = given.get("mean"), given.get("inv_std")
+            saved: dict[str, Any] = {f"saved_{name}": given.get(name) for name in ("mean", "inv_std")}
             gradients = batch_norm_backward(
-                given["dy"], given["x"], given["weight"], *saved, out=out, **running, **options
+                given["dy"], given["x"], given["weight"], out=out, **saved, **running, **options
             )
             return dict(zip(("dx", "grad_weight", "grad_bias"), gradients, strict=True))
         options |= {"weight": given["weight"], "bias": given["bias"], "momentum": _MOMENTUM, "out": out}

@@ -70,7 +70,7 @@ class GemmCase(Case):
 
     def prepare(self, device: Device) -> Trial:
         generator = self.generator()
-        trans_a, trans_b = self.transposes
+        trans_a, trans_b = tuple(self.transposes)
 
         def operand(shape: Shape, dtype: DType, storage: Storage, is_read: bool) -> Operand:
             if not is_read:  # BLAS promises not to look

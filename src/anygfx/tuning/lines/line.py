@@ -14,24 +14,26 @@ from anygfx.tuning.lines.flags import Flags
 @dataclass(frozen=True)
 class Line:
     flags: Flags
-    case: Case
+    cases: tuple[Case, ...]  # a convolution's line may ask for several directions
     iterations: int
     notes: tuple[str, ...]  # where our run differs from the program's
-    sizes: Shape  # the work is their product; the first is the batch
+    sizes: Shape  # the work grows with each; the first is the batch
     resized: Callable[[Shape], Line]
+    work_each: int = 1
 
     def __str__(self) -> str:
         return str(self.flags)
 
     @property
     def work(self) -> int:
-        return math.prod(self.sizes)
+        return math.prod(self.sizes) * self.work_each
 
     def within(self, work: float) -> Line:
         """The command with a smaller batch, or if that isn't enough, with its longest sides halved too."""
         if self.work <= work:
             return self
         batch, *sides = self.sizes
+        work /= self.work_each
         while math.prod(sides) > max(work, 1):
             sides[sides.index(max(sides))] //= 2
         return self.resized((min(max(int(work / math.prod(sides)), 1), batch), *sides))

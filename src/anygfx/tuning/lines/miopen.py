@@ -1,4 +1,4 @@
-"""`MIOpenDriver` lines for batch norm and reductions."""
+"""`MIOpenDriver` lines: its operations, and those for batch norm and reductions."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from anygfx.tuning.cases.batch_norm import BatchNormCase
 from anygfx.tuning.cases.reduce import ReduceCase
 from anygfx.tuning.lines.flags import Flags
 from anygfx.tuning.lines.line import Line
+from anygfx.tuning.lines.miopen_conv import CONV_FLAGS, CONV_TYPES, conv_line
 from anygfx.tuning.lines.text import MIOPEN_DRIVER
 
 _COMMON_FLAGS = "alpha/A beta/B iter/i verify/V time/t wall/w"
@@ -75,7 +76,7 @@ def _batch_norm(data: str, parameters: str | None, flags: Flags) -> Line:
     def resized(new: Shape) -> Line:
         return _batch_norm(data, parameters, flags.changed(dict(zip(lengths, new, strict=True))))
 
-    return Line(flags, case, flags.integer("iter", 1), tuple(notes), case.shape, resized)
+    return Line(flags, (case,), flags.integer("iter", 1), tuple(notes), case.shape, resized)
 
 
 def _reduce(data: str, flags: Flags) -> Line:
@@ -103,10 +104,11 @@ def _reduce(data: str, flags: Flags) -> Line:
     def resized(new: Shape) -> Line:
         return _reduce(data, flags.changed({"DimLengths": ",".join(map(str, new))}))
 
-    return Line(flags, case, flags.integer("iter", 1), tuple(notes), shape, resized)
+    return Line(flags, (case,), flags.integer("iter", 1), tuple(notes), shape, resized)
 
 
 _OPERATIONS: dict[str, tuple[str, Callable[[Flags], Line]]] = {
+    **{name: (CONV_FLAGS, partial(conv_line, data)) for name, data in CONV_TYPES.items()},
     "bnorm": (_BATCH_NORM_FLAGS, partial(_batch_norm, "float32", None)),
     "bnormfp16": (_BATCH_NORM_FLAGS, partial(_batch_norm, "float16", "float16")),
     "bnormfp16fp32": (_BATCH_NORM_FLAGS, partial(_batch_norm, "float16", None)),

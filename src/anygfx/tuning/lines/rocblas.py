@@ -101,7 +101,7 @@ def _gemm(flags: Flags) -> Line:
         changes = {name: size for name, size, old in zip(_SIZE_FLAGS, new, sizes, strict=True) if size != old}
         return _gemm(flags.changed(changes, without=() if new[1:] == sizes[1:] else _LAYOUT_FLAGS))
 
-    return Line(flags, case, flags.integer("iters", 10), tuple(notes), sizes, resized)
+    return Line(flags, (case,), flags.integer("iters", 10), tuple(notes), sizes, resized)
 
 
 def _types(flags: Flags, is_extended: bool, notes: list[str]) -> tuple[DType, DType]:

@@ -1,0 +1,158 @@
+// The two ways to multiply the slices in LDS: thread by thread, and with a wave's matrix unit.
+//
+// An engine says how a slice lies in LDS, reads one step of k into a Fragment, adds its product to the sums,
+// and says where in the tile this thread's sums belong: ROWS rows of RUNS runs, each of RUN columns.
+// Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; PIECE_M, _N, a thread's or a wave's share; MATRIX_UNIT, DOT_LENGTH.
+
+#include "anygfx/matrix_unit.h"
+
+namespace anygfx {
+
+using Staged = STAGED_TYPE;  // what LDS holds: converted once, not at each of its many uses
+using Sum = SUM_TYPE;
+
+constexpr int PIECES_M = TILE_M / PIECE_M, PIECES_N = TILE_N / PIECE_N;
+constexpr int THREADS = PIECES_M * PIECES_N * (MATRIX_UNIT ? WAVE : 1);
+
+template <class T> ANYGFX_FUNCTION T* offset_by_bytes(T* pointer, int bytes) { return (T*)((const char*)pointer + bytes); }
+
+#if !MATRIX_UNIT
+
+// One k after another, in cells of the DOT_LENGTH values of k that one instruction takes.
+template <class Source> struct Slice {
+  // Transposing on the way in would put all K_LANES in one LDS bank; a skew spreads them over the 32.
+  static constexpr int SKEW = Source::ALONG_K ? greater(128 / Source::K_LANES, 16) / int(sizeof(Staged)) : 0;
+  static constexpr int SKEWED_EVERY = greater(Source::K_WIDTH, DOT_LENGTH);
+  static constexpr int SIZE = TILE_K * Source::ROWS + TILE_K / SKEWED_EVERY * SKEW;
+  // How many elements of one load stay neighbours.
+  static constexpr int TOGETHER =
+      Source::ALONG_K ? lesser(Source::VECTOR, DOT_LENGTH) : DOT_LENGTH == 1 ? Source::VECTOR : 1;
+
+  static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) {
+    return (k / DOT_LENGTH * Source::ROWS + row) * DOT_LENGTH + k % DOT_LENGTH + k / SKEWED_EVERY * SKEW;
+  }
+};
+
+template <class SourceA, class SourceB> struct Engine {
+  using Cell = Pack<Staged, DOT_LENGTH>;
+  static constexpr int STEPS = TILE_K / DOT_LENGTH;
+  // A thread's rows and columns come in runs of one LDS read, spread evenly across the tile.
+  static constexpr int WIDEST = sizeof(Cell) <= 4 ? 4 : 16 / sizeof(Cell);
+  static constexpr int RUN_M = lesser(PIECE_M, WIDEST), RUN = lesser(PIECE_N, WIDEST);
+  static constexpr int ROWS = PIECE_M, RUNS = PIECE_N / RUN;
+  static_assert(PIECES_M % 4 == 0 && PIECES_N % 8 == 0, "the tile doesn't divide evenly");
+
+  struct Fragment {
+    Pack<Cell, RUN_M> a[PIECE_M / RUN_M];
+    Pack<Cell, RUN> b[RUNS];
+  };
+
+  u32 own_bytes[2];
+  Sum sums[PIECE_M][PIECE_N] = {};
+
+  // Each 32 threads form a 4 x 8 patch in which every square of four reads two runs of A and two of B,
+  // which LDS serves as broadcasts.
+  ANYGFX_FUNCTION Engine() {
+    const u32 patch = threadIdx.x / 32, lane = threadIdx.x % 32;
+    own_bytes[0] = (patch / (PIECES_N / 8) * 4 + lane / 16 * 2 + lane % 2) * RUN_M * u32(sizeof(Cell));
+    own_bytes[1] = (patch % (PIECES_N / 8) * 8 + lane % 16 / 2) * RUN * u32(sizeof(Cell));
+    pin(own_bytes);  // so that the loop and the stores share two registers
+  }
+
+  template <class Source, int Run> static ANYGFX_FUNCTION Pack<Cell, Run> cells(const Staged* own, int row, int step) {
+    return load<Run>(reinterpret_cast<const Cell*>(own + Slice<Source>::offset(row, step * DOT_LENGTH)));
+  }
+
+  ANYGFX_FUNCTION void read(Fragment& fragment, const Staged* a, const Staged* b, int step) const {
+    ANYGFX_UNROLL for (int run = 0; run < PIECE_M / RUN_M; ++run) {
+      fragment.a[run] = cells<SourceA, RUN_M>(offset_by_bytes(a, own_bytes[0]), run * PIECES_M * RUN_M, step);
+    }
+    ANYGFX_UNROLL for (int run = 0; run < RUNS; ++run) {
+      fragment.b[run] = cells<SourceB, RUN>(offset_by_bytes(b, own_bytes[1]), run * PIECES_N * RUN, step);
+    }
+  }
+
+  // Sweeping the rows back and forth lets each multiply share an operand with the one before.
+  ANYGFX_FUNCTION void accumulate(const Fragment& fragment) {
+    ANYGFX_UNROLL for (int i = 0; i < PIECE_M; ++i) {
+      ANYGFX_UNROLL for (int step = 0; step < PIECE_N; ++step) {
+        const int j = i % 2 ? PIECE_N - 1 - step : step;
+        const Cell &a = fragment.a[i / RUN_M][i % RUN_M], &b = fragment.b[j / RUN][j % RUN];
+#if DOT_LENGTH == 1
+        sums[i][j] = fused_multiply_add(Sum(a[0]), Sum(b[0]), sums[i][j]);
+#else
+        sums[i][j] = dot(a, b, sums[i][j]);
+#endif
+      }
+    }
+  }
+
+  // Else clang puts the multiplies off until after the next branch, and spills their operands.
+  ANYGFX_FUNCTION void catch_up() { pin(sums); }
+
+  ANYGFX_FUNCTION int row(int i) const { return own_bytes[0] / sizeof(Cell) + i / RUN_M * (PIECES_M * RUN_M) + i % RUN_M; }
+  ANYGFX_FUNCTION int column(int run) const { return own_bytes[1] / sizeof(Cell) + run * (PIECES_N * RUN); }
+  ANYGFX_FUNCTION Sum sum(int i, int run, int e) const { return sums[i][run * RUN + e]; }
+};
+
+#else
+
+// As in memory, with each line padded so that neighbouring lines start in different banks.
+template <class Source> struct Slice {
+  static constexpr int PITCH = (Source::ALONG_K ? TILE_K : Source::ROWS) + 16 / sizeof(Staged);
+  static constexpr int SIZE = PITCH * (Source::ALONG_K ? Source::ROWS : TILE_K), TOGETHER = Source::VECTOR;
+  static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) { return Source::ALONG_K ? row * PITCH + k : k * PITCH + row; }
+};
+
+template <class SourceA, class SourceB> struct Engine {
+  using Unit = MatrixUnit<Staged, Sum>;
+  static constexpr int STEPS = TILE_K / Unit::DEPTH, BLOCKS_M = PIECE_M / 16, BLOCKS_N = PIECE_N / 16;
+  static constexpr int ROWS = BLOCKS_M * Unit::ROWS, RUNS = BLOCKS_N * Unit::RUNS, RUN = Unit::RUN;
+
+  struct Fragment {
+    typename Unit::Operand a[BLOCKS_M], b[BLOCKS_N];
+  };
+
+  int own_a, own_b;
+  typename Unit::Results sums[BLOCKS_M][BLOCKS_N] = {};
+
+  static ANYGFX_FUNCTION int first_row() { return threadIdx.x / WAVE / PIECES_N * PIECE_M; }
+  static ANYGFX_FUNCTION int first_column() { return threadIdx.x / WAVE % PIECES_N * PIECE_N; }
+
+  template <bool IsA, class Source> static ANYGFX_FUNCTION int own_offset(int first) {
+    return Slice<Source>::offset(first, 0) + Unit::template own_offset<IsA, Source::ALONG_K, Slice<Source>::PITCH>();
+  }
+
+  ANYGFX_FUNCTION Engine() : own_a(own_offset<true, SourceA>(first_row())), own_b(own_offset<false, SourceB>(first_column())) {}
+
+  template <bool IsA, class Source> static ANYGFX_FUNCTION auto operand(const Staged* own, int block, int step) {
+    const Staged* const address = own + Slice<Source>::offset(16 * block, step * Unit::DEPTH);
+    return Unit::template read<IsA, Source::ALONG_K, Slice<Source>::PITCH>(address);
+  }
+
+  ANYGFX_FUNCTION void read(Fragment& fragment, const Staged* a, const Staged* b, int step) const {
+    ANYGFX_UNROLL for (int i = 0; i < BLOCKS_M; ++i) fragment.a[i] = operand<true, SourceA>(a + own_a, i, step);
+    ANYGFX_UNROLL for (int j = 0; j < BLOCKS_N; ++j) fragment.b[j] = operand<false, SourceB>(b + own_b, j, step);
+  }
+
+  ANYGFX_FUNCTION void accumulate(const Fragment& fragment) {
+    ANYGFX_UNROLL for (int i = 0; i < BLOCKS_M; ++i) {
+      ANYGFX_UNROLL for (int step = 0; step < BLOCKS_N; ++step) {
+        const int j = i % 2 ? BLOCKS_N - 1 - step : step;
+        Unit::multiply(fragment.a[i], fragment.b[j], sums[i][j]);
+      }
+    }
+  }
+
+  ANYGFX_FUNCTION void catch_up() {}  // no compiler moves a whole wave's instruction across a branch
+
+  ANYGFX_FUNCTION int row(int i) const { return first_row() + i / Unit::ROWS * 16 + Unit::row(i % Unit::ROWS); }
+  ANYGFX_FUNCTION int column(int run) const { return first_column() + run / Unit::RUNS * 16 + Unit::column(run % Unit::RUNS); }
+  ANYGFX_FUNCTION Sum sum(int i, int run, int e) const {
+    return sums[i / Unit::ROWS][run / Unit::RUNS][Unit::first_result(i % Unit::ROWS, run % Unit::RUNS) + e];
+  }
+};
+
+#endif
+
+}  // namespace anygfx

@@ -1,0 +1,97 @@
+// Carries slices of an operand, Rows x TILE_K elements each, from memory through registers to LDS.
+// Needs: IN_TYPE, and gemm_engines.h's constants.
+
+#include "anygfx/gemm_engines.h"
+#include "anygfx/window.h"
+
+namespace anygfx {
+
+using In = IN_TYPE;
+
+enum { ADDRESS, POSITION };
+
+// An operand's rows and its k may each be made of several axes, as a convolution's pixels and taps are.
+template <int RowRank, int DepthRank> struct OperandAxes {
+  Axes<RowRank, 2> rows;
+  Axes<DepthRank, 2> depth;
+};
+
+// AlongK says which way NearLanes neighbouring threads, and the Vector elements of a load, run.
+// Dense: with stride 1. Windowed: what lies outside the window is zero.
+template <int Rows, bool AlongK, int Vector, int NearLanes, bool Dense, bool Conjugate, bool Windowed, int RowRank,
+          int DepthRank>
+struct Source {
+  using Description = OperandAxes<RowRank, DepthRank>;
+  static constexpr bool ALONG_K = AlongK;
+  static constexpr int ROWS = Rows, VECTOR = Vector, ROW_WIDTH = AlongK ? 1 : Vector, K_WIDTH = AlongK ? Vector : 1;
+  static constexpr int K_LANES = AlongK ? NearLanes : THREADS / NearLanes, ROW_LANES = THREADS / K_LANES;
+  static constexpr int ROW_STEP = ROW_LANES * ROW_WIDTH, K_STEP = K_LANES * K_WIDTH;
+  static constexpr int ROW_LOADS = Rows / ROW_STEP, K_LOADS = TILE_K / K_STEP;
+  static_assert(ROW_LOADS * ROW_STEP == Rows && K_LOADS * K_STEP == TILE_K, "the threads don't cover a slice");
+
+  // With one axis of k and no window, each slice is the last one moved along. That takes one pointer for the
+  // workgroup and small offsets per thread, and AMD's loads take exactly that pair.
+  static constexpr bool SLIDES = DepthRank == 1 && !Windowed;
+
+  const Description& axes;
+  const Window& window;
+  const In* base;
+  Index next_k;
+  UnsignedIndex row_offsets[ROW_LOADS];  // in bytes where it slides, else in elements
+  Index row_positions[ROW_LOADS];
+  int own_k, own_lds_offset;
+  Pack<In, Vector> held[ROW_LOADS][K_LOADS];
+
+  ANYGFX_FUNCTION Index stride_k() const { return Dense && AlongK ? 1 : axes.depth.inner_stride(ADDRESS); }
+
+  ANYGFX_FUNCTION Source(const In* matrix, const Description& axes, const Window& window, Index first_row, Index rows,
+                         Index first_k)
+      : axes(axes), window(window), base(SLIDES ? matrix + first_k * stride_k() : matrix), next_k(first_k) {
+    const u32 near = threadIdx.x % NearLanes, far = threadIdx.x / NearLanes;
+    const int own_row = (AlongK ? far : near) * ROW_WIDTH;
+    own_k = (AlongK ? near : far) * K_WIDTH;
+    own_lds_offset = Slice<Source>::offset(own_row, own_k);
+    // Rows past the edge repeat the last one. Their products are never stored, so the loop needs no test.
+    ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+      const auto at = axes.rows.offsets(lesser(first_row + own_row + i * ROW_STEP, rows - ROW_WIDTH));
+      row_offsets[i] = SLIDES ? UnsignedIndex(at[ADDRESS] + own_k * stride_k()) * UnsignedIndex(sizeof(In)) : at[ADDRESS];
+      row_positions[i] = at[POSITION] + window.origin;
+    }
+  }
+
+  // Takes the next `depth` values of k; the rest of the slice is zero.
+  template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
+    if constexpr (SLIDES) pin(row_offsets);  // widened before the loop, they would take twice the registers
+    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
+      const bool in_depth = Whole || own_k + j * K_STEP < depth;
+      const auto at = axes.depth.offsets(next_k + (in_depth ? own_k + j * K_STEP : 0));
+      ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+        const In* address =
+            SLIDES ? reinterpret_cast<const In*>(reinterpret_cast<const char*>(base + j * K_STEP * i64(stride_k())) + row_offsets[i])
+                   : base + (Index(row_offsets[i]) + at[ADDRESS]);
+        if (in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION]))) held[i][j] = load<Vector>(address);
+        else held[i][j] = {};
+      }
+    }
+    if constexpr (SLIDES) base += depth * i64(stride_k());
+    else next_k += depth;
+  }
+
+  ANYGFX_FUNCTION void stage(Staged* slice) const {
+    constexpr int Together = Slice<Source>::TOGETHER;
+    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
+      ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+        ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
+          Pack<Staged, Together> values;
+          ANYGFX_UNROLL for (int e = 0; e < Together; ++e) {
+            values[e] = conjugate_if<Conjugate>(convert<Staged>(held[i][j][first + e]));
+          }
+          const int row = i * ROW_STEP + (AlongK ? 0 : first), k = j * K_STEP + (AlongK ? first : 0);
+          store(slice + own_lds_offset + Slice<Source>::offset(row, k), values);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace anygfx

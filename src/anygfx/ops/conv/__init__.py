@@ -1,0 +1,1 @@
+"""Convolution: the problem, its solvers, and the choice among them."""
