@@ -79,10 +79,10 @@ class CsrMatrix:
 
 
 def _as_csr(matrix: Any) -> Any:
-    """SciPy's conversions trust the indices too, so it checks them first where it can."""
+    """SciPy's conversions trust the indices too. Copying checks those of a COO matrix."""
     try:
+        matrix = matrix.copy()
         if hasattr(matrix, "check_format"):
-            matrix = matrix.copy()
             matrix.check_format(full_check=True)
         return matrix.tocsr()
     except ValueError as error:

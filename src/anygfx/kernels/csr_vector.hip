@@ -1,6 +1,6 @@
 // A sparse matrix times a vector. Each wave takes one tile and sums it by a scan that restarts at every row's
 // end, so its work is the same whatever the rows' lengths, and it needs neither LDS nor atomics.
-// Needs: VALUE_TYPE, IN_TYPE, OUT_TYPE, THREADS, RUN, STEPS, STREAMS, and csr.h's.
+// Needs: VALUE_TYPE, IN_TYPE, OUT_TYPE, THREADS, RUN, STEPS, and csr.h's.
 
 #include "anygfx/csr.h"
 #include "anygfx/streaming.h"
@@ -39,13 +39,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   Pack<VALUE_TYPE, RUN> entries[STEPS];
   Pack<IN_TYPE, RUN> factors[STEPS];
   ANYGFX_UNROLL for (int step = 0; step < STEPS; ++step) {
-#if STREAMS
     at[step] = load_once<RUN>(places + first + step * STEP_ENTRIES);
     entries[step] = load_once<RUN>(values + first + step * STEP_ENTRIES);
-#else
-    at[step] = load<RUN>(places + first + step * STEP_ENTRIES);
-    entries[step] = load<RUN>(values + first + step * STEP_ENTRIES);
-#endif
   }
   ANYGFX_UNROLL for (int step = 0; step < STEPS; ++step) {
     ANYGFX_UNROLL for (int i = 0; i < RUN; ++i) {

@@ -63,41 +63,46 @@ struct Context {
 
 // The twiddle factors between launches: root^(position * column). Table look-ups are scattered, so each is
 // split into one factor per butterfly, and one per row, which the sequence's butterflies share through LDS.
-template <class First> ANYGFX_FUNCTION void twist(const Context& c, typename First::Values& values) {
+using First = Step<0>;
+constexpr int SHARED_ROW_FACTORS = SPAN > 1 && First::Butterflies > 1 ? First::Radix * TRANSFORMS : 0;
+
+ANYGFX_FUNCTION void twist(const Context& c, First::Values& values) {
   const auto root = [&](int sequence, int position) {
     return look_up_root<FINE_BITS>(c.reader.roots, UnsignedIndex(c.offsets(sequence)[COLUMN]) % SPAN * position);
   };
-  constexpr int Factors = First::Radix * TRANSFORMS;
-  __shared__ __align__(16) Value by_row[Factors];
-  ANYGFX_UNROLL for (int first = 0; first < Factors; first += THREADS) {
-    const u32 cell = first + threadIdx.x;
-    if (cell < Factors) store<1>(by_row + cell, {{root(cell % TRANSFORMS, cell / TRANSFORMS * First::Butterflies)}});
+  ANYGFX_UNROLL for (int first = 0; first < SHARED_ROW_FACTORS; first += THREADS) {
+    const u32 cell = first + threadIdx.x, row = cell / TRANSFORMS;
+    if (row < First::Radix) store<1>(c.cells + cell, {{root(cell % TRANSFORMS, row * First::Butterflies)}});
   }
   Value by_butterfly[First::Rounds];
   ANYGFX_UNROLL for (int round = 0; round < First::Rounds; ++round) {
     by_butterfly[round] = root(First::task(round).sequence, First::task(round).butterfly);
   }
-  __syncthreads();
+  if (SHARED_ROW_FACTORS) __syncthreads();
   ANYGFX_UNROLL for (int round = 0; round < First::Rounds; ++round) {
-    const Value* rows = by_row + First::task(round).sequence;
-    ANYGFX_UNROLL for (int r = 0; r < First::Radix; ++r) {
-      const Value factor = r ? by_butterfly[round] * element(rows, r * TRANSFORMS) : by_butterfly[round];
+    const int sequence = First::task(round).sequence;
+    values[round][0] = values[round][0] * by_butterfly[round];
+    ANYGFX_UNROLL for (int r = 1; r < First::Radix; ++r) {
+      const Value factor =
+          SHARED_ROW_FACTORS ? by_butterfly[round] * element(c.cells + sequence, r * TRANSFORMS) : root(sequence, r);
       values[round][r] = values[round][r] * factor;
     }
   }
 }
 
-template <class First> ANYGFX_FUNCTION typename First::Values read_sequences(const Context& c) {
-  typename First::Values values;
+ANYGFX_FUNCTION First::Values read_sequences(const Context& c) {
+  First::Values values;
   ANYGFX_UNROLL for (int round = 0; round < First::Rounds; ++round) {
     const Task task = First::task(round);
     const auto at = c.offsets(task.sequence);
     const Index first = at[COLUMN] + Index(task.butterfly) * COLUMNS;
     ANYGFX_UNROLL for (int r = 0; r < First::Radix; ++r) {
       values[round][r] = c.reader.read(c.p, at[SOURCE], first + Index(r * First::Butterflies) * COLUMNS);
+      // Three or four loads for each value, or their 64-bit addresses, would not all fit the registers.
+      if ((Form::LOAD == Form::tangled || WIDE_INDEX) && (round * First::Radix + r) % 8 == 7) keep_order();
     }
   }
-  if constexpr (SPAN > 1) twist<First>(c, values);
+  if constexpr (SPAN > 1) twist(c, values);
   return values;
 }
 
@@ -153,7 +158,7 @@ ANYGFX_FUNCTION void exchange(Cell* cells, typename From::Values& results, typen
   }
 }
 
-template <int Number, bool CellsInUse = false>
+template <int Number, bool CellsInUse>
 ANYGFX_FUNCTION void run_from(const Context& c, typename Step<Number>::Values& values) {
   using This = Step<Number>;
   compute<This>(c, values);
@@ -188,11 +193,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     fft(const IN_TYPE* source, OUT_TYPE* destination, const Value* __restrict__ twiddles,
         const Value* __restrict__ roots, const Value* __restrict__ input_weights, const Value* __restrict__ spectrum,
         const Value* __restrict__ output_weights, f64 input_sign, f64 real_scale, f64 imaginary_scale, Parameters p) {
-  __shared__ __align__(16) Value cells[SPLIT_PARTS ? (LDS_CELLS + 1) / 2 : LDS_CELLS];
+  __shared__ __align__(16) Value cells[greater(SPLIT_PARTS ? (LDS_CELLS + 1) / 2 : LDS_CELLS, SHARED_ROW_FACTORS)];
   if (i64(workgroup_index()) * TRANSFORMS >= p.count) return;
   const Reader reader = {source, roots, input_weights, Real(input_sign)};
   const Writer writer = {destination, output_weights, {Real(real_scale), Real(imaginary_scale)}};
   const Context context = {p, reader, writer, twiddles, spectrum, cells};
-  auto values = read_sequences<Step<0>>(context);
-  run_from<0>(context, values);
+  auto values = read_sequences(context);
+  run_from<0, (SHARED_ROW_FACTORS > 0)>(context, values);
 }

@@ -4,20 +4,19 @@
 
 namespace anygfx {
 
-// Aligned as for `load`.
+// Aligned as for `load`. The pieces of a pack too wide for one instruction share lines, so they are cached.
 template <int Count, class T> ANYGFX_FUNCTION Pack<T, Count> load_once(const T* address) {
-  constexpr int Bytes = Count * sizeof(T), Step = Bytes < 16 ? Bytes : 16;
-  typedef typename Word<Step>::Type Piece;
-  Pack<T, Count> pack;
-  ANYGFX_UNROLL for (int i = 0; i < Bytes / Step; ++i) {
+  if constexpr (Count * sizeof(T) > 16) {
+    return load<Count>(address);
+  } else {
+    typedef typename Word<Count * sizeof(T)>::Type Piece;
 #if ANYGFX_AMD
-    const Piece piece = __builtin_nontemporal_load(reinterpret_cast<const Piece*>(address) + i);
+    const Piece piece = __builtin_nontemporal_load(reinterpret_cast<const Piece*>(address));
 #else
-    const Piece piece = __ldcs(reinterpret_cast<const Piece*>(address) + i);
+    const Piece piece = __ldcs(reinterpret_cast<const Piece*>(address));
 #endif
-    copy_bytes(pack.elements + i * (Step / sizeof(T)), &piece, Step);
+    return bit_cast<Pack<T, Count>>(piece);
   }
-  return pack;
 }
 
 }  // namespace anygfx

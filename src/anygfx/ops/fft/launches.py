@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from anygfx.ops.axes import Axis, Parameters, count_of, divide_up, shared_axes, widest_vector
 from anygfx.ops.fft import tiles
-from anygfx.ops.fft.passes import schedule
+from anygfx.ops.fft.passes import Route, schedule
 from anygfx.ops.fft.roots import Roots, plan_roots
 from anygfx.ops.plan import Plan, Tensor
 from anygfx.runtime.dtypes import DType, real_part
@@ -14,7 +14,6 @@ from anygfx.runtime.dtypes import DType, real_part
 Form = Literal["elements", "pairs", "hermitian", "tangled"]  # as in kernels/fft_access.h
 _SOURCE, _DESTINATION = range(2)
 _UNTANGLE_THREADS = 256
-_RESIDENT_THREADS = 512  # on each compute unit at least, so that one workgroup computes while another loads
 
 
 class End(NamedTuple):
@@ -98,7 +97,8 @@ def _launch(
     stores_across = stage.span > 1 if by_column else _is_strided(out)
     tile = tiles.best_tile(stage.length, dtype, loads_across or stores_across)
     assert tile is not None
-    passes = schedule(tile, dtype, loads_across, stores_across, bool(spectrum), destination.form == "tangled")
+    route = Route(loads_across, stores_across, bool(spectrum), destination.form == "tangled")
+    passes = schedule(tile, dtype, route, plan.chip.lds_bytes)
 
     roots = Roots()
     if source.form == "tangled":
@@ -114,6 +114,8 @@ def _launch(
         "tangled": whole + 1,
     }
     is_padded = x.shape[-1] < needed[source.form]
+
+    is_plain = source.form in ("elements", "pairs") and not (source.weights or destination.weights)
 
     def moves_whole_pairs(end: End, operand: int) -> bool:
         along = Axis(2, (end.tensor.strides[-1],) * 2)
@@ -134,7 +136,7 @@ def _launch(
         "PASSES": passes.spelled(),
         "TRANSFORMS": tile.transforms,
         "THREADS": tile.threads,
-        "RESIDENT": _RESIDENT_THREADS // tile.threads,
+        "RESIDENT": tiles.resident_workgroups(tile, dtype, is_plain),
         "LDS_CELLS": passes.lds_cells,
         "SPLIT_PARTS": passes.splits_parts,
         "FINE_BITS": roots.fine_bits,

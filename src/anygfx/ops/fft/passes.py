@@ -14,8 +14,7 @@ from anygfx.ops.fft.tiles import SECTOR_BYTES, Tile
 from anygfx.runtime.dtypes import DType
 
 _BANK_ROW_BYTES = 128  # 32 banks of 4 bytes, on every GPU
-_MOST_LDS_BYTES = 48 * 1024  # what every GPU gives a workgroup unasked
-_MOST_WHOLE_BYTES = 32 * 1024  # past this, real and imaginary parts take turns
+_MOST_CELL_BYTES = 32 * 1024  # once padded, within the 48 KiB that every GPU gives a workgroup
 _MOST_PADDING = 0.25
 _SAMPLED_THREADS = 128
 
@@ -42,33 +41,35 @@ class Schedule(NamedTuple):
         return ",".join("{" + ",".join(str(int(field)) for field in each) + "}" for each in self.passes)
 
 
+class Route(NamedTuple):
+    """What a kernel does besides its tile's butterflies."""
+
+    loads_across: bool
+    stores_across: bool
+    convolves: bool
+    untangles: bool
+
+
 @functools.lru_cache(maxsize=256)
-def schedule(
-    tile: Tile, dtype: DType, loads_across: bool, stores_across: bool, convolves: bool, untangles: bool
-) -> Schedule:
-    passes = _passes(tile, dtype, loads_across, stores_across, convolves, untangles)
-    splits_parts = tile.transforms * tile.length * dtype.itemsize > _MOST_WHOLE_BYTES
+def schedule(tile: Tile, dtype: DType, route: Route, lds_bytes: int) -> Schedule:
+    passes = _passes(tile, dtype, route)
+    # Real and imaginary parts take turns where LDS would otherwise hold too few workgroups.
+    splits_parts = tile.transforms * tile.length * dtype.itemsize > min(lds_bytes // 4, _MOST_CELL_BYTES)
     cell_bytes = dtype.itemsize // 2 if splits_parts else dtype.itemsize
-    twist_bytes = (
-        passes[0].radix * tile.transforms * dtype.itemsize if loads_across and len(passes) > 1 else 0
-    )
-    # Only launches of a long signal twist, and those have few rows to a workgroup.
-    room = (_MOST_LDS_BYTES - min(twist_bytes, 8192)) // cell_bytes // tile.transforms
     tables, placed = [], []
     for this, following in itertools.zip_longest(passes, passes[1:]):
         this = this._replace(twiddles=sum(map(len, tables)))
         tables.append(_twiddles(this, tile.length))
-        turns_back = convolves and following and following.span < this.radix * this.span
+        turns_back = route.convolves and following and following.span < this.radix * this.span
         if following and not turns_back:
-            this = _padded(tile, this, following, cell_bytes, room)
+            this = _padded(tile, this, following, cell_bytes)
         placed.append(this)
     cells = max(each.pitch for each in placed) * tile.transforms
     return Schedule(tuple(placed), np.concatenate(tables).astype(dtype), max(cells, 1), splits_parts)
 
 
-def _passes(
-    tile: Tile, dtype: DType, loads_across: bool, stores_across: bool, convolves: bool, untangles: bool
-) -> list[Pass]:
+def _passes(tile: Tile, dtype: DType, route: Route) -> list[Pass]:
+    loads_across, stores_across, convolves, untangles = route
     length = tile.length
     passes = [
         Pass(radix, span, loads_across)
@@ -99,7 +100,7 @@ def _twiddles(each: Pass, length: int) -> NDArray[Any]:
     return roots_of_unity(powers.ravel(), each.radix * each.span)
 
 
-def _padded(tile: Tile, writer: Pass, reader: Pass, cell_bytes: int, room: int) -> Pass:
+def _padded(tile: Tile, writer: Pass, reader: Pass, cell_bytes: int) -> Pass:
     """Tries each padding against the cells that the first threads write and read."""
     banks, finished = _BANK_ROW_BYTES // cell_bytes, writer.radix * writer.span
     pads = np.arange(banks if 1 < finished < tile.length else 1).reshape(-1, 1, 1)
@@ -120,7 +121,7 @@ def _padded(tile: Tile, writer: Pass, reader: Pass, cell_bytes: int, room: int) 
         return np.asarray(requests.reshape(*bank.shape[:2], -1, banks).max(-1).mean(-1))
 
     waste = pitches[..., 0] / tile.length - 1
-    affordable = (pitches[..., 0] <= room) & (waste <= max(_MOST_PADDING, 1 / tile.length))
+    affordable = waste <= max(_MOST_PADDING, 1.01 / tile.length)
     costs = np.where(affordable, cycles(writer) + cycles(reader) + 2 * waste, np.inf)
     pad, gap = np.unravel_index(costs.argmin(), costs.shape)
     return writer._replace(pad=int(pad), pitch=int(pitches[pad, gap, 0]))

@@ -11,6 +11,7 @@ from anygfx.ops.plan import Plan, Tensor
 from anygfx.runtime.dtypes import DType
 
 _MOST_DIRECT_ROOTS = 1 << 14
+_CHIRP_PIECE = 1 << 16  # bounds the host's temporaries
 _QUARTER_TURNS = np.array([1, -1j, -1, 1j])
 
 
@@ -21,10 +22,13 @@ def roots_of_unity(powers: NDArray[Any], order: int) -> NDArray[Any]:
     return np.asarray(np.exp(1j * angles) * _QUARTER_TURNS[quarters % 4])
 
 
-def chirp(length: int) -> NDArray[Any]:
+def chirp(length: int, dtype: DType) -> NDArray[Any]:
     """exp(-pi i k^2 / length), for k below the length."""
-    squares = np.arange(length, dtype=np.uint64) ** 2 % np.uint64(2 * length)
-    return roots_of_unity(squares.astype(np.int64), 2 * length)
+    values = np.empty(length, dtype)
+    for first in range(0, length, _CHIRP_PIECE):
+        piece = np.arange(first, min(first + _CHIRP_PIECE, length))
+        values[piece] = roots_of_unity(piece**2 % (2 * length), 2 * length)
+    return values
 
 
 class Roots(NamedTuple):

@@ -67,7 +67,7 @@ def candidate_tiles(length: int, dtype: DType, strided: bool) -> Iterator[Tile]:
         if strided:
             counts = {SECTOR_BYTES // dtype.itemsize << doublings for doublings in range(10)}
         else:
-            counts = {
+            counts = {1} | {
                 threads * held // length for radix in radices for held in range(radix, most_held + 1, radix)
             }
         for tile in (Tile(radices, count, threads) for count in sorted(counts) if count):
@@ -92,6 +92,14 @@ def _cost(tile: Tile, dtype: DType, strided: bool) -> float:
     crowding = 0.6 * abs(max(held) * dtype.itemsize / _BEST_THREAD_BYTES - 1)
     partial_lines = 6 * max(SECTOR_BYTES / (tile.transforms * dtype.itemsize) - 0.25, 0) if strided else 0
     return passes + crowding + partial_lines + tile.radices[0] / 1000
+
+
+def resident_workgroups(tile: Tile, dtype: DType, is_plain: bool) -> int:
+    """How many the compiler must leave registers for, so that some load while others compute."""
+    held_bytes = max(map(tile.held, tile.radices)) * dtype.itemsize
+    if held_bytes > 160 or dtype.itemsize > 8:
+        return 512 // tile.threads
+    return (1024 if is_plain else 768) // tile.threads
 
 
 def launch_lengths(length: int, dtype: DType, strided: bool) -> tuple[int, ...]:

@@ -16,7 +16,7 @@ from anygfx.runtime import dtypes
 from anygfx.runtime.dtypes import DType
 from anygfx.runtime.layout import dense
 
-_LONGEST_CHIRP = 2**32  # its squares must fit 64 bits
+_LONGEST, _LONGEST_CHIRP = 2**40, 2**30  # past these, the tables alone would swamp the host
 
 
 class Kind(NamedTuple):
@@ -52,6 +52,8 @@ def plan_transform(
     """`x` is cropped, or padded with zeros, to suit `length`. `out` may be the very same view."""
     if not out.layout.size:
         return
+    if length > _LONGEST:
+        raise BadValue(f"n is {length}; expected at most 2**40")
     order = [*(each for each in range(len(x.shape)) if each != axis), axis]
     x, out = (each.viewed(each.layout.permuted(order)) for each in (x, out))
     dtype = arithmetic_type(x.dtype)
@@ -74,8 +76,8 @@ def plan_transform(
 def _plan_as_convolution(plan: Plan, source: End, destination: End, length: int, dtype: DType) -> None:
     """Bluestein's method: between two products with a chirp, the transform is a convolution with one."""
     if length > _LONGEST_CHIRP:
-        raise BadValue(f"n is {length}, which has a large prime factor; expected at most 2**32 for such")
-    padded, values = convolution_length(2 * length - 2), chirp(length).astype(dtype)
+        raise BadValue(f"n is {length}, which has a large prime factor; expected at most 2**30 for such")
+    padded, values = convolution_length(2 * length - 2), chirp(length, dtype)
     weights, spectrum = plan.table(values), _chirp_spectrum(plan, values, padded)
     source, destination = source._replace(weights=weights), destination._replace(weights=weights)
     if launch_count(source.tensor, destination.tensor, padded, dtype) == 1:

@@ -16,7 +16,6 @@ from anygfx.runtime.dtypes import DType
 _THREADS = 256
 _VECTOR_RUN = 4  # neighbouring entries in one lane: their places are one load
 _MATRIX_RUN = 8  # rows of x that a thread has in flight
-_STREAMS = True
 
 
 class TiledMatrix(NamedTuple):
@@ -73,7 +72,6 @@ def _times_vector(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carri
         "THREADS": _THREADS,
         "RUN": _VECTOR_RUN,
         "STEPS": storage.TILE_ENTRIES // (wave * _VECTOR_RUN),
-        "STREAMS": _STREAMS,
     }
     arguments = (matrix.values, matrix.places, matrix.first_rows, x, out, carries)
     workgroups = divide_up(matrix.tiles * wave, _THREADS)
