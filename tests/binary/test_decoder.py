@@ -1,12 +1,15 @@
 """The decoder and its opcode table, held against LLVM's disassembler."""
 
 import importlib.util
+import json
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from stacks import stack
 from virtual.harness import compiled
 from virtual.random_programs import ON_GPU, PRELUDE, Program
 
@@ -14,6 +17,7 @@ from anygfx.binary.decoder import Decoder
 from anygfx.binary.opcodes import mnemonics_of, opcode_table
 from anygfx.targets import TARGETS
 
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 TABLES_LLVM = 22  # which the opcode table was generated with; other versions know other instructions
 
 
@@ -57,11 +61,19 @@ def test_compiled_code_decodes_as_llvm_objdump_decodes_it(llvm, chip, tmp_path):
     ]
 
 
+@pytest.mark.parametrize("chip", ["gfx803", "gfx906", "gfx90a", "gfx1010", "gfx1030", "gfx1100"])
+def test_a_part_of_stock_rocblas_decodes_alike_and_is_modelled(llvm, chip):
+    files = sorted(stack("forky").tensile_folder.glob(f"*_{chip}*co"), key=lambda path: path.stat().st_size)
+    command = [sys.executable, SCRIPTS / "check_decoding.py", "--llvm", llvm, "--gpu", chip]
+    done = subprocess.run([*command, *files[: len(files) // 2 : 8]], capture_output=True)
+    report = json.loads(done.stdout)
+    assert report["instructions"] > 10_000
+    assert (report["disagreements"], report["unmodelled"], done.returncode) == (0, [], 0)
+
+
 @pytest.mark.parametrize("chip", ["gfx803", "gfx90a", "gfx1012", "gfx1035", "gfx1103", "gfx1200"])
 def test_the_opcode_table_is_what_llvm_says(llvm, chip):
-    script = importlib.util.spec_from_file_location(
-        "script", Path(__file__).parents[2] / "scripts/generate_opcodes.py"
-    )
+    script = importlib.util.spec_from_file_location("script", SCRIPTS / "generate_opcodes.py")
     module = importlib.util.module_from_spec(script)
     script.loader.exec_module(module)
     ours, llvms = mnemonics_of(TARGETS[chip]), module.ask_llvm(llvm, TARGETS[chip])

@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import os
 import shutil
 import struct
 import subprocess
@@ -12,6 +13,7 @@ from stack.samples import bundle, compressed, dll, host_source, library, linux_o
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.host_pe import HostPe
 from anygfx.binary.region import Region
+from anygfx.compiler.zig import run_zig
 from anygfx.errors import BadBinary
 
 
@@ -118,3 +120,35 @@ def test_a_signature_is_dropped_not_left_to_fail():
 def test_a_dll_whose_bundle_has_no_record_is_refused():
     with pytest.raises(BadBinary, match="no HIP record"):
         grown(HostPe, dll(*before()).replace(b"FPIH", b"none"))
+
+
+WINDOWS_LOADER = """
+__declspec(dllimport) const void *bundle_at(int);
+int start(void) {
+  const unsigned char *first = bundle_at(0), *second = bundle_at(1);
+  return first[0] == '_' && second[0] == 'C' ? first[24] : 0;
+}
+"""
+
+
+@pytest.mark.skipif("ANYGFX_TEST_WINE" not in os.environ, reason="needs Wine: set ANYGFX_TEST_WINE=wine")
+def test_a_rewritten_dll_loads_under_wine(tmp_path):
+    source, program = tmp_path / "loader.obj", tmp_path / "loader.exe"
+    data = dll(*before(), link=(f"/implib:{tmp_path}/host.lib",))
+    build = "clang", "-x", "c", "-target", "x86_64-windows-msvc", "-c", "-", "-o", str(source)
+    run_zig(*build, source=WINDOWS_LOADER)
+    run_zig(
+        "lld-link",
+        "/entry:start",
+        "/subsystem:console",
+        str(source),
+        f"{tmp_path}/host.lib",
+        f"/out:{program}",
+    )
+    entries = []
+    for rewrites in (0, 1, 13):
+        for _ in range(rewrites):
+            data = grown(HostPe, data)
+        (tmp_path / "host.dll").write_bytes(data)
+        entries.append(subprocess.call([os.environ["ANYGFX_TEST_WINE"], program], timeout=200))
+    assert entries == [3, 4, 4]
