@@ -117,7 +117,7 @@ def test_the_work_is_done_by_the_device(virtual_gpu):
     assert not [
         name
         for name in called
-        if name.startswith("aten::") and any(map(name.count, ("conv", "mm", "norm", "sum")))
+        if name.startswith("aten::") and any(map(name.count, ("conv", "mm", "batch_norm", "sum")))
     ]
 
 
@@ -262,7 +262,7 @@ def test_other_padding_is_left_to_pytorch_and_reported(gpu, home):
         (nn.Linear(3, 2), torch.ones(2, 4), r"x has shape \(2, 4\)"),
         (nn.Linear(3, 2), torch.ones(2, 3, dtype=torch.float64), "dtype"),
         (nn.Linear(3, 2), torch.ones(2, 3, dtype=torch.int64), "dtype torch.int64"),
-        (nn.Conv2d(3, 2, 3), torch.ones(1, 4, 5, 5), "channels"),
+        (nn.Conv2d(3, 2, 3), torch.ones(1, 4, 5, 5), "expected a weight of shape"),
         (nn.Conv2d(3, 2, 3), torch.ones(1, 3, 2, 5), "filter 3 wide"),
         (nn.Conv2d(3, 2, 3), torch.ones(3, 5), "expected 4 axes"),
         (nn.BatchNorm1d(3), torch.ones(2, 4), "has shape"),

@@ -138,7 +138,10 @@ class BatchNormBackward(Operator):
             out=on.array(grad_x),
             stream=on.stream,
         )
-        return grad_x, on.vector(gradients.weight), on.vector(gradients.bias)
+        grad_weight, grad_bias = on.vector(gradients.weight), on.vector(gradients.bias)
+        if not x.numel():
+            grad_weight.zero_()  # an empty batch's deviation is NaN
+        return grad_x, grad_weight, grad_bias
 
     @staticmethod
     def backward(*_: Any) -> tuple[Tensor | None, ...]:
