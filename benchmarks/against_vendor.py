@@ -28,11 +28,12 @@ torch.backends.cudnn.allow_tf32 = False
 torch.backends.cudnn.benchmark = True
 
 Call = Callable[[], Any]
+_BLAS_LETTERS = {torch.float16: "H", torch.float32: "S", torch.complex64: "C"}
 
 
 def check(name: str, ours: anygfx.Array, reference: torch.Tensor) -> None:
     error = float((torch.from_dlpack(ours) - reference).norm() / reference.norm())
-    if not error < 1e-5:
+    if not error < (1e-5 if ours.dtype.itemsize > 2 else 1e-3):
         sys.exit(f"{name}: wrong result, relative error {error:.2g}")
 
 
@@ -59,7 +60,7 @@ def gemm(problem: tuple[int, ...], transposes: str, dtype: torch.dtype) -> float
         return stored if transpose == "N" else stored.mT
 
     a, b = operand(m, k, transposes[0]), operand(k, n, transposes[1])
-    name = f"{'C' if dtype.is_complex else 'S'}GEMM {transposes} {f'{batch} of ' * (batch > 1)}{m}x{n}x{k}"
+    name = f"{_BLAS_LETTERS[dtype]}GEMM {transposes} {f'{batch} of ' * (batch > 1)}{m}x{n}x{k}"
     ours = partial(anygfx.matmul, anygfx.asarray(a), anygfx.asarray(b))
     wide = torch.complex128 if dtype.is_complex else torch.float64
     check(name, ours(), a.to(wide) @ b.to(wide))
@@ -70,6 +71,8 @@ def gemm(problem: tuple[int, ...], transposes: str, dtype: torch.dtype) -> float
 def gemms() -> None:
     gemm(workloads.LARGE_GEMM, "NN", torch.float32)
     gemm(workloads.LARGE_GEMM, "NN", torch.complex64)
+    for way in workloads.TRANSPOSES:
+        gemm(workloads.LARGE_GEMM, way, torch.float16)
     ratios = [
         gemm(each, way, torch.float32) for each in workloads.MIXED_GEMMS for way in workloads.TRANSPOSES
     ]

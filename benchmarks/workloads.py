@@ -18,3 +18,25 @@ SUMS = (
 )
 
 BATCH_NORMS = ((256, 64, 56, 56), (256, 256, 14, 14), (256, 2048, 7, 7))
+
+# ResNet-50's distinct convolutions, as torchvision builds it: (inputs, side, outputs, taps, stride).
+RESNET_BATCH = 64
+RESNET_CONVOLUTIONS = (
+    (3, 224, 64, 7, 2),
+    (64, 56, 64, 1, 1),
+    (64, 56, 64, 3, 1),
+    (64, 56, 256, 1, 1),
+    (256, 56, 64, 1, 1),
+    *(
+        each
+        for width, side in ((128, 28), (256, 14), (512, 7))
+        for each in (
+            (2 * width, 2 * side, width, 1, 1),
+            (width, 2 * side, width, 3, 2),
+            (width, side, 4 * width, 1, 1),
+            (2 * width, 2 * side, 4 * width, 1, 2),
+            (4 * width, side, width, 1, 1),
+            (width, side, width, 3, 1),
+        )
+    ),
+)

@@ -31,6 +31,7 @@ from anygfx.runtime.timing import gpu_seconds
 SEARCH = "search"
 _CONFIGURATIONS = 8  # of each solver
 _TIMED_CALLS = 3
+_POOL = 100_003  # random values, repeated; a prime, so that no two rows are alike
 _HOPELESS = 4  # a solver this many times slower than the best on its first run isn't timed again
 
 
@@ -112,11 +113,11 @@ class _Contest:
 
     def __init__(self, device: Device, problem: Convolution, settings: Settings) -> None:
         self._device, self._problem, self._settings = device, problem, settings
-        generator = np.random.default_rng(0)
+        pool = (np.random.default_rng(0).random(_POOL) - 0.5).astype(problem.x.dtype)
 
         def random_like(tensor: Tensor) -> Any:
             layout = dense(tensor.shape, tensor.dtype, tensor.layout.memory_order())
-            values = (generator.random(layout.size, np.float32) - 0.5).astype(layout.dtype, copy=False)
+            values = np.resize(pool, layout.size)
             return np.ndarray(
                 layout.shape, layout.dtype, values, 0, [s * values.itemsize for s in layout.strides]
             )

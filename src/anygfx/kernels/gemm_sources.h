@@ -35,18 +35,21 @@ struct Source {
 
   const Description& axes;
   const Window& window;
-  const In* base;
+  const char* base;
   Index next_k;
   UnsignedIndex row_offsets[ROW_LOADS];  // in bytes where it slides, else in elements
   Index row_positions[ROW_LOADS];
   int own_k, own_lds_offset;
-  Pack<In, Vector> held[ROW_LOADS][K_LOADS];
+  // As whole words. A compiler would take narrow elements apart at once, and so wait for the load.
+  using HeldWord = typename Word<lesser(int(sizeof(In)) * Vector, 4)>::Type;
+  static constexpr int WORDS = sizeof(In) * Vector / sizeof(HeldWord);
+  Pack<HeldWord, WORDS> held[ROW_LOADS][K_LOADS];
 
   ANYGFX_FUNCTION Index stride_k() const { return Dense && AlongK ? 1 : axes.depth.inner_stride(ADDRESS); }
 
   ANYGFX_FUNCTION Source(const In* matrix, const Description& axes, const Window& window, Index first_row, Index rows,
                          Index first_k)
-      : axes(axes), window(window), base(SLIDES ? matrix + first_k * stride_k() : matrix), next_k(first_k) {
+      : axes(axes), window(window), base((const char*)(SLIDES ? matrix + first_k * stride_k() : matrix)), next_k(first_k) {
     const u32 near = threadIdx.x % NearLanes, far = threadIdx.x / NearLanes;
     const int own_row = (AlongK ? far : near) * ROW_WIDTH;
     own_k = (AlongK ? near : far) * K_WIDTH;
@@ -61,19 +64,20 @@ struct Source {
 
   // Takes the next `depth` values of k; the rest of the slice is zero.
   template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
+    const i64 bytes_per_k = i64(stride_k()) * i64(sizeof(In));
     if constexpr (SLIDES) pin(row_offsets);  // widened before the loop, they would take twice the registers
     ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
       const bool in_depth = Whole || own_k + j * K_STEP < depth;
       const auto at = axes.depth.offsets(next_k + (in_depth ? own_k + j * K_STEP : 0));
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
-        const In* address =
-            SLIDES ? reinterpret_cast<const In*>(reinterpret_cast<const char*>(base + j * K_STEP * i64(stride_k())) + row_offsets[i])
-                   : base + (Index(row_offsets[i]) + at[ADDRESS]);
-        if (in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION]))) held[i][j] = load<Vector>(address);
+        const char* address = SLIDES ? base + j * K_STEP * bytes_per_k + row_offsets[i]
+                                     : base + (Index(row_offsets[i]) + at[ADDRESS]) * i64(sizeof(In));
+        const bool exists = in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION]));
+        if (exists) held[i][j] = load<WORDS>(reinterpret_cast<const HeldWord*>(address));
         else held[i][j] = {};
       }
     }
-    if constexpr (SLIDES) base += depth * i64(stride_k());
+    if constexpr (SLIDES) base += depth * bytes_per_k;
     else next_k += depth;
   }
 
@@ -81,13 +85,19 @@ struct Source {
     constexpr int Together = Slice<Source>::TOGETHER;
     ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
-        ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
-          Pack<Staged, Together> values;
-          ANYGFX_UNROLL for (int e = 0; e < Together; ++e) {
-            values[e] = conjugate_if<Conjugate>(convert<Staged>(held[i][j][first + e]));
+        const auto place = [&](int element) {
+          const int row = i * ROW_STEP + (AlongK ? 0 : element), k = j * K_STEP + (AlongK ? element : 0);
+          return slice + own_lds_offset + Slice<Source>::offset(row, k);
+        };
+        if constexpr (is_same<In, Staged> && Together == Vector && !Conjugate) {
+          store(reinterpret_cast<HeldWord*>(place(0)), held[i][j]);
+        } else {
+          const auto elements = bit_cast<Pack<In, Vector>>(held[i][j]);
+          ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
+            Pack<Staged, Together> values;
+            ANYGFX_UNROLL for (int e = 0; e < Together; ++e) values[e] = conjugate_if<Conjugate>(convert<Staged>(elements[first + e]));
+            store(place(first), values);
           }
-          const int row = i * ROW_STEP + (AlongK ? 0 : first), k = j * K_STEP + (AlongK ? first : 0);
-          store(slice + own_lds_offset + Slice<Source>::offset(row, k), values);
         }
       }
     }

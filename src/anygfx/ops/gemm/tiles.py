@@ -80,7 +80,7 @@ _WMMA = (Tile(128, 128, 32, 32, 64, 1, 4), *_MFMA[1:])
 
 def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     sum_type, target = dtypes.widened(source), chip.target
-    if source.itemsize < 4 and (tiles := _matrix_tiles(chip)):
+    if source.itemsize < 4 and (tiles := _matrix_tiles(chip, source)):
         return tuple(tile._replace(k=tile.k * 2 // source.itemsize, lanes=chip.wave_size) for tile in tiles)
     if target is None:
         return _NVIDIA[sum_type.itemsize]
@@ -91,8 +91,10 @@ def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     return _AMD_INTEGER if sum_type.kind == "i" else tiles
 
 
-def _matrix_tiles(chip: Chip) -> tuple[Tile, ...]:
+def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
+    # Bytes may have to be gathered from LDS one by one, which leaves no registers for the largest pieces.
+    is_bytes = source.itemsize == 1
     if chip.target is None:
-        return _MMA if chip.compute_capability >= _FIRST_WITH_MMA else ()
+        return _MMA[2 * is_bytes :] if chip.compute_capability >= _FIRST_WITH_MMA else ()
     features = chip.target.features
-    return _MFMA if Feature.MFMA in features else _WMMA if Feature.WMMA in features else ()
+    return _MFMA if Feature.MFMA in features else _WMMA[is_bytes:] if Feature.WMMA in features else ()

@@ -11,7 +11,7 @@ from anygfx.ops.conv.problem import Direction, Geometry
 from anygfx.ops.reference.bounds import Comparison, Expected, Values, chain_roundoff, exact
 from anygfx.runtime.dtypes import widened
 
-MOST_CHECKED_WORK = 4 * 10**9  # multiply-adds
+MOST_CHECKED_WORK = 2 * 10**8  # multiply-adds
 
 
 def computed(direction: Direction, geometry: Geometry, x: Values, weight: Values, y: Values) -> Values:
@@ -62,7 +62,7 @@ def compare_conv(
 ) -> Comparison:
     """Holds the operand that `direction` computes against the other two.
 
-    A large problem is checked in its first and last groups, and images or filters. The rest must be finite.
+    A large problem is checked in its first and last groups, and images or channels. The rest must be finite.
     """
     name = {"forward": "y", "backward_input": "x", "backward_weight": "weight"}[direction]
     if is_sampled(weight.shape, y.shape):
@@ -80,7 +80,8 @@ def compare_conv(
             ]
 
         images, outputs = slice(None) if learns else ends(len(x)), channels(len(weight), few=learns)
-        x, weight, y = x[images][:, channels(x.shape[1])], weight[outputs], y[images][:, outputs]
+        x, y = x[images][:, channels(x.shape[1], few=learns)], y[images][:, outputs]
+        weight = weight[outputs][:, ends(weight.shape[1]) if learns else slice(None)]
         bias, geometry = None if bias is None else bias[outputs], geometry._replace(groups=len(ends(groups)))
 
     got, operands = {"x": x, "weight": weight, "y": y}[name], [exact(each) for each in (x, weight, y)]

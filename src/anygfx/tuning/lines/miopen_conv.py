@@ -79,7 +79,7 @@ def conv_line(data: str, flags: Flags) -> Line:
         for bit, direction in enumerate(directions)
         if mask >> bit & 1
     ]
-    notes = ["the result is checked in its first and last groups, and images or filters"] * is_sampled(
+    notes = ["the result is checked in its first and last groups, and images or channels"] * is_sampled(
         case.weight_shape, case.y_shape
     )
     # An image may shrink until it only just holds the filter.
