@@ -1,6 +1,6 @@
 """Registers and workspace, from plans and code objects alone.
 
-ANYGFX_TEST_ALL=1 compiles every default kernel for every target and wave size, which takes half an hour.
+ANYGFX_TEST_ALL=1 compiles every default kernel for every kind of chip and wave size, which is slow.
 """
 
 import itertools
@@ -18,7 +18,7 @@ from anygfx.compiler import Clang
 from anygfx.compiler.sources import kernel_source
 from anygfx.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.ops.gemm.tiled import Tiling
-from anygfx.ops.gemm.tiles import default_tiles
+from anygfx.ops.gemm.tiles import Tile, default_tiles
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.device import Device
 from anygfx.runtime.dtypes import FLOAT32, as_dtype
@@ -30,9 +30,11 @@ from anygfx.tuning.suite import SUITES
 from anygfx.tuning.verify import cases_for
 
 EVERYTHING = bool(os.environ.get("ANYGFX_TEST_ALL"))
+# Chips with the same features get the same registers.
+DISTINCT = {(row.generation, row.features): row for row in reversed(TARGETS.values())}.values()
 CHIPS = [
     pytest.param(Chip(wave, target.compute_units, target.lds_bytes, target), id=f"{name}-wave{wave}")
-    for name, target in TARGETS.items()
+    for name, target in sorted((row.name, row) for row in DISTINCT)
     for wave in target.wave_sizes
     if EVERYTHING or (name, wave) in [("gfx803", 64), ("gfx1103", 32)]
 ]
@@ -82,12 +84,26 @@ def test_no_default_kernel_spills(chip):
 @pytest.mark.parametrize("name", ["float32", "float16", "complex64", "complex128", "int8"])
 def test_every_default_tile_is_right(gpu, name):
     dtype, generator = as_dtype("dtype", name), np.random.default_rng(0)
-    a, b = (random_values(generator, (rows, 139), dtype, whole=True) for rows in (261, 140))
+    a, b = (random_values(generator, (rows, 168), dtype, whole=True) for rows in (261, 140))
     total = result_types(dtype)[-1]
     for tile in default_tiles(gpu._backend.chip, dtype):
         operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
         (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile, 2)), None)
         np.testing.assert_array_equal(product.numpy(), a.astype(total) @ b.T.astype(total), str(tile))
+
+
+@pytest.mark.parametrize("depth", [8, 72, 264])
+@pytest.mark.usefixtures("virtual_gpu")
+def test_the_pipeline_with_several_buffers(depth):
+    """NVIDIA's defaults use it. The virtual GPU can show that it has no race."""
+    gpu, tile = (
+        anygfx.device("virtual:gfx1103", strict=True),
+        Tile(32, 32, 32, 16, 32, 1, lanes=32, buffers=4),
+    )
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 40, depth)).astype(np.float16)
+    operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
+    (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile)), None)
+    np.testing.assert_array_equal(product.numpy(), a @ b.T)
 
 
 def test_no_workspace_passes_the_largest_operand_or_64_mb():

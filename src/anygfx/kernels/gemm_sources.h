@@ -62,8 +62,8 @@ struct Source {
     }
   }
 
-  // Takes the next `depth` values of k; the rest of the slice is zero.
-  template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
+  // Calls `take(i, j, address, exists)` for each load of the next `depth` values of k. The rest of the slice is zero.
+  template <bool Whole, class Take> ANYGFX_FUNCTION void advance(int depth, Take take) {
     const i64 bytes_per_k = i64(stride_k()) * i64(sizeof(In));
     if constexpr (SLIDES) pin(row_offsets);  // widened before the loop, they would take twice the registers
     ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
@@ -72,13 +72,25 @@ struct Source {
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
         const char* address = SLIDES ? base + j * K_STEP * bytes_per_k + row_offsets[i]
                                      : base + (Index(row_offsets[i]) + at[ADDRESS]) * i64(sizeof(In));
-        const bool exists = in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION]));
-        if (exists) held[i][j] = load<WORDS>(reinterpret_cast<const HeldWord*>(address));
-        else held[i][j] = {};
+        take(i, j, address, in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION])));
       }
     }
     if constexpr (SLIDES) base += depth * bytes_per_k;
     else next_k += depth;
+  }
+
+  template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
+    advance<Whole>(depth, [&](int i, int j, const char* address, bool exists) {
+      if (exists) held[i][j] = load<WORDS>(reinterpret_cast<const HeldWord*>(address));
+      else held[i][j] = {};
+    });
+  }
+
+  // Fetches and stages with no stop in registers, where a load is 16 bytes that LDS holds as they are.
+  template <bool Whole> ANYGFX_FUNCTION void copy(Staged* slice, int depth = TILE_K) {
+    advance<Whole>(depth, [&](int i, int j, const char* address, bool exists) {
+      copy_to_lds(slice + own_lds_offset + Slice<Source>::offset(i * ROW_STEP, j * K_STEP), address, exists);
+    });
   }
 
   ANYGFX_FUNCTION void stage(Staged* slice) const {

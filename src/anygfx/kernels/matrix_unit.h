@@ -1,4 +1,4 @@
-// The platform layer, part four: instructions that multiply many narrow numbers at once.
+// The platform layer, part four: instructions that multiply many narrow numbers at once, and feed them.
 //
 // A MatrixUnit is WMMA, MFMA or mma behind one shape: a wave multiplies 16 rows of A by 16 columns of B, both
 // 32 bytes deep. Any order of k will do, so long as A and B agree, which lets each lane read neighbouring bytes.
@@ -11,6 +11,13 @@ namespace anygfx {
 #if ANYGFX_AMD
 
 template <class T, int Count> using Native = T __attribute__((ext_vector_type(Count)));
+
+// Sixteen bytes go from memory to LDS, or zeros if they don't exist. NVIDIA does that in the background, in groups.
+ANYGFX_FUNCTION void copy_to_lds(void* to, const void* from, bool exists) {
+  store(static_cast<u32*>(to), exists ? load<4>(static_cast<const u32*>(from)) : Pack<u32, 4>{});
+}
+ANYGFX_FUNCTION void end_copy_group() {}
+template <int Unfinished> ANYGFX_FUNCTION void wait_for_copy_groups() {}
 
 #if ANYGFX_HAS_DOT2_F16
 ANYGFX_FUNCTION f32 dot(const Pack<f16, 2>& a, const Pack<f16, 2>& b, f32 sum) {
@@ -122,6 +129,15 @@ template <class T, class Sum> struct MatrixUnit {
 
 #endif
 #else
+
+ANYGFX_FUNCTION void copy_to_lds(void* to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(u32(__cvta_generic_to_shared(to))),
+               "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+ANYGFX_FUNCTION void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int Unfinished> ANYGFX_FUNCTION void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(Unfinished) : "memory");
+}
 
 template <class T, class Sum> struct MatrixUnit {
   static constexpr int DEPTH = 32 / sizeof(T);

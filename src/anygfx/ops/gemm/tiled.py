@@ -20,6 +20,7 @@ from anygfx.ops.gemm.problem import OUT, POSITION, A, B, C, Gemm
 from anygfx.ops.gemm.tiles import Tile, default_tiles
 from anygfx.ops.plan import Plan
 from anygfx.runtime.backend import Chip
+from anygfx.runtime.layout import WIDEST_ACCESS
 
 _BAND_ROWS = 8
 _LEAST_SPLIT_DEPTH = 64
@@ -51,6 +52,8 @@ def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
 def _tilings(problem: Gemm, chip: Chip) -> Iterator[Tiling]:
     most = min(count_of(problem.k) // _LEAST_SPLIT_DEPTH, problem.most_splits)
     for tile in default_tiles(chip, problem.a.dtype):
+        if tile.buffers > 2 and any(each.load_bytes < WIDEST_ACCESS for each in _sources(problem, tile)):
+            continue
         tiles = _tile_count(problem, tile)
         filling = {chip.compute_units * each // tiles for each in range(1, tile.resident + 1)}
         for splits in sorted({1, 2, 3, 4, most} | filling):
@@ -123,6 +126,7 @@ class _Source(NamedTuple):
     depth: list[Axis]
     form: str
     is_wide: bool
+    load_bytes: int
 
     @classmethod
     def of(cls, problem: Gemm, operand: int, tile: Tile) -> _Source:
@@ -145,14 +149,19 @@ class _Source(NamedTuple):
         # Where a source slides, its narrow offsets count bytes and have no sign.
         is_backward = slides and any(strides[0] < 0 for _, strides in rows + depth)
         is_wide = is_backward or problem.reach(A) * (layout.dtype.itemsize if slides else 1) >= NARROW_LIMIT
-        return cls(rows, depth, ", ".join(str(int(each)) for each in (*form, len(rows), len(depth))), is_wide)
+        spelled = ", ".join(str(int(each)) for each in (*form, len(rows), len(depth)))
+        return cls(rows, depth, spelled, is_wide, vector * layout.dtype.itemsize)
+
+
+def _sources(problem: Gemm, tile: Tile) -> tuple[_Source, _Source]:
+    return _Source.of(problem, A, tile), _Source.of(problem.transposed(), B, tile)
 
 
 def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
     a, b, c, out, (m, n, k) = problem.a, problem.b, problem.c, problem.out, problem.sizes
     rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
     workgroups = _tile_count(problem, tile) * splits
-    source_a, source_b = _Source.of(problem, A, tile), _Source.of(problem.transposed(), B, tile)
+    source_a, source_b = _sources(problem, tile)
     batch = _seen_by(problem.batch, C, OUT, A, B)
     result_rows, result_columns = (_seen_by(axes, C, OUT) for axes in (problem.m, problem.n))
 
@@ -166,7 +175,7 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
     along, *others = result_columns + result_rows + batch
     out_vector = widest_vector(out.layout, 1, along, others, 4)
     staged = tile.staged_type(a.dtype)
-    lds_bytes = 2 * (tile.m + tile.n) * (tile.k * staged.itemsize + 16) if tile.lanes > 1 else 0
+    lds_bytes = tile.padded_lds_bytes(staged) if tile.lanes > 1 else 0
     dynamic_lds_bytes = lds_bytes if lds_bytes > _STATIC_LDS_BYTES else 0
     defines = {
         **problem.defines(),
@@ -181,6 +190,7 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
         "PIECE_N": tile.piece_n,
         "MATRIX_UNIT": tile.lanes > 1,
         "DOT_LENGTH": tile.dot,
+        "BUFFERS": tile.buffers,
         "RESIDENT": tile.resident,
         "DYNAMIC_LDS_BYTES": dynamic_lds_bytes,
         "BAND_ROWS": _BAND_ROWS,

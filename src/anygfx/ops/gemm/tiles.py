@@ -23,13 +23,20 @@ class Tile(NamedTuple):
     speed: float = 1.0  # on a large product, relative to the best float32 tile
     lanes: int = 1  # threads that share a piece: a whole wave, on a matrix unit
     dot: int = 1  # values of k that one of a thread's instructions takes
+    buffers: int = 2  # more than two are filled with no stop in registers, which takes 16-byte loads
 
     @property
     def threads(self) -> int:
         return (self.m // self.piece_m) * (self.n // self.piece_n) * self.lanes
 
     def __str__(self) -> str:
-        return f"{self.m}x{self.n}x{self.k}/{self.piece_m}x{self.piece_n}"
+        return f"{self.m}x{self.n}x{self.k}/{self.piece_m}x{self.piece_n}" + f"/{self.buffers}buffers" * (
+            self.buffers > 2
+        )
+
+    def padded_lds_bytes(self, source: DType) -> int:
+        """At most, on a matrix unit."""
+        return self.buffers * (self.m + self.n) * (self.k * source.itemsize + 16)
 
     def staged_type(self, source: DType) -> DType:
         """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
@@ -67,12 +74,12 @@ _RDNA = _AMD | {4: (Tile(256, 128, 8, 8, 8, 1), *_AMD[4])}
 
 # For matrix units, with k in 16-bit elements.
 _MMA = (
-    Tile(128, 256, 32, 64, 64, 1, 8),
-    Tile(128, 128, 32, 64, 64, 2, 7),
-    Tile(64, 128, 32, 32, 64, 3, 5),
-    Tile(64, 64, 32, 32, 32, 4, 4),
-    Tile(32, 32, 32, 16, 16, 8, 2),
+    Tile(128, 128, 32, 64, 64, 2, 5.8),
+    Tile(64, 128, 32, 32, 64, 3, 4),
+    Tile(64, 64, 32, 32, 32, 4, 3.3),
+    Tile(32, 32, 32, 16, 16, 8, 1.5),
 )
+_BUFFERED_MMA = (Tile(256, 128, 64, 64, 64, 1, 7.8, buffers=3), Tile(128, 128, 32, 64, 64, 2, 6.6, buffers=4))
 _MFMA = (Tile(128, 128, 32, 64, 64, 1, 4), Tile(64, 64, 32, 32, 32, 3, 3), Tile(32, 32, 32, 16, 16, 6, 1.5))
 # The first WMMA holds each operand twice, so a wave has registers for only half the piece.
 _WMMA = (Tile(128, 128, 32, 32, 64, 1, 4), *_MFMA[1:])
@@ -95,6 +102,8 @@ def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     # Bytes may have to be gathered from LDS one by one, which leaves no registers for the largest pieces.
     is_bytes = source.itemsize == 1
     if chip.target is None:
-        return _MMA[2 * is_bytes :] if chip.compute_capability >= _FIRST_WITH_MMA else ()
+        tiles = _MMA[1:] if is_bytes else _BUFFERED_MMA + _MMA
+        tiles = tuple(tile for tile in tiles if tile.padded_lds_bytes(dtypes.FLOAT16) <= chip.lds_bytes)
+        return tiles if chip.compute_capability >= _FIRST_WITH_MMA else ()
     features = chip.target.features
     return _MFMA if Feature.MFMA in features else _WMMA[is_bytes:] if Feature.WMMA in features else ()
