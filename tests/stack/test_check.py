@@ -117,9 +117,9 @@ def test_an_image_instruction_is_not_vouched_for_where_the_chips_differ(check):
 )
 def test_every_container(check, make):
     files = make("gfx1030", "gfx1100", "gfx1102")
-    report = check(files, "780m")
+    report, is_dll = check(files, "780m"), isinstance(files, bytes) and files.startswith(b"MZ")
     assert [report[name] for name in ("gpu", "verdict", "donor", "override")] == [
-        *("gfx1103", "portable", "gfx1102", "11.0.2")
+        *("gfx1103", "portable", "gfx1102", None if is_dll else "11.0.2")
     ]
     assert all(each["targets"] == ["gfx1030", "gfx1100", "gfx1102"] for each in report["files"])
     made = {} if isinstance(files, dict) else files
@@ -163,6 +163,14 @@ def test_gpu_data_that_is_not_understood_is_never_no_gpu_code(tmp_path, make, wo
     done = anygfx("check", tree(tmp_path, {"file": make()}) / "file", "--gpu", "gfx1031", "--json")
     assert (done.json["verdict"], done.status > 0) == ("unsupported", True)
     assert words in reasons(done.json)
+
+
+@pytest.mark.parametrize("name", ["a.whl", "liba.a", "a.bin"])
+def test_code_that_no_program_would_load_is_reported_and_spoils_nothing(check, tmp_path, name):
+    wheel(tmp_path / name, {"a.so": bundle("gfx906")})
+    others = {"liba.a": b"!<arch>\n" + bundle("gfx906"), "a.bin": b"\x10\xff\x10\xad"}
+    assert check({name: others[name]} if name in others else {}, "gfx1031")["verdict"] == "unsupported"
+    assert check(rocm("gfx1030"), "gfx1031")["verdict"] == "portable"
 
 
 def test_spirv_serves_any_gpu_under_a_new_runtime(check):

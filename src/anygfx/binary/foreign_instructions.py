@@ -108,7 +108,7 @@ class Finder:
         for extension in layout.extensions:
             longer |= read(fields["src0"]) == extension
         extra = read(fields["extra_words"]) if "extra_words" in fields else longer
-        return (extra.astype(np.uint8) + np.uint8(layout.words)) * shared
+        return np.where(shared, extra + layout.words, _FOREIGN).astype(np.uint8)
 
 
 def _batches(functions: Iterable[tuple[int, Region]]) -> Iterator[list[tuple[int, bytes]]]:

@@ -19,7 +19,7 @@ _RELOCATION, _SYMBOL = struct.Struct("<QIIq"), struct.Struct("<6xHQ8x")
 _LOAD, _INTERPRETER, _SEGMENT_TABLE, _READABLE = 1, 3, 6, 4
 _SYMBOL_TABLES, _RELOCATIONS, _DYNAMIC, _NO_BITS = (2, 11), 4, 6, 8
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
-_RELOCATABLE = 1
+_RELOCATABLE, _EXECUTABLE = 1, 2
 _LARGEST_PAGE = 1 << 30
 
 
@@ -36,7 +36,8 @@ class HostElf(HostFile):
         self.soname = single.get(_SONAME)
         self.search_path = [each for each in single.get(_RUNPATH, single.get(_RPATH, "")).split(":") if each]
         self.search_path_wins = _RUNPATH not in single and _RPATH in single
-        self.is_program = not self.soname and any(each.kind == _INTERPRETER for each in self._elf.segments)
+        has_interpreter = any(each.kind == _INTERPRETER for each in self._elf.segments)
+        self.is_program = self._elf.kind == _EXECUTABLE or (has_interpreter and not self.soname)
 
     def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
         if self._elf.kind == _RELOCATABLE:

@@ -141,7 +141,9 @@ class HostPe(HostFile):
 
     def _imports(self) -> Iterator[str]:
         address, _ = self._directory(_IMPORTS)
-        for entry in range(_MOST_IMPORTS if address else 0):
+        if not any(each.address <= address < each.address + each.file_size for each in self._sections):
+            return  # it imports nothing, or is a file of debug symbols
+        for entry in range(_MOST_IMPORTS):
             (name,) = self.data.unpack("<I", self._offset_of(address + 20 * entry + 12))
             if not name:
                 return

@@ -31,7 +31,7 @@ class Kpack:
             self._fields: dict[str, Any] = msgpack.unpackb(data.read(toc_offset))
             self._compressed = self._fields["compression_scheme"] == _ZSTD
             blobs = self._blobs(data)
-            self._stored = {
+            self._stored: dict[tuple[str, str], tuple[Region, int]] = {
                 (str(unit), str(target)): (blobs[row["ordinal"]], int(row.get("original_size", 0)))
                 for unit, targets in self._fields["toc"].items()
                 for target, row in targets.items()

@@ -93,7 +93,7 @@ def print_report(report: Report, with_summary: bool = True) -> None:
         for line in (*listed, *each.reasons):
             print(printable(f"    {line}"))
     if passed_over := sum(each.passed_over for each in report.inventories):
-        print(f"{counted(passed_over, 'other file')}: no GPU code")
+        print(f"{counted(passed_over, 'other file')}: no GPU code found")
     print_list("Notes", report.notes())
     if with_summary:
         summary = "some files couldn't be read" if report.damaged else _SUMMARIES[report.verdict]

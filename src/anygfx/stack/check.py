@@ -61,6 +61,8 @@ class Report:
         if donor is None or self.verdict is not Verdict.PORTABLE:
             return None
         for each in self.needed:
+            if each.part.host and each.part.host.is_windows:
+                return None  # Windows has no such variable
             if each.targets and not any(TargetId.parse(target).processor == donor for target in each.targets):
                 return None
             if any(between.donor.processor != donor for between in each.relations):

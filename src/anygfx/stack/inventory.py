@@ -19,7 +19,7 @@ from anygfx.stack import knowledge, rocblas, wheels
 from anygfx.stack.disk import real
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
-from anygfx.stack.recognition import SNIFFED_BYTES, may_hold_code, recognise
+from anygfx.stack.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise
 from anygfx.stack.text import reason_of
 
 STATE_FOLDER = ".anygfx-port"
@@ -174,10 +174,12 @@ class _Walk:
             self._tensile(path)
         elif path.name == "RECORD" and path.parent.suffix == ".dist-info":
             self._inventory.records.append(path)
-        elif is_hip_file(path.name) or (
-            not is_runtime_file(path.name) and may_hold_code(path.name, Region.of(path)[:SNIFFED_BYTES])
-        ):
+        elif is_runtime_file(path.name) and not is_hip_file(path.name):
+            self._inventory.passed_over += 1
+        elif may_hold_code(path.name, start := Region.of(path)[:SNIFFED_BYTES]) or is_hip_file(path.name):
             self._add(path, quietly=True)
+            if path in self._found and is_dormant(path.name, start):
+                self._found[path].dormant = True
         else:
             self._inventory.passed_over += 1
 

@@ -58,6 +58,7 @@ class Part:
     host: HostFile | None = None
     cannot_rewrite: str | None = None
     unit_count = 0
+    dormant = False
 
     def __init__(self, path: Path) -> None:
         self.path = path

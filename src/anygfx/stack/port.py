@@ -104,6 +104,8 @@ def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
                 f"{why}: a {gpu} and another kind of GPU, such as a {donor}, can't share one process. "
                 "Give each its own, with HIP_VISIBLE_DEVICES."
             )
+    if any(each.part.host and not each.part.host.is_windows for each in ported):
+        yield "Don't run GNU strip on a ported file, which it damages: strip first."
     packed = [each for each in ported if isinstance(each.part, Bundles) and each.part.is_compressed]
     if any(each.runtime is None or each.runtime.version[0] == _HIP_WITH_CACHE_BUG for each in packed):
         yield "Debian's ROCm 6.4 confuses compressed bundles in its cache: there, set AMD_COMGR_CACHE=0."

@@ -30,8 +30,9 @@ _GPU_SUFFIXES = (".hsaco", ".co", ".kpack", ".hipfb")
 _BINARY_MAGICS = (b"\x7fELF", b"MZ", kpack.MAGIC, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
 _ARCHIVE_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"\xed\xab\xee\xdb")
 _DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
+_OFFLOAD_BINARY = b"\x10\xff\x10\xad"
 _OTHER_GPU_MAGICS = {
-    b"\x10\xff\x10\xad": "an LLVM offload binary",
+    _OFFLOAD_BINARY: "an LLVM offload binary",
     b"\x03\x02\x23\x07": "SPIR-V outside a bundle",
     b"BC\xc0\xde": "LLVM bitcode",
     b"AKS2": "an AOTriton archive",
@@ -42,8 +43,18 @@ _MOST_EMBEDDED = 4096
 
 def may_hold_code(name: str, start: bytes) -> bool:
     """Whether a file inside a folder or a wheel deserves a closer look."""
-    is_object_file = name.endswith((".o", ".obj"))
-    return (start.startswith(_BINARY_MAGICS) and not is_object_file) or name.endswith(_GPU_SUFFIXES)
+    return start.startswith(_BINARY_MAGICS) or name.endswith(_GPU_SUFFIXES) or is_dormant(name, start)
+
+
+def is_dormant(name: str, start: bytes) -> bool:
+    """Whether a file may hold GPU code, but not in a form that a program beside it would load."""
+    is_package = name.endswith((".o", ".obj", ".a", ".lib", ".whl")) and start[:2] in (
+        b"\x7fE",
+        b"d\x86",
+        b"!<",
+        b"PK",
+    )
+    return is_package or start.startswith(_OFFLOAD_BINARY) or tensile_index.is_index(start)
 
 
 def recognise(path: Path) -> Part:
@@ -62,6 +73,8 @@ def recognise(path: Path) -> Part:
         return part
     if tensile_index.is_index(start):
         return Opaque(path, "a Tensile index, which holds no code: check the folder that rocBLAS loads")
+    if start.startswith(b"PK\x03\x04"):
+        return Opaque(path, "a wheel inside a folder isn't opened: name the wheel itself")
     if start.startswith((*_ARCHIVE_MAGICS, _DEBIAN_PACKAGE)) or data[257:262] == b"ustar":
         raise BadBinary("an archive that anygfx doesn't open: unpack it, and give the folder")
     for magic, what in _OTHER_GPU_MAGICS.items():

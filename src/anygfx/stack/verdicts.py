@@ -82,7 +82,7 @@ class Question:
 
 
 def judge(part: Part, path: str, question: Question, step: Step) -> Judgement:
-    judgement = Judgement(part, path)
+    judgement = Judgement(part, path, optional=part.dormant)
     gpu = question.gpu
     if isinstance(part, Opaque):
         if part.why:
