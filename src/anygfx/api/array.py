@@ -127,7 +127,9 @@ class Array(Buffer):
     # Views
 
     def __getitem__(self, key: Any) -> Array:
-        """Integers, slices, None and an ellipsis, as in NumPy."""
+        """A view for integers, slices, None and an ellipsis; a copy for one mask or array of indices."""
+        if isinstance(key, Buffer | np.ndarray):
+            return indexing.selected(self, key)
         return self._view(*self._layout.indexed(key))
 
     def transpose(self, *axes: Any) -> Array:
@@ -184,7 +186,7 @@ class Array(Buffer):
     def __setitem__(self, key: Any, value: Any) -> None:
         if creation.device_of(value) is None:
             value = creation.asarray(value, self._device, dtype=self.dtype)
-        copying.assign(self[key], value)
+        copying.assign(self._view(*self._layout.indexed(key)), value)
 
     def __matmul__(self, other: Any) -> Array:
         return linalg.matmul(self, other)
@@ -214,6 +216,15 @@ class Array(Buffer):
 
     def __ne__(self, other: object) -> Any:
         return elementwise.not_equal(self, other) if _is_numeric(other) else NotImplemented
+
+    def __pow__(self, other: Any) -> Array:
+        return elementwise.power(self, other)
+
+    def __rpow__(self, other: Any) -> Array:
+        return elementwise.power(other, self)
+
+    def __ipow__(self, other: Any) -> Array:
+        return elementwise.power(self, other, out=self)
 
     def __neg__(self) -> Array:
         return elementwise.negative(self)
@@ -249,4 +260,4 @@ class Array(Buffer):
 
 
 # These make Arrays, so they can only be imported once the class exists.
-from anygfx.api import copying, creation, elementwise, linalg  # noqa: E402
+from anygfx.api import copying, creation, elementwise, indexing, linalg  # noqa: E402

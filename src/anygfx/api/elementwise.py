@@ -12,6 +12,7 @@ import numpy as np
 
 from anygfx.api.call import Operation
 from anygfx.api.operands import inspectable
+from anygfx.api.take import extremes
 from anygfx.errors import BadType, BadValue
 from anygfx.ops.elementwise import (
     COMPARISONS,
@@ -73,6 +74,9 @@ negative = _unary("negative", "`-x`")
 abs = _unary("abs", "The magnitude", "absolute")
 conj = _unary("conj", "The complex conjugate", "conjugate")
 sqrt = _unary("sqrt", "The square root")
+square = _unary("square", "`x * x`")
+exp = _unary("exp", "e to the power of `x`")
+log = _unary("log", "The natural logarithm")
 floor = _unary("floor", "The nearest whole number that is no greater")
 ceil = _unary("ceil", "The nearest whole number that is no less")
 
@@ -98,6 +102,19 @@ left_shift = _binary("left_shift", "`x1 << x2`")
 right_shift = _binary("right_shift", "`x1 >> x2`")
 
 
+def power(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """`x1 ** x2`, for each pair of elements. Integers have no negative powers, so those are checked for."""
+    base, exponent = _operand("x1", x1), _operand("x2", x2)
+    if type(exponent) is int and exponent == 2 and _type_of(base) != dtypes.BOOL:
+        return apply("square", ("x1",), (base,), out, stream)
+    types = _type_of(base), _type_of(exponent)
+    if signature_of("power", *types).result.kind == np.dtype(types[1]).kind == "i":
+        least = exponent if type(exponent) is int else extremes(inspectable("x2", exponent), stream)[0]
+        if least < 0:
+            raise BadValue(f"x2 holds {least}; expected no negative powers of integers")
+    return apply("power", ("x1", "x2"), (base, exponent), out, stream)
+
+
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
     """`x1` where `condition` is nonzero, and `x2` elsewhere."""
     return apply("where", ("condition", "x1", "x2"), (condition, x1, x2), out, stream)
@@ -119,9 +136,7 @@ def apply(
         operands[0], is_array[0] = inspectable(names[0], operands[0]), True
     if function in COMPARISONS and not all(is_array):
         operands = [_comparable(*pair) for pair in (operands, operands[::-1])]
-    signature = signature_of(
-        function, *[type(each) if type(each) in _PYTHON_NUMBERS else each.dtype for each in operands]
-    )
+    signature = signature_of(function, *map(_type_of, operands))
     arrays, words = [], []
     for name, operand, cast, keep in zip(names, operands, signature.casts, is_array, strict=True):
         if keep:
@@ -137,6 +152,10 @@ def _operand(name: str, given: Any) -> Any:
         return given
     operand = inspectable(name, given)
     return operand[()] if isinstance(operand, np.ndarray) and not operand.ndim else operand
+
+
+def _type_of(operand: Any) -> Any:
+    return type(operand) if type(operand) in _PYTHON_NUMBERS else operand.dtype
 
 
 def _comparable(operand: Any, other: Any) -> Any:

@@ -25,7 +25,7 @@ def dynamic_partition(
 ) -> list[Array]:
     """`[x[labels == i] for i in range(count)]`, as in TensorFlow. The shape of `labels` begins that of `x`.
 
-    The parts are views that lie one after another in a new array, or in `out`. The call waits for their sizes.
+    The parts are consecutive views of one new array, or of `out`. The call waits for their sizes.
     """
     if (count := as_integer("count", count)) < 1:
         raise BadValue(f"count is {count}; expected at least 1")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def sort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:
-    """The elements in rising order along `axis`, or flattened for None. NaNs come last; ties keep their order."""
+    """In rising order along `axis`, or flattened for None. NaNs come last, and ties keep their order."""
     return _sort(x, axis, False, out, stream)
 
 

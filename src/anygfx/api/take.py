@@ -50,7 +50,7 @@ def take(
 def take_along_axis(
     x: Any, indices: Any, axis: int = -1, *, out: Any = None, stream: Stream | None = None
 ) -> Array:
-    """Each line of `x` along `axis`, at the positions in the same line of `indices`, as `argsort` gives them."""
+    """Each line of `x` along `axis`, at the positions in the same line of `indices`."""
     given = integers("indices", indices)
     source, positions = on_common_device({"x": x, "indices": given}, out, stream)
     axis = within("axis", axis, source.ndim)
@@ -68,11 +68,16 @@ def integers(name: str, source: Any) -> Inspectable:
     return given
 
 
-def require_within(name: str, given: Inspectable, start: int, stop: int, stream: Stream | None) -> None:
+def extremes(given: Inspectable, stream: Stream | None) -> tuple[int, int]:
+    """The least and the greatest of some integers, or zeros if there are none."""
     if not given.size:
-        return
-    extremes = given if isinstance(given, np.ndarray) else _RANGE((given, None), (), (), stream)[0].numpy()
-    for value in (int(extremes.max()), int(extremes.min())):
+        return 0, 0
+    few = given if isinstance(given, np.ndarray) else _RANGE((given, None), (), (), stream)[0].numpy()
+    return int(few.min()), int(few.max())
+
+
+def require_within(name: str, given: Inspectable, start: int, stop: int, stream: Stream | None) -> None:
+    for value in extremes(given, stream) if given.size else ():
         if not start <= value < stop:
             expected = f"expected {start} to {stop - 1}" if stop else "there is nothing to choose from"
             raise BadIndex(f"{name} holds {value}, which is out of range: {expected}")

@@ -1,8 +1,7 @@
 // What each element-wise function does to one element, with NumPy's results at the edges.
 // Operands arrive widened to at least 32 bits; narrow integers wrap when the result is stored.
 
-#include "anygfx/numeric.h"
-#include "anygfx/intrinsics.h"
+#include "anygfx/exponential.h"
 
 namespace anygfx {
 namespace formulas {
@@ -31,7 +30,7 @@ ANYGFX_UNARY(negative) {
 ANYGFX_UNARY(absolute) {
   if constexpr (is_complex<T>) {
     const auto re = magnitude(a.re), im = magnitude(a.im);
-    const auto infinity = typename T::Real(bit_cast<f32>(0x7F800000));
+    const auto infinity = exponential::infinity<typename T::Real>();
     return re == infinity || im == infinity ? infinity : magnitude(a);  // even beside a NaN
   } else {
     return magnitude(a);
@@ -40,6 +39,9 @@ ANYGFX_UNARY(absolute) {
 
 ANYGFX_UNARY(conjugate) { return conjugate_if<true>(a); }
 ANYGFX_UNARY(sqrt) { return square_root(a); }
+
+ANYGFX_UNARY(exp) { return exponential::exp(a); }
+ANYGFX_UNARY(log) { return exponential::log(a); }
 
 ANYGFX_UNARY(floor) {
   if constexpr (is_float<T>) return round_down(a);
@@ -53,6 +55,18 @@ ANYGFX_UNARY(ceil) {
 
 ANYGFX_BINARY(add) { return T(wrapping(a) + wrapping(b)); }
 ANYGFX_BINARY(multiply) { return T(wrapping(a) * wrapping(b)); }
+
+ANYGFX_UNARY(square) { return multiply(a, a); }
+
+ANYGFX_BINARY(power) {
+  if constexpr (is_float<T>) {
+    return exponential::pow(a, b);
+  } else {
+    T result = 1;
+    for (auto bits = wrapping(b); bits; bits /= 2, a = square(a)) result = bits % 2 ? multiply(result, a) : result;
+    return result;
+  }
+}
 
 ANYGFX_BINARY(subtract) {
   if constexpr (is_complex<T>) return T{a.re - b.re, a.im - b.im};
@@ -74,7 +88,7 @@ ANYGFX_BINARY(divide) {
 // C's fmod, by long division in base 2, where every step is exact.
 template <class T> ANYGFX_FUNCTION T truncated_remainder(T a, T b) {
   T left = magnitude(a), step = magnitude(b);
-  if (!(step > 0) || left - left != 0) return T(bit_cast<f32>(0x7FC00000));
+  if (!(step > 0) || left - left != 0) return exponential::not_a_number<T>();
   while (step * 2 <= left) step *= 2;
   for (; left >= magnitude(b); step /= 2) left -= left >= step ? step : 0;
   return with_sign_of(left, a);

@@ -30,12 +30,18 @@ template <class T> ANYGFX_FUNCTION T peek(T* address) {
 template <class T> ANYGFX_FUNCTION T add_in_memory(T* address, T amount) {
   return __hip_atomic_fetch_add(address, amount, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
-ANYGFX_FUNCTION void increment_in_lds(u32* address) {
-  __hip_atomic_fetch_add(address, 1u, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
+ANYGFX_FUNCTION void add_in_lds(u32* address, u32 amount) {
+  __hip_atomic_fetch_add(address, amount, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_WORKGROUP);
 }
 
 // Lets other waves have the memory system between two looks at a word.
 ANYGFX_FUNCTION void back_off() { __builtin_amdgcn_s_sleep(1); }
+
+// For what won't be read again, so that it displaces nothing that will.
+template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return __builtin_nontemporal_load(address); }
+
+// A wave's hint that Bytes from `start` will soon be wanted in L2. These chips have no instruction for it.
+template <int Bytes> ANYGFX_FUNCTION void prefetch(const void*) {}
 
 // Orders LDS accesses among the lanes of a wave.
 ANYGFX_FUNCTION void wave_barrier() {
@@ -54,11 +60,27 @@ ANYGFX_FUNCTION int count_lanes_below(LaneMask mask) {
   return WAVE == 32 ? low : __builtin_amdgcn_mbcnt_hi(u32(u64(mask) >> 32), low);
 }
 
-// The lanes whose `word` has the same bit number `bit` as ours.
-ANYGFX_FUNCTION LaneMask lanes_sharing_bit(u32 word, int bit) {
-  const i32 spread = i32(word << (31 - bit)) >> 31;
-  return ~(LaneMask(lanes::ballot(spread != 0)) ^ LaneMask(i64(spread)));
+// The lanes that hold the same byte as ours.
+ANYGFX_FUNCTION LaneMask lanes_sharing(u32 byte) {
+  LaneMask others = 0;
+  ANYGFX_UNROLL for (int bit = 0; bit < 8; ++bit) {
+    const i32 spread = i32(byte << (31 - bit)) >> 31;
+    others |= LaneMask(lanes::ballot(spread != 0)) ^ LaneMask(i64(spread));
+  }
+  return ~others;
 }
+
+ANYGFX_FUNCTION u32 byte_of(u32 word, int place) { return word >> (8 * place) & 0xFF; }
+
+// The bits of `x`, with one pattern for both zeros, and all ones but the sign for every NaN.
+// No arithmetic, which may flush denormals.
+ANYGFX_FUNCTION u32 canonical_bits(f32 x) {
+  const u32 bits = bit_cast<u32>(x);
+  return x != x ? 0x7FFFFFFF : bits == 0x80000000 ? 0 : bits;
+}
+
+// The compiler then works out again what follows from `word`, rather than keep it in registers.
+ANYGFX_FUNCTION void forget(u32& word) { pin(word); }
 
 #else
 
@@ -74,24 +96,63 @@ template <class T> ANYGFX_FUNCTION T peek(T* address) {
   return __nv_atomic_load_n(address, __NV_ATOMIC_RELAXED, __NV_THREAD_SCOPE_DEVICE);
 }
 template <class T> ANYGFX_FUNCTION T add_in_memory(T* address, T amount) { return atomicAdd(address, amount); }
-ANYGFX_FUNCTION void increment_in_lds(u32* address) { atomicAdd(address, 1u); }
+ANYGFX_FUNCTION void add_in_lds(u32* address, u32 amount) { atomicAdd(address, amount); }
 ANYGFX_FUNCTION void back_off() { __nanosleep(40); }
+#if X_PLAIN
+template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return *address; }
+#else
+template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return __ldcs(address); }
+#endif
+
+template <int Bytes> ANYGFX_FUNCTION void prefetch(const void* start) {
+  constexpr int CACHE_LINE = 128;
+  ANYGFX_UNROLL for (int done = 0; done < Bytes; done += WAVE * CACHE_LINE) {
+    const int offset = done + lanes::index() * CACHE_LINE;
+    if (offset < Bytes) asm volatile("prefetch.global.L2 [%0];" : : "l"(static_cast<const char*>(start) + offset));
+  }
+}
+
 ANYGFX_FUNCTION void wave_barrier() { __syncwarp(); }
 ANYGFX_FUNCTION u32 uniform(u32 word) { return word; }
 ANYGFX_FUNCTION int count_lanes(LaneMask mask) { return __popc(mask); }
 ANYGFX_FUNCTION int count_lanes_below(LaneMask mask) { return __popc(mask & ((1u << lanes::index()) - 1)); }
 
-// From C++ the compiler makes a select and a shift of each bit; from this, one predicated instruction.
-ANYGFX_FUNCTION LaneMask lanes_sharing_bit(u32 word, int bit) {
-  u32 mask;
-  asm volatile(
-      "{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
-      "  vote.ballot.sync.b32 %0, set, 0xffffffff; @!set not.b32 %0, %0; }"
-      : "=r"(mask)
-      : "r"(word), "r"(1u << bit));
-  return mask;
+// From C++ the compiler makes a shift and a select for each bit. From this it sets all the predicates at once.
+ANYGFX_FUNCTION LaneMask lanes_sharing(u32 byte) {
+  u32 masks[8];
+  ANYGFX_UNROLL for (int bit = 0; bit < 8; ++bit) {
+    asm volatile(
+        "{ .reg .pred set; and.b32 %0, %1, %2; setp.ne.u32 set, %0, 0;"
+        "  vote.ballot.sync.b32 %0, set, 0xffffffff; @!set not.b32 %0, %0; }"
+        : "=r"(masks[bit])
+        : "r"(byte), "r"(1u << bit));
+  }
+  ANYGFX_UNROLL for (int bit = 1; bit < 7; bit += 2) {
+    asm("lop3.b32 %0, %0, %1, %2, 0x80;" : "+r"(masks[0]) : "r"(masks[bit]), "r"(masks[bit + 1]));  // a & b & c
+  }
+  return masks[0] & masks[7];
 }
 
+ANYGFX_FUNCTION u32 byte_of(u32 word, int place) {
+  u32 byte;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(byte) : "r"(word), "r"(0x4440 + place));
+  return byte;
+}
+
+// Single-precision arithmetic gives only the one NaN here.
+ANYGFX_FUNCTION u32 canonical_bits(f32 x) { return bit_cast<u32>(__fadd_rn(x, 0.0f)); }
+
+// The assembler sees through an empty asm, but can't know that our grids have no depth.
+ANYGFX_FUNCTION void forget(u32& word) { word += blockIdx.z; }
+
 #endif
+
+ANYGFX_FUNCTION u32 byte_of(u64 word, int place) { return byte_of(u32(place < 4 ? word : word >> 32), place % 4); }
+
+ANYGFX_FUNCTION void forget(u64& word) {
+  u32 low = u32(word), high = word >> 32;
+  forget(low), forget(high);
+  word = u64(high) << 32 | low;
+}
 
 }  // namespace anygfx

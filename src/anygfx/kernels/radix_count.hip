@@ -2,9 +2,10 @@
 // Needs: KEY_TYPE, PLACES, THREADS, UNROLL, COPIES.
 
 #include "anygfx/axes.h"
-#include "anygfx/intrinsics.h"
 #include "anygfx/sort_keys.h"
 using namespace anygfx;
+
+constexpr int PAIRS = (PLACES + 1) / 2;
 
 struct Parameters {
   Divisor shares;  // of one line
@@ -13,18 +14,19 @@ struct Parameters {
 
 extern "C" __global__ void __launch_bounds__(THREADS)
     radix_count(const Key* __restrict__ keys, UnsignedIndex* totals, Parameters p) {
-  // Neighbouring lanes count in different copies, and so in different banks even if their digits agree.
-  __shared__ u32 counts[PLACES * DIGITS][COPIES];
+  // Bank conflicts set the pace, so neighbouring lanes count in different copies. To have twice the copies, two
+  // places share a word; the host keeps shares short enough for 16 bits.
+  __shared__ u32 counts[PAIRS * DIGITS][COPIES];
   Index line = workgroup_index();
   const Index start = p.shares.take_from(line) * p.share_length;
   if (line >= p.lines) return;
   const int thread = threadIdx.x;
-  for (int i = thread; i < PLACES * DIGITS * COPIES; i += THREADS) counts[i / COPIES][i % COPIES] = 0;
+  for (int i = thread; i < PAIRS * DIGITS * COPIES; i += THREADS) counts[i / COPIES][i % COPIES] = 0;
   __syncthreads();
 
   const auto count = [&](HeldKey key) {
     ANYGFX_UNROLL for (int place = 0; place < PLACES; ++place) {
-      increment_in_lds(&counts[place * DIGITS + digit_of(key, place)][thread % COPIES]);
+      add_in_lds(&counts[place / 2 * DIGITS + digit_of(key, place)][thread % COPIES], 1 << place % 2 * 16);
     }
   };
   keys += line * p.length + start + thread;
@@ -38,8 +40,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   __syncthreads();
 
   ANYGFX_NO_UNROLL for (int i = thread; i < PLACES * DIGITS; i += THREADS) {
+    const int place = i / DIGITS;
+    const u32* const copies = counts[place / 2 * DIGITS + i % DIGITS];
     UnsignedIndex total = 0;
-    ANYGFX_UNROLL for (int copy = 0; copy < COPIES; ++copy) total += counts[i][(copy + thread) % COPIES];
+    ANYGFX_UNROLL for (int copy = 0; copy < COPIES; ++copy) total += u16(copies[(copy + thread) % COPIES] >> place % 2 * 16);
     if (total) add_in_memory(totals + line * (PLACES * DIGITS) + i, total);
   }
 }

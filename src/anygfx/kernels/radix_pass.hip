@@ -2,7 +2,7 @@
 //
 // A workgroup counts its tile's digits and publishes the counts at once. It then orders the tile in LDS, which
 // gives the tiles before it time to publish theirs, adds those up, and writes each digit's keys as one run.
-// With ORIGINS, each key's first position travels with it.
+// With ORIGINS, each key's first position then follows it, through the same LDS.
 // Needs: KEY_TYPE, ORIGINS, THREADS, ITEMS, LOOK_BACK, RESIDENT.
 
 #include "anygfx/axes.h"
@@ -11,7 +11,7 @@
 using namespace anygfx;
 
 using Count = UnsignedIndex;
-constexpr int WAVES = THREADS / WAVE, TILE = THREADS * ITEMS;
+constexpr int WAVES = THREADS / WAVE, STRETCH = WAVE * ITEMS, TILE = WAVES * STRETCH;
 static_assert(THREADS >= DIGITS, "each digit needs a thread");
 
 struct Parameters {
@@ -50,11 +50,14 @@ ANYGFX_FUNCTION Count run_start(Count* own_notice, Index tile, int place) {
   }
 }
 
-ANYGFX_FUNCTION LaneMask lanes_sharing(u32 digit) {
-  LaneMask peers = lanes_sharing_bit(digit, 0);
-  ANYGFX_UNROLL for (int bit = 1; bit < DIGIT_BITS; ++bit) peers &= lanes_sharing_bit(digit, bit);
-  return peers;
-}
+// A small number for each item, packed to save registers.
+template <int Bits> struct Fields {
+  static constexpr int PER_WORD = 32 / Bits;
+  u32 words[(ITEMS + PER_WORD - 1) / PER_WORD];
+
+  ANYGFX_FUNCTION void set(int i, u32 value) { words[i / PER_WORD] += value << (i % PER_WORD * Bits); }
+  ANYGFX_FUNCTION u32 operator[](int i) const { return words[i / PER_WORD] >> (i % PER_WORD * Bits) & ((1 << Bits) - 1); }
+};
 
 // `action(i)` for those of a thread's items, Step apart, that lie within `left`. Whole tiles test nothing.
 template <int Step, class Action> ANYGFX_FUNCTION void for_items(bool whole, int left, Action action) {
@@ -73,8 +76,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
                Count* __restrict__ origins_out, i64* __restrict__ indices, Count* workspace, Parameters p) {
   __shared__ u32 cursors[WAVES][DIGITS];  // each wave's count of each digit; then the next place for one
   __shared__ Count displacements[DIGITS];  // from a place in the tile to one in the line
-  __shared__ Key sorted_keys[TILE];
-  __shared__ Count sorted_origins[ORIGINS ? TILE : 1];
+  __shared__ union {
+    Key keys[TILE];
+    Count origins[ORIGINS ? TILE : 1];
+  } sorted;
 
   const int thread = threadIdx.x, wave = uniform(thread / WAVE), place = p.place;
   Count* const totals = workspace;
@@ -88,20 +93,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   if (line >= p.lines) return;
   const Index line_start = line * p.length;
   const int present = lesser<Index>(p.length - tile * TILE, TILE);
+  const bool whole = present == TILE;
 
   // A wave's keys are consecutive, and it meets them in their order, which makes the pass stable.
-  const int in_tile = wave * (WAVE * ITEMS) + thread % WAVE;
+  const int in_tile = wave * STRETCH + thread % WAVE;
   const Index in_line = tile * TILE + in_tile;
   HeldKey keys[ITEMS];
-  Count origins[ITEMS];
-  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) keys[i] = LAST_KEY, origins[i] = in_line + i * WAVE;
-  keys_in += line_start + in_line;
-  for_items<WAVE>(present == TILE, present - in_tile, [&](int i) { keys[i] = keys_in[i * WAVE]; });
-  if (ORIGINS && origins_in) {
-    origins_in += line_start + in_line;
-    for_items<WAVE>(present == TILE, present - in_tile, [&](int i) { origins[i] = origins_in[i * WAVE]; });
-  }
-  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) increment_in_lds(&cursors[wave][digit_of(keys[i], place)]);
+  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) keys[i] = LAST_KEY;
+  const Key* const own_keys = keys_in + (line_start + in_line);
+  for_items<WAVE>(whole, present - in_tile, [&](int i) { keys[i] = read_once(own_keys + i * WAVE); });
+  ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) add_in_lds(&cursors[wave][digit_of(keys[i], place)], 1);
   __syncthreads();
 
   const bool has_digit = THREADS == DIGITS || thread < DIGITS;
@@ -128,17 +129,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   }
   __syncthreads();
 
+  Fields<16> slots = {};
   ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
     keep_order();
-    pin(keys[i]);  // the digit is cheaper to work out again than to keep in a register
+    forget(keys[i]);
     const u32 digit = digit_of(keys[i], place);
     const LaneMask peers = lanes_sharing(digit);
     const u32 before = count_lanes_below(peers), at = cursors[wave][digit] + before;
     wave_barrier();
     if (before == 0) cursors[wave][digit] = at + count_lanes(peers);
     wave_barrier();
-    sorted_keys[at] = keys[i];
-    if constexpr (ORIGINS) sorted_origins[at] = origins[i];
+    sorted.keys[at] = keys[i];
+    slots.set(i, at);
   }
 
   if (has_digit) {
@@ -150,20 +152,30 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   }
   __syncthreads();
 
-  const auto for_sorted = [&](auto write) {
-    for_items<THREADS>(present == TILE, present - thread, [&](int i) {
+  Fields<8> digits = {};
+  for_items<THREADS>(whole, present - thread, [&](int i) {
+    const int at = i * THREADS + thread;
+    const Key key = sorted.keys[at];
+    const u32 digit = digit_of(key, place);
+    if (!ORIGINS || keys_out) keys_out[displacements[digit] + at] = key;
+    digits.set(i, digit);
+  });
+
+  if constexpr (ORIGINS) {
+    Count origins[ITEMS];
+    ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) origins[i] = in_line + i * WAVE;
+    if (origins_in) {
+      origins_in += line_start + in_line;
+      for_items<WAVE>(whole, present - in_tile, [&](int i) { origins[i] = read_once(origins_in + i * WAVE); });
+    }
+    __syncthreads();
+    ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) sorted.origins[slots[i]] = origins[i];
+    __syncthreads();
+    for_items<THREADS>(whole, present - thread, [&](int i) {
       const int at = i * THREADS + thread;
-      write(displacements[digit_of(sorted_keys[at], place)] + at, at);
+      const Count to = displacements[digits[i]] + at;
+      if (indices) indices[to] = sorted.origins[at];
+      else origins_out[to] = sorted.origins[at];
     });
-  };
-  if (!ORIGINS) {
-    for_sorted([&](Count to, int from) { keys_out[to] = sorted_keys[from]; });
-  } else if (indices) {
-    for_sorted([&](Count to, int from) {
-      if (keys_out) keys_out[to] = sorted_keys[from];
-      indices[to] = sorted_origins[from];
-    });
-  } else {
-    for_sorted([&](Count to, int from) { keys_out[to] = sorted_keys[from], origins_out[to] = sorted_origins[from]; });
   }
 }

@@ -2,6 +2,7 @@
 // Needs: IN_TYPE, OUT_TYPE, SUM_TYPE, VECTOR, ROWS; RAGGED, set if a line may end within a vector.
 
 #include "anygfx/axes.h"
+#include "anygfx/intrinsics.h"
 #include "anygfx/wave.h"
 
 namespace anygfx {
@@ -14,6 +15,13 @@ template <class T = Sum> ANYGFX_FUNCTION T empty_sum() {
   else return T(-0.0);
 }
 
+// Every row's offset, worked out ahead for both operands, would overflow AMD's scalar registers.
+ANYGFX_FUNCTION Index fresh(UnsignedIndex stride) {
+  if constexpr (VECTOR > 1) return 1;
+  forget(stride);
+  return stride;
+}
+
 // The lanes take turns by vectors, so every access is coalesced with no transposition through LDS.
 // `left` counts the line's elements from the lane's first; `whole` says that no lane's run passes its end.
 template <int Lanes> struct Run {
@@ -21,7 +29,7 @@ template <int Lanes> struct Run {
   Pack<Sum, VECTOR> rows[ROWS];
 
   ANYGFX_FUNCTION void read(const IN_TYPE* first, Index stride, bool whole, Index left) {
-    if constexpr (VECTOR > 1) stride = 1;
+    stride = fresh(stride);
     Pack<IN_TYPE, VECTOR> given[ROWS];
     if (whole) {
       ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) given[row] = load<VECTOR>(first + row * ROW * stride);
@@ -59,7 +67,7 @@ template <int Lanes> struct Run {
   }
 
   ANYGFX_FUNCTION void write(OUT_TYPE* first, Index stride, bool whole, Index left, Sum before) const {
-    if constexpr (VECTOR > 1) stride = 1;
+    stride = fresh(stride);
     const auto results = [&](int row) {
       Pack<OUT_TYPE, VECTOR> sums;
       ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = convert<OUT_TYPE>(before + rows[row][i]);

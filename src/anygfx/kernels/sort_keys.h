@@ -3,6 +3,7 @@
 // Elements move as raw bits, and their rank in the order is worked out wherever it is needed. Converting them
 // once would lose what tells apart the elements that tie: the sign of a zero, and a NaN's sign and payload.
 
+#include "anygfx/intrinsics.h"
 #include "anygfx/numeric.h"
 
 namespace anygfx {
@@ -30,12 +31,17 @@ template <class Value> ANYGFX_FUNCTION bool is_nan_key(HeldKey key) {
 
 // As in NumPy, the two zeros tie, and all NaNs tie at the end.
 ANYGFX_FUNCTION HeldKey rank_of(HeldKey key) {
-  if constexpr (KEY_IS_FLOAT) return is_nan_key<KEY_TYPE>(key) ? LAST_RANK : key & SIGN_BIT ? Key(-key) : key | SIGN_BIT;
-  else return key ^ SIGN_BIT;
+  if constexpr (is_same<KEY_TYPE, f32>) {
+    const u32 bits = canonical_bits(bit_cast<f32>(u32(key)));
+    return bits ^ (i32(bits) >> 31 | SIGN_BIT);
+  } else if constexpr (KEY_IS_FLOAT) {
+    return is_nan_key<KEY_TYPE>(key) ? LAST_RANK : key & SIGN_BIT ? Key(-key) : key | SIGN_BIT;
+  } else {
+    return key ^ SIGN_BIT;
+  }
 }
 
-constexpr int DIGIT_BITS = 8, DIGITS = 1 << DIGIT_BITS;
-
-ANYGFX_FUNCTION u32 digit_of(HeldKey key, int place) { return u32(rank_of(key) >> (place * DIGIT_BITS)) % DIGITS; }
+constexpr int DIGITS = 256;
+ANYGFX_FUNCTION u32 digit_of(HeldKey key, int place) { return byte_of(rank_of(key), place); }
 
 }  // namespace anygfx

@@ -36,18 +36,19 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   __syncthreads();
 
   for (int run = 1; run < room; run *= 2) {
-    HeldKey own[ITEMS];
-    int origin[ITEMS], passed[ITEMS];
+    HeldKey own[ITEMS], limit[ITEMS];
+    int origin[ITEMS];
+    u32 next[ITEMS];  // in bytes: the other run's first key that isn't known to go before ours
     ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
       const int slot = i * THREADS + thread;
       own[i] = ranks[slot], origin[i] = origins[slot];
-      passed[i] = (slot ^ run) & -run;
+      limit[i] = own[i] - !(slot & run);  // the earlier run wins ties
+      next[i] = ((slot ^ run) & -run) * sizeof(HeldKey);
     }
     const auto probe = [&](int ahead, int step) {
+      const char* const base = reinterpret_cast<const char*>(ranks + ahead);
       ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
-        const HeldKey other = ranks[passed[i] + ahead];
-        const bool yields_ties = (i * THREADS + thread) & run;  // the other run is the earlier one
-        passed[i] += (other < own[i]) | (yields_ties & (other == own[i])) ? step : 0;
+        if (*reinterpret_cast<const HeldKey*>(base + next[i]) <= limit[i]) next[i] += step * sizeof(HeldKey);
       }
     };
     for (int step = run / 2; step > 0; step /= 2) probe(step - 1, step);
@@ -55,7 +56,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     __syncthreads();
     ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
       const int slot = i * THREADS + thread;
-      const int merged = (slot & ~run) + passed[i] - ((slot ^ run) & -run);
+      const int passed = limit[i] > own[i] ? 0 : next[i] / sizeof(HeldKey) - ((slot ^ run) & -run);  // none is below 0
+      const int merged = (slot & ~run) + passed;
       ranks[merged] = own[i], origins[merged] = origin[i];
     }
     __syncthreads();

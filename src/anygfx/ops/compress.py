@@ -18,7 +18,7 @@ _PER_LANE = 16  # as in kernels/compress_count.hip
 
 
 def plan_count(plan: Plan, condition: Tensor) -> tuple[Tensor, Tensor]:
-    """The condition's bits, and the running count of those set, group by group. It has one axis, not empty."""
+    """A non-empty vector's truths as bits, and the running count of those set, group by group."""
     (length,), (stride,) = condition.shape, condition.strides
     groups = divide_up(length, _PER_LANE * plan.chip.wave_size)
     parameters = Parameters(condition)

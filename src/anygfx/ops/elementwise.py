@@ -19,8 +19,8 @@ from anygfx.runtime.layout import WIDEST_ACCESS
 OperandType = DType | type[int] | type[float] | type[complex]
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
-_NEEDING_ORDER = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "sqrt"}
-_LONG_FORMULAS = frozenset({"floor_divide", "remainder"})  # unrolling these only lengthens the code
+_REAL_ONLY = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "sqrt", "exp", "log", "power"}
+_LONG_FORMULAS = frozenset({"floor_divide", "remainder", "power"})  # unrolling these only lengthens the code
 _THREADS = 256
 _MOST_OPERANDS = 3
 
@@ -64,10 +64,13 @@ def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
     try:
         *casts, result = getattr(np, function).resolve_dtypes((*types, None))
     except TypeError:
-        expected = "integers or bools" if "shift" in function or "bitwise" in function else "other types"
-        raise BadType(f"{function} is not defined for {spelled}; expected {expected}") from None
-    if function in _NEEDING_ORDER and casts[0].kind == "c":
-        raise BadType(f"{function} is not defined for {spelled}; expected real types")
+        on_bits = function == "invert" or "shift" in function or "bitwise" in function
+        expected = (
+            "integers of a common type" if on_bits else "real numbers" if "complex" in spelled else "numbers"
+        )
+        raise BadType(f"{function} does not take {spelled}; expected {expected}") from None
+    if function in _REAL_ONLY and casts[0].kind == "c":
+        raise BadType(f"{function} does not take {spelled}; expected real types")
     formula = "logical_not" if function == "invert" and result == dtypes.BOOL else function
     return Signature(
         formula, tuple(dtypes.as_dtype("x", each) for each in casts), dtypes.as_dtype("x", result)

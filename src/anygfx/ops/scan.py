@@ -36,10 +36,14 @@ class ScanTile(NamedTuple):
     threads: int
     rows: int  # of 16 bytes, that each thread holds in registers
     resident: int  # workgroups that a compute unit should have room for
+    ahead: int  # the distance, in tiles, at which elements are prefetched
 
 
-def default_tile(chip: Chip) -> ScanTile:
-    return ScanTile(256, 8, 4)
+def default_tile(chip: Chip, total: DType) -> ScanTile:
+    """A workgroup reads nothing while it waits for earlier ones, so registers should hold all they can."""
+    if chip.target is not None or total.itemsize > 4:
+        return ScanTile(256, 8, 3, 0 if chip.target else 192)
+    return ScanTile(384, 12, 2, 85)
 
 
 def sum_dtype(result: DType) -> DType:
@@ -95,7 +99,7 @@ def plan_scan(plan: Plan, x: Tensor, axis: int, out: Tensor) -> None:
 
 
 def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
-    tile, along, lines = default_tile(plan.chip), scan.along, count_of(scan.lines)
+    tile, along, lines = default_tile(plan.chip, scan.total), scan.along, count_of(scan.lines)
     is_full_width = vector * scan.total.itemsize == WIDEST_ACCESS
     rows = tile.rows if is_full_width else _NARROW_ROWS
     tiles = divide_up(along.length, tile.threads * rows * vector)
@@ -113,6 +117,7 @@ def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
         "RANK": len(scan.lines),
         "THREADS": tile.threads,
         "RESIDENT": tile.resident if is_full_width else 1,
+        "AHEAD": tile.ahead if along.strides[0] == 1 else 0,
         "TICKET_ROOM": _TICKET_ROOM,
     }
     arguments = (scan.x, scan.out, workspace)

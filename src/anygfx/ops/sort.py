@@ -1,10 +1,10 @@
-"""Stable sorting along one axis: by merging for lines that fit in LDS, and by radix passes for longer ones."""
+"""Stable sorting along one axis: merges for lines that fit in LDS, and radix passes for longer ones."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from anygfx.ops.axes import Parameters, divide_up
+from anygfx.ops.axes import Parameters, divide_up, power_of_two_above
 from anygfx.ops.copy import plan_copy
 from anygfx.ops.elementwise import cleared_temporary
 from anygfx.ops.plan import Plan, Tensor
@@ -17,7 +17,9 @@ _SHORT_ITEMS = 8
 _LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
 _LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
 _COUNT_THREADS, _COUNT_UNROLL = 512, 8
-_COUNT_LDS_BYTES = 32 * 1024
+_COUNT_LDS_WORDS = 8192
+_MOST_IN_A_COPY = 2**16 - 1
+_LEAST_COUNT_STEPS = 4  # to repay clearing and summing the copies
 _COUNTERS_PER_UNIT = 4
 
 
@@ -28,10 +30,12 @@ class RadixTile(NamedTuple):
     resident: int  # workgroups that a compute unit should have room for
 
 
-def default_tile(chip: Chip, bytes_per_item: int) -> RadixTile:
-    # An AMD compute unit has 64 KiB of LDS for all its workgroups.
-    tile_bytes = 32 * 1024 if chip.target is None else 16 * 1024
-    return RadixTile(256, tile_bytes // 256 // max(bytes_per_item, 4), 4, 3)
+def default_tile(chip: Chip, item_bytes: int, has_origins: bool) -> RadixTile:
+    """As long as LDS allows, since a digit's run should fill whole cache lines."""
+    words = divide_up(item_bytes, 4)
+    if chip.target is not None:  # a compute unit's 64 KiB must hold several workgroups
+        return RadixTile(256, 20 // words, 4, 2)
+    return RadixTile(256, 36 // words, 4, 2 if has_origins else 3)
 
 
 def plan_sort(
@@ -98,7 +102,8 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
     source, size = lines.source, lines.source.layout.size
     wide = Parameters(source, wide=lines.length >= _LONGEST_NARROW_LINE).wide
     counter = dtypes.UINT64 if wide else dtypes.UINT32
-    tile = default_tile(plan.chip, source.dtype.itemsize + (counter.itemsize if lines.indices else 0))
+    has_origins = lines.indices is not None
+    tile = default_tile(plan.chip, max(source.dtype.itemsize, counter.itemsize * has_origins), has_origins)
     tiles = divide_up(lines.length, tile.threads * tile.items)
     # Each line's totals of digits, then the tickets, then each tile's notices.
     workspace = cleared_temporary(plan, (lines.number * (places + tiles) + 1) * _DIGITS, counter)
@@ -114,7 +119,7 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
     defines: dict[str, int | str | DType] = {
         "WIDE_INDEX": wide,
         "KEY_TYPE": lines.key_type,
-        "ORIGINS": lines.indices is not None,
+        "ORIGINS": has_origins,
         "THREADS": tile.threads,
         "ITEMS": tile.items,
         "LOOK_BACK": tile.look_back,
@@ -133,9 +138,13 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
 
 
 def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, wide: bool) -> None:
-    step = _COUNT_THREADS * _COUNT_UNROLL
+    step, copies = (
+        _COUNT_THREADS * _COUNT_UNROLL,
+        _COUNT_LDS_WORDS // _DIGITS // power_of_two_above(divide_up(places, 2)),
+    )
     wanted = divide_up(plan.chip.compute_units * _COUNTERS_PER_UNIT, lines.number)
-    share_length = min(divide_up(lines.length, wanted * 4 * step) * 4 * step, 2**30)
+    wanted *= divide_up(lines.length, wanted * (copies * _MOST_IN_A_COPY - step))
+    share_length = max(divide_up(lines.length, wanted * step), _LEAST_COUNT_STEPS) * step
     shares = divide_up(lines.length, share_length)
     parameters = Parameters(wide=wide)
     parameters.add_divisors(shares)
@@ -146,7 +155,7 @@ def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, w
         "PLACES": places,
         "THREADS": _COUNT_THREADS,
         "UNROLL": _COUNT_UNROLL,
-        "COPIES": 1 << (_COUNT_LDS_BYTES // (places * _DIGITS * 4)).bit_length() - 1,
+        "COPIES": copies,
     }
     workgroups = lines.number * shares
     plan.launch(

@@ -78,6 +78,7 @@ def elementwise_suite(compute_units: int) -> list[Case]:
         ElementwiseCase("multiply", (Input(odd, dtypes.INT8, Storage(step=-2)), Input((33,), dtypes.UINT8))),
         ElementwiseCase("divide", (2 - 1j, Input(matrix, dtypes.COMPLEX64)), Storage(pad=2)),
         ElementwiseCase("remainder", (Input(odd, dtypes.FLOAT64), Input(odd, dtypes.FLOAT16))),
+        ElementwiseCase("power", (Input(odd), Input((7, 1), dtypes.INT8))),
         ElementwiseCase("floor_divide", (Input(odd, dtypes.INT64), -7)),
         ElementwiseCase("less_equal", (Input(matrix, dtypes.INT64), Input(matrix, dtypes.UINT64))),
         ElementwiseCase(
