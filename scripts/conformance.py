@@ -26,7 +26,7 @@ from pathlib import Path
 from anygfx.targets import TARGETS, Target
 from anygfx.virtual.driver import Options, Run, run_program
 
-# The targets that both stacks have kernels for. Trixie's runtime knows all but the last three of the others.
+# The targets that both stacks have kernels for, and some others. Trixie's runtime knows all but the last.
 SERVED = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102".split()  # noqa: SIM905
 UNSERVED = "gfx90c gfx942 gfx1031 gfx1103 gfx1151 gfx1201".split()  # noqa: SIM905
 ROCPRIM = "intrinsics warp_reduce warp_scan block_reduce block_scan device_reduce device_scan".split()  # noqa: SIM905
@@ -36,7 +36,7 @@ GEMM_TOLERANCES = {"s": 1e-5, "d": 1e-7, "c": 1e-5, "z": 1e-13, "h": 1e-2}
 GEMM_SHAPES = {"s": "NN", "d": "NT", "c": "TN", "z": "CT", "h": "TT"}
 SHORT = re.compile(
     r"rocminfo/|rocBLAS-bench/(gfx906/forky|gfx1030/forky|gfx1100/trixie s)|"
-    r"rocPRIM/(gfx803|gfx90a|gfx1010|gfx1100)/(intrinsics|warp_scan)"
+    r"rocPRIM/(gfx803|gfx90a|gfx1010|gfx1100)/(intrinsics|warp_scan)|rocblas-test/gfx1100/glance"
 )
 TIMEOUT_SECONDS = 4 * 3600
 
@@ -55,13 +55,14 @@ class Bench:
     stacks: Path
     target: Target
     log: Path
+    threads: int | None
 
     def run(self, stack: str, *command: str, **environment: str) -> tuple[Run, str]:
         with self.log.open("wb") as log:
             run = run_program(
                 [self.stacks / stack / "run", *command],
                 self.target,
-                Options(timeout_seconds=TIMEOUT_SECONDS),
+                Options(threads=self.threads, timeout_seconds=TIMEOUT_SECONDS),
                 environment=os.environ | environment,
                 stdout=log,
                 stderr=log,
@@ -156,6 +157,7 @@ def jobs(stacks: Path) -> Iterator[tuple[str, Callable[[Bench], Tally]]]:
             yield f"rocPRIM/{gpu}/{program}", partial(rocprim, program)
     for gpu in ("gfx906", "gfx1102", "gfx90a"):
         yield f"rocblas-test/{gpu}/sample", partial(rocblas_test, "*quick_gemm_small*", 0, 20)
+    yield "rocblas-test/gfx1100/glance", partial(rocblas_test, "*quick_gemm_small*", 0, 199)
     yield "rocblas-test/gfx1030/whole", partial(rocblas_test, "*quick_gemm_small*", 0, 1)
     for gpu in (*SERVED, *UNSERVED):
         yield f"verify/{gpu}/virtual", verify
@@ -201,6 +203,7 @@ def main() -> None:
     parser.add_argument("results", type=Path, metavar="RESULTS.json")
     parser.add_argument("--short", action="store_true", help="a few jobs of most suites, for CI")
     parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="of suite/target/part")
+    parser.add_argument("--threads", type=int, metavar="N", help="for each kernel; 1 suits a busy machine")
     parser.add_argument("--table", action="store_true", help="run nothing, and print the results so far")
     options = parser.parse_args()
     known = dict(jobs(options.stacks))
@@ -218,7 +221,7 @@ def main() -> None:
         if load(options.results).get(name, {}).get("failed") == []:
             continue
         started, log = time.monotonic(), logs / re.sub(r"\W", "-", name)
-        tally = known[name](Bench(options.stacks, TARGETS[name.split("/")[1]], log))
+        tally = known[name](Bench(options.stacks, TARGETS[name.split("/")[1]], log, options.threads))
         seconds = round(time.monotonic() - started, 1)
         save(options.results, name, {**vars(tally), "seconds": seconds})
         outcome = f"{tally.passed} passed, {len(tally.failed)} failed, {tally.not_run} not run"

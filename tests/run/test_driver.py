@@ -48,6 +48,12 @@ def test_a_fault_names_the_kernel_address_instruction_and_lane(tmp_path):
     assert "signal" not in done.err
 
 
+def test_a_deadlock_ends_the_program(tmp_path):
+    done = launch(tmp_path, "gfx906", "await_flag", "--deadlock", 0.1)
+    assert done.status == 1
+    assert "kernel await_flag: deadlock" in done.err
+
+
 def test_a_kernels_name_is_demangled(tmp_path):
     done = launch(tmp_path, "gfx906", "overrun", "--stats")
     assert done.out.splitlines()[-1].endswith("void planted::overrun<int>(int*)")

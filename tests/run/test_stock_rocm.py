@@ -32,7 +32,7 @@ def play(tmp_path):
     ],
 )
 def test_memory_streams_threads_children_and_printf(play, name, chip):
-    scenarios = WORKING + " printf" + " mapped_by_hand" * (name == "forky")
+    scenarios = WORKING + " graph callback pooled rectangle printf" + " mapped_by_hand" * (name == "forky")
     done = play(name, chip, scenarios)
     assert done.status == 0, done.err
     assert re.findall(r"(\w+) ended", done.out) == scenarios.split()
@@ -68,7 +68,7 @@ def test_a_read_of_one_element_too_many_is_a_fault(play, name):
     ],
 )
 def test_a_mistake_ends_the_program_with_a_report(play, scenario, words):
-    done = play("forky", "gfx1103", scenario)
+    done = play("forky", "gfx1103", scenario, "--deadlock", 0.5)
     assert done.status == 1
     assert words in done.out + done.err
     assert "ended" not in done.out

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import queue
 import sys
 import threading
 import time
@@ -123,6 +124,49 @@ def events():
     assert list(view(values, 64)) == [1] * 64
     hip.call("hipEventElapsedTime", byref(milliseconds := c_float()), start, end)
     assert milliseconds.value > 40
+
+
+def graph():
+    module, values, stream = kernels(), zeros(64), hip.made("hipStreamCreate")
+    hip.call("hipStreamBeginCapture", stream, 0)
+    for amount in (1, 10):
+        module.launch("add", values, c_int(amount), stream=stream)
+    hip.call("hipStreamEndCapture", stream, byref(captured := c_void_p()))
+    ready = hip.made("hipGraphInstantiate", captured, None, None, c_size_t(0))
+    for _ in range(3):
+        hip.call("hipGraphLaunch", ready, stream)
+    hip.call("hipStreamSynchronize", stream)
+    assert hip.integers_at(values, 64) == [33] * 64
+
+
+def callback():
+    """The host is called in the stream's order, though it never waits through HIP."""
+    stream, values = hip.made("hipStreamCreate"), hip.made("hipHostMalloc", c_size_t(256), HOST_MAPPED)
+    seen = queue.Queue()
+    function = ctypes.CFUNCTYPE(None, c_void_p)(lambda _: seen.put(view(values, 64)[63]))
+    view(values, 64)[63] = 0
+    for _ in range(2):
+        kernels().launch("add", values, c_int(4), stream=stream)
+        hip.call("hipLaunchHostFunc", stream, function, None)
+    assert [seen.get(), seen.get()] == [4, 8]
+    hip.call("hipStreamSynchronize", stream)
+
+
+def pooled():
+    stream = hip.made("hipStreamCreate")
+    values = hip.made("hipMallocAsync", c_size_t(256), stream)
+    hip.call("hipMemsetAsync", values, 0, c_size_t(256), stream)
+    kernels().launch("add", values, c_int(2), stream=stream)
+    hip.call("hipStreamSynchronize", stream)
+    assert hip.integers_at(values, 64) == [2] * 64
+    hip.call("hipFreeAsync", values, stream)
+    hip.call("hipStreamSynchronize", stream)
+
+
+def rectangle():
+    rows, pointer = (c_int * 64)(*range(64)), zeros(24)
+    hip.call("hipMemcpy2D", pointer, c_size_t(12), rows, *map(c_size_t, (32, 12, 8)), hip.DEFAULT_COPY)
+    assert hip.integers_at(pointer, 24) == [8 * row + column for row in range(8) for column in range(3)]
 
 
 def threads():
