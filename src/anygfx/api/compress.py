@@ -15,6 +15,8 @@ from anygfx.runtime import dtypes
 from anygfx.runtime.layout import dense, within
 from anygfx.runtime.stream import Stream
 
+_ONE_COUNT = dense((), dtypes.UINT64)
+
 
 def compress(
     condition: Any, x: Any, axis: int | None = None, *, out: Any = None, stream: Stream | None = None
@@ -51,7 +53,7 @@ def _count(mask: array.Array, stream: Stream | None) -> tuple[int, list[array.Ar
     if not mask.size:
         return 0, []
     bits, ends = _COUNT((mask, None), (), (), stream)
-    return ends[-1].item(), [bits, ends]
+    return ends._view(_ONE_COUNT, ends.size - 1)._download().item(), [bits, ends]
 
 
 def _plan_count(plan: Plan, condition: Tensor, out: None) -> tuple[Tensor, Tensor]:

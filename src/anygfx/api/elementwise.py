@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from anygfx.api.array import Array
 
 _PYTHON_NUMBERS = (int, float, complex)
+_ARRAYS = (Buffer, np.ndarray)
 _TWO_WORDS = struct.Struct("<QQ")
 
 
@@ -130,14 +131,18 @@ def apply(
     function: str, names: tuple[str, ...], given: Sequence[Any], out: Any, stream: Stream | None
 ) -> Array:
     """Runs NumPy's `function`. Numbers travel as kernel arguments, so a new value needs no new plan."""
-    operands = [_operand(name, each) for name, each in zip(names, given, strict=True)]
-    is_array = [isinstance(each, Buffer | np.ndarray) for each in operands]
-    if not any(is_array):
-        operands[0], is_array[0] = inspectable(names[0], operands[0]), True
+    operands = [
+        each if isinstance(each, Buffer) else _operand(names[place], each) for place, each in enumerate(given)
+    ]
+    is_array = [isinstance(each, _ARRAYS) for each in operands]
+    if not any(is_array):  # something must be uploaded; a Python number would lose its weak type by that
+        place = min(range(len(operands)), key=lambda each: type(operands[each]) in _PYTHON_NUMBERS)
+        operands[place], is_array[place] = inspectable(names[place], operands[place]), True
     if function in COMPARISONS and not all(is_array):
         operands = [_comparable(*pair) for pair in (operands, operands[::-1])]
     signature = signature_of(function, *map(_type_of, operands))
-    arrays, words = [], []
+    arrays: list[Any] = []
+    words: list[int] = []
     for name, operand, cast, keep in zip(names, operands, signature.casts, is_array, strict=True):
         if keep:
             arrays.append(operand)

@@ -42,5 +42,7 @@ def on_common_device(operands: dict[str, Any], out: Any, stream: Stream | None) 
 
 def reshaped(x: array.Array, shape: tuple[int, ...], stream: Stream | None) -> array.Array:
     """As `x.reshape`, but a copy, if one is needed, is made in `stream`."""
+    if shape == x.shape:
+        return x
     layout = x._layout.reshaped(shape)
     return x.copy(stream=stream).reshape(shape) if layout is None else x._view(layout)

@@ -11,9 +11,6 @@ using LaneMask = u32;
 using LaneMask = u64;
 #endif
 
-// `publish` and `peek` pass one word between workgroups that run at the same time. They go past the caches that
-// a compute unit keeps to itself, and order nothing else, so the word must carry the whole message.
-
 #if ANYGFX_AMD
 
 ANYGFX_FUNCTION f32 round_down(f32 x) { return __builtin_floorf(x); }
@@ -21,6 +18,8 @@ ANYGFX_FUNCTION f64 round_down(f64 x) { return __builtin_floor(x); }
 ANYGFX_FUNCTION f32 with_sign_of(f32 x, f32 sign) { return __builtin_copysignf(x, sign); }
 ANYGFX_FUNCTION f64 with_sign_of(f64 x, f64 sign) { return __builtin_copysign(x, sign); }
 
+// `publish` and `peek` pass one word between workgroups that run at the same time. They go past the caches that
+// a compute unit keeps to itself, and order nothing else, so the word must carry the whole message.
 template <class T> ANYGFX_FUNCTION void publish(T* address, T word) {
   __hip_atomic_store(address, word, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
@@ -37,10 +36,7 @@ ANYGFX_FUNCTION void add_in_lds(u32* address, u32 amount) {
 // Lets other waves have the memory system between two looks at a word.
 ANYGFX_FUNCTION void back_off() { __builtin_amdgcn_s_sleep(1); }
 
-// For what won't be read again, so that it displaces nothing that will.
-template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return __builtin_nontemporal_load(address); }
-
-// A wave's hint that Bytes from `start` will soon be wanted in L2. These chips have no instruction for it.
+// A wave's hint that Bytes from `start` will soon be wanted in L2. AMD's vector units have no such instruction.
 template <int Bytes> ANYGFX_FUNCTION void prefetch(const void*) {}
 
 // Orders LDS accesses among the lanes of a wave.
@@ -98,11 +94,6 @@ template <class T> ANYGFX_FUNCTION T peek(T* address) {
 template <class T> ANYGFX_FUNCTION T add_in_memory(T* address, T amount) { return atomicAdd(address, amount); }
 ANYGFX_FUNCTION void add_in_lds(u32* address, u32 amount) { atomicAdd(address, amount); }
 ANYGFX_FUNCTION void back_off() { __nanosleep(40); }
-#if X_PLAIN
-template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return *address; }
-#else
-template <class T> ANYGFX_FUNCTION T read_once(const T* address) { return __ldcs(address); }
-#endif
 
 template <int Bytes> ANYGFX_FUNCTION void prefetch(const void* start) {
   constexpr int CACHE_LINE = 128;

@@ -78,7 +78,9 @@ template <class T> struct SumTree {
 
   ANYGFX_FUNCTION Mailbox<T>* row(int level) const {
     u32 start = 0;
-    ANYGFX_UNROLL for (int below = 0; below < LEVELS; ++below) start += below < level ? tiles >> (LEVEL_BITS * below) : 0;
+    ANYGFX_UNROLL for (int below = 0; below < LEVELS; ++below) {
+      if (below < level) start += tiles >> (LEVEL_BITS * below);
+    }
     return nodes + start;
   }
 };

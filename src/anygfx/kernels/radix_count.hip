@@ -43,7 +43,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     const int place = i / DIGITS;
     const u32* const copies = counts[place / 2 * DIGITS + i % DIGITS];
     UnsignedIndex total = 0;
-    ANYGFX_UNROLL for (int copy = 0; copy < COPIES; ++copy) total += u16(copies[(copy + thread) % COPIES] >> place % 2 * 16);
+    ANYGFX_UNROLL for (int copy = 0; copy < COPIES; ++copy) {
+      total += u16(copies[(copy + thread) % COPIES] >> place % 2 * 16);
+    }
     if (total) add_in_memory(totals + line * (PLACES * DIGITS) + i, total);
   }
 }

@@ -12,7 +12,7 @@ using namespace anygfx;
 
 using Count = UnsignedIndex;
 constexpr int WAVES = THREADS / WAVE, STRETCH = WAVE * ITEMS, TILE = WAVES * STRETCH;
-static_assert(THREADS >= DIGITS, "each digit needs a thread");
+static_assert(THREADS == DIGITS, "each digit needs a thread");
 
 struct Parameters {
   Divisor tiles;  // of one line
@@ -56,7 +56,7 @@ template <int Bits> struct Fields {
   u32 words[(ITEMS + PER_WORD - 1) / PER_WORD];
 
   ANYGFX_FUNCTION void set(int i, u32 value) { words[i / PER_WORD] += value << (i % PER_WORD * Bits); }
-  ANYGFX_FUNCTION u32 operator[](int i) const { return words[i / PER_WORD] >> (i % PER_WORD * Bits) & ((1 << Bits) - 1); }
+  ANYGFX_FUNCTION u32 operator[](int i) const { return (words[i / PER_WORD] >> (i % PER_WORD * Bits)) % (1 << Bits); }
 };
 
 // `action(i)` for those of a thread's items, Step apart, that lie within `left`. Whole tiles test nothing.
@@ -100,39 +100,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   const Index in_line = tile * TILE + in_tile;
   HeldKey keys[ITEMS];
   ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) keys[i] = LAST_KEY;
-  const Key* const own_keys = keys_in + (line_start + in_line);
-  for_items<WAVE>(whole, present - in_tile, [&](int i) { keys[i] = read_once(own_keys + i * WAVE); });
+  keys_in += line_start + in_line;
+  for_items<WAVE>(whole, present - in_tile, [&](int i) { keys[i] = keys_in[i * WAVE]; });
   ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) add_in_lds(&cursors[wave][digit_of(keys[i], place)], 1);
   __syncthreads();
 
-  const bool has_digit = THREADS == DIGITS || thread < DIGITS;
+  // Each thread looks after the digit of its own number.
   Count* const notice = board + ticket * DIGITS + thread;
   u32 count = 0;
-  if (has_digit) {
-    ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) count += cursors[each][thread];
-    if (tile) publish(notice, Notice::word(Notice::OWN_COUNT, count, place));
-  }
+  ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) count += cursors[each][thread];
   Count start = 0;
   if (tile == 0) {
-    const Count total = has_digit ? totals[(line * p.places + place) * DIGITS + thread] : 0;
-    start = block_exclusive_scan<THREADS>(total, Count(0), Plus{});
-    if (has_digit) publish(notice, Notice::word(Notice::RUN_END, start + count, place));
+    start = block_exclusive_scan<THREADS>(totals[(line * p.places + place) * DIGITS + thread], Count(0), Plus{});
   }
+  publish(notice, Notice::word(tile ? Notice::OWN_COUNT : Notice::RUN_END, start + count, place));
   const u32 start_in_tile = block_exclusive_scan<THREADS>(count, 0u, Plus{});
-  if (has_digit) {
-    u32 cursor = start_in_tile;
-    ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) {
-      const u32 own = cursors[each][thread];
-      cursors[each][thread] = cursor;
-      cursor += own;
-    }
+  u32 cursor = start_in_tile;
+  ANYGFX_UNROLL for (int each = 0; each < WAVES; ++each) {
+    const u32 own = cursors[each][thread];
+    cursors[each][thread] = cursor;
+    cursor += own;
   }
   __syncthreads();
 
   Fields<16> slots = {};
   ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
     keep_order();
-    forget(keys[i]);
+    forget(keys[i]);  // else its digit and its cursor's address each take a register since the count
     const u32 digit = digit_of(keys[i], place);
     const LaneMask peers = lanes_sharing(digit);
     const u32 before = count_lanes_below(peers), at = cursors[wave][digit] + before;
@@ -143,13 +137,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     slots.set(i, at);
   }
 
-  if (has_digit) {
-    if (tile) {
-      start = run_start(notice, tile, place);
-      publish(notice, Notice::word(Notice::RUN_END, start + count, place));
-    }
-    displacements[thread] = line_start + start - start_in_tile;
+  if (tile) {
+    start = run_start(notice, tile, place);
+    publish(notice, Notice::word(Notice::RUN_END, start + count, place));
   }
+  displacements[thread] = line_start + start - start_in_tile;
   __syncthreads();
 
   Fields<8> digits = {};
@@ -166,7 +158,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) origins[i] = in_line + i * WAVE;
     if (origins_in) {
       origins_in += line_start + in_line;
-      for_items<WAVE>(whole, present - in_tile, [&](int i) { origins[i] = read_once(origins_in + i * WAVE); });
+      for_items<WAVE>(whole, present - in_tile, [&](int i) { origins[i] = origins_in[i * WAVE]; });
     }
     __syncthreads();
     ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) sorted.origins[slots[i]] = origins[i];

@@ -1,5 +1,6 @@
 // Running sums of long lines in a single pass: each element is read once and written once.
-// Needs: scan_run.h's constants; RANK, THREADS, RESIDENT, AHEAD; TICKET_ROOM, the mailboxes that the ticket counter displaces.
+// Needs: scan_run.h's constants; RANK, THREADS, RESIDENT, AHEAD;
+// TICKET_ROOM, the mailboxes that the ticket counter displaces.
 
 #include "anygfx/look_back.h"
 #include "anygfx/scan_run.h"
@@ -28,6 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
   Run<WAVE> run;
   run.read(x + at[X] + i64(first) * p.x_stride, p.x_stride, whole, p.length - first);
+  // Memory then stays busy while workgroups wait for one another.
   if (AHEAD && tile + AHEAD + 1 < p.tiles.value) {
     prefetch<Run<WAVE>::LENGTH * sizeof(IN_TYPE)>(x + at[X] + (tile + AHEAD) * TILE + wave * Run<WAVE>::LENGTH);
   }

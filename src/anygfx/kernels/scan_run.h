@@ -45,7 +45,9 @@ template <int Lanes> struct Run {
         }
       }
     }
-    ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) rows[row] = convert_each<Sum>(convert_each<OUT_TYPE>(given[row]));
+    ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) {
+      rows[row] = convert_each<Sum>(convert_each<OUT_TYPE>(given[row]));  // NumPy casts before it sums
+    }
   }
 
   // Leaves the running sums in place, and returns the last.
@@ -58,7 +60,8 @@ template <int Lanes> struct Run {
       if constexpr (Lanes > 1) {
         const Sum in_row = wave_exclusive_scan<Lanes>(row_total, empty_sum(), Plus{});
         before = total + in_row;
-        row_total = Lanes == WAVE ? wave_broadcast(in_row + row_total, WAVE - 1) : wave_reduce<Lanes>(row_total, Plus{});
+        if constexpr (Lanes == WAVE) row_total = wave_broadcast(in_row + row_total, WAVE - 1);
+        else row_total = wave_reduce<Lanes>(row_total, Plus{});
       }
       ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = before + sums[i];
       total = total + row_total;

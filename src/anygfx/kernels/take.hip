@@ -22,7 +22,8 @@ ANYGFX_FUNCTION Index position_of(INDEX_TYPE given, Index length) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    take(const ELEMENT* __restrict__ x, const INDEX_TYPE* __restrict__ indices, ELEMENT* __restrict__ out, Parameters p) {
+    take(const ELEMENT* __restrict__ x, const INDEX_TYPE* __restrict__ indices, ELEMENT* __restrict__ out,
+         Parameters p) {
   const i64 first = i64(workgroup_index()) * (THREADS * UNROLL) + threadIdx.x;
   if (first >= p.vectors) return;
   Pack<Index, OPERANDS> at[UNROLL];

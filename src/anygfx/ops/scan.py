@@ -43,7 +43,7 @@ def default_tile(chip: Chip, total: DType) -> ScanTile:
     """A workgroup reads nothing while it waits for earlier ones, so registers should hold all they can."""
     if chip.target is not None or total.itemsize > 4:
         return ScanTile(256, 8, 3, 0 if chip.target else 192)
-    return ScanTile(384, 12, 2, 85)
+    return ScanTile(384, 12, 2, 130)
 
 
 def sum_dtype(result: DType) -> DType:

@@ -16,6 +16,9 @@ _DIGITS = 256  # as in kernels/sort_keys.h
 _SHORT_ITEMS = 8
 _LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
 _LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
+_PASS_THREADS = _DIGITS
+_LDS_FOR_SCANS = 256  # bytes
+_MOST_LDS_BYTES = 48 * 1024
 _COUNT_THREADS, _COUNT_UNROLL = 512, 8
 _COUNT_LDS_WORDS = 8192
 _MOST_IN_A_COPY = 2**16 - 1
@@ -24,18 +27,19 @@ _COUNTERS_PER_UNIT = 4
 
 
 class RadixTile(NamedTuple):
-    threads: int
     items: int  # for each thread
     look_back: int  # how many earlier tiles' notices are read at once
     resident: int  # workgroups that a compute unit should have room for
 
 
-def default_tile(chip: Chip, item_bytes: int, has_origins: bool) -> RadixTile:
-    """As long as LDS allows, since a digit's run should fill whole cache lines."""
-    words = divide_up(item_bytes, 4)
-    if chip.target is not None:  # a compute unit's 64 KiB must hold several workgroups
-        return RadixTile(256, 20 // words, 4, 2)
-    return RadixTile(256, 36 // words, 4, 2 if has_origins else 3)
+def default_tile(chip: Chip, key_bytes: int, counter_bytes: int, has_origins: bool) -> RadixTile:
+    """As long as LDS allows, since a digit's run of keys should fill whole cache lines."""
+    # An AMD compute unit should hold two workgroups, so that one works while the other waits.
+    budget = min(chip.lds_bytes // 2, _MOST_LDS_BYTES) if chip.target else _MOST_LDS_BYTES
+    bookkeeping = _DIGITS * (4 * _PASS_THREADS // chip.wave_size + counter_bytes) + _LDS_FOR_SCANS
+    item_bytes = max(key_bytes, counter_bytes if has_origins else 4)
+    items = (budget - bookkeeping) // (_PASS_THREADS * item_bytes)
+    return RadixTile(items, 4, 2 if has_origins else 3)
 
 
 def plan_sort(
@@ -103,8 +107,8 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
     wide = Parameters(source, wide=lines.length >= _LONGEST_NARROW_LINE).wide
     counter = dtypes.UINT64 if wide else dtypes.UINT32
     has_origins = lines.indices is not None
-    tile = default_tile(plan.chip, max(source.dtype.itemsize, counter.itemsize * has_origins), has_origins)
-    tiles = divide_up(lines.length, tile.threads * tile.items)
+    tile = default_tile(plan.chip, source.dtype.itemsize, counter.itemsize, has_origins)
+    tiles = divide_up(lines.length, _PASS_THREADS * tile.items)
     # Each line's totals of digits, then the tickets, then each tile's notices.
     workspace = cleared_temporary(plan, (lines.number * (places + tiles) + 1) * _DIGITS, counter)
     _plan_digit_counts(plan, lines, places, workspace, wide)
@@ -120,7 +124,7 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
         "WIDE_INDEX": wide,
         "KEY_TYPE": lines.key_type,
         "ORIGINS": has_origins,
-        "THREADS": tile.threads,
+        "THREADS": _PASS_THREADS,
         "ITEMS": tile.items,
         "LOOK_BACK": tile.look_back,
         "RESIDENT": tile.resident,
@@ -133,7 +137,9 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
         parameters.add_divisors(tiles)
         parameters.add(lines.number, lines.length, place, places)
         arguments = (*inputs, *outputs, workspace)
-        plan.launch("radix_pass", defines, lines.number * tiles, tile.threads, arguments, parameters.packed())
+        plan.launch(
+            "radix_pass", defines, lines.number * tiles, _PASS_THREADS, arguments, parameters.packed()
+        )
         inputs = outputs[:2]
 
 

@@ -77,7 +77,9 @@ class ScatterAddCase(Case):
         shape = (*self.shape[: self.axis], self.count, *self.shape[self.axis + 1 :])
         values = Operand(device, random_values(generator, shape, self.dtype, whole=True), self.values)
         sums = x.values.astype(dtypes.widened(self.dtype))
-        np.add.at(sums, (*[slice(None)] * self.axis, indices), values.values.astype(sums.dtype))
+        np.add.at(
+            sums.swapaxes(0, self.axis), indices, values.values.astype(sums.dtype).swapaxes(0, self.axis)
+        )
         placed = asarray(indices, device)
         return bitwise_trial(
             device,
