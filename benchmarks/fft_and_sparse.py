@@ -43,11 +43,11 @@ def ffts() -> None:
 
 
 def other_ffts() -> None:
-    for length in (16, 101, 1009, 2187, 8192, 10_007, 2**16, 10**6, 2**22, 2**24):
+    for length in (16, 101, 1009, 2187, 8192, 10_007, 16_384, 2**16, 10**6, 2**22, 2**24):
         transform("fft", (length,))
     for length in (1024, 2**20):
         transform("fft", (length,), torch.complex128)
-    for length in (1000, 4096, 2**20):
+    for length in (999, 1000, 4096, 2**20):
         transform("rfft", (length,), torch.float32)
     transform("irfft", (2049,))
     for side in (256, 1024, 4096):
@@ -106,6 +106,9 @@ def products() -> None:
 
 def other_products() -> None:
     product("CSR rows of 25 in a band of 1000", random_matrix(even_rows(25), band=1000))
+    lopsided = even_rows(2) // 2
+    lopsided[0] = len(lopsided)
+    product("CSR one full row, others of 1", random_matrix(lopsided))
     matrix = random_matrix(power_law_rows(50))
     for columns in (4, 64):
         product(f"CSR power-law times {columns} columns", matrix, columns)

@@ -46,7 +46,7 @@ def test_several_launches_with_two_level_tables(replanning_gpu, monkeypatch, cas
     ids=["fft", "sparse"],
 )
 def test_64_bit_indices(replanning_gpu, monkeypatch, case):
-    monkeypatch.setattr(axes, "_NARROW_LIMIT", 0)
+    monkeypatch.setattr(axes, "NARROW_LIMIT", 0)
     assert run_case(case, replanning_gpu).problems == ()
 
 

@@ -34,10 +34,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     }
     ANYGFX_UNROLL for (int i = 0; i < RUN; ++i) {
       ANYGFX_UNROLL for (int j = 0; j < VECTOR; ++j) {
-        // A blank's value is zero, but x may hold infinities.
-        const Sum factor = at[i].is_blank() ? Sum{} : convert<Sum>(rows[i][j]);
-        sums[j] = add_product(sums[j], convert<Sum>(entries[i]), factor);
+        sums[j] = add_product(sums[j], convert<Sum>(entries[i]), convert<Sum>(rows[i][j]));
       }
+      if (at[i].is_blank()) sums = {};  // its value is zero, but x may hold infinities
       if (at[i].ends_row()) {
         store_strided<OUT_PACKED>(out, p.out_column_stride, convert_each<OUT_TYPE>(sums));
         out += p.out_row_stride;

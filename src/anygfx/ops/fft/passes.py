@@ -56,7 +56,8 @@ def schedule(tile: Tile, dtype: DType, route: Route, lds_bytes: int) -> Schedule
     # Real and imaginary parts take turns where LDS would otherwise hold too few workgroups.
     splits_parts = tile.transforms * tile.length * dtype.itemsize > min(lds_bytes // 4, _MOST_CELL_BYTES)
     cell_bytes = dtype.itemsize // 2 if splits_parts else dtype.itemsize
-    tables, placed = [], []
+    tables: list[NDArray[Any]] = []
+    placed = []
     for this, following in itertools.zip_longest(passes, passes[1:]):
         this = this._replace(twiddles=sum(map(len, tables)))
         tables.append(_twiddles(this, tile.length))

@@ -16,6 +16,7 @@ from anygfx.runtime.dtypes import DType
 _THREADS = 256
 _VECTOR_RUN = 4  # neighbouring entries in one lane: their places are one load
 _MATRIX_RUN = 8  # rows of x that a thread has in flight
+_MOST_RUN_BYTES = 64  # of entries; clang 21 crashes on one load of eight complex doubles
 
 
 class TiledMatrix(NamedTuple):
@@ -101,7 +102,7 @@ def _times_matrix(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carri
         "WIDE_INDEX": parameters.wide,
         "THREADS": _THREADS,
         "TILE": storage.TILE_ENTRIES,
-        "RUN": _MATRIX_RUN,
+        "RUN": min(_MATRIX_RUN, _MOST_RUN_BYTES // matrix.values.dtype.itemsize),
         "VECTOR": vector,
         "OUT_PACKED": widest(out) >= vector,
     }
