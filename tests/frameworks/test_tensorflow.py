@@ -56,6 +56,12 @@ LAYERS = {
         (2, 9, 2),
     ),
     "same, strided": ("Conv2D", {"filters": 4, "kernel_size": 3, "strides": 2, "padding": "same"}, IMAGES),
+    "groups": ("Conv2D", {"filters": 4, "kernel_size": 2, "groups": 2}, IMAGES),
+    "channels first": (
+        "Conv1D",
+        {"filters": 3, "kernel_size": 2, "data_format": "channels_first"},
+        (2, 2, 9),
+    ),
     "volume": ("Conv3D", {"filters": 2, "kernel_size": 2, "use_bias": False}, (2, 3, 4, 5, 2)),
 }
 

@@ -99,6 +99,15 @@ def test_channels_last_stays_so(gpu, home):
     assert assert_matches_pytorch(model, x, gpu, home, 1e-4)["y"].stride() == x.stride()
 
 
+def test_cudnn_benchmark_asks_for_a_search(gpu, home, monkeypatch, tmp_path):
+    monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path))
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+    layer, x = nn.Conv1d(2, 2, 2, groups=2).to(home), torch.randn(1, 2, 7, device=home)
+    expected = layer(x)
+    assert_near({"y": anygfx.torch.convert(layer, gpu)(x)}, {"y": expected})
+    assert list(tmp_path.iterdir())
+
+
 def test_an_empty_batch(gpu, home):
     model = anygfx.torch.convert(small_network().to(home), gpu)
     results = one_step(model, torch.randn(0, *IMAGES[1:], device=home))
@@ -248,6 +257,12 @@ def test_what_is_left_alone_is_reported(gpu):
     assert list(map(type, model.values())) == kinds
     assert list(anygfx.torch.report(model).left_alone) == list(layers)
     assert all(f"Left to PyTorch: {name} (" in str(caught[0].message) for name in layers)
+
+
+def test_a_parent_that_may_skip_its_layers_is_reported(gpu):
+    with pytest.warns(anygfx.AnygfxWarning, match="the model itself .* fused kernel"):
+        model = anygfx.torch.convert(nn.TransformerEncoderLayer(4, 2, 4), gpu)
+    assert anygfx.torch.report(model).converted == ("linear1", "linear2")
 
 
 def test_other_padding_is_left_to_pytorch_and_reported(gpu, home):

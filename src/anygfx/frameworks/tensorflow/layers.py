@@ -62,7 +62,12 @@ class Dense(_OnAnygfx, keras.layers.Dense):
 
 class _Convolution(_OnAnygfx):
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        if self._is_left_to_keras(inputs, {"several batch axes": inputs.shape.rank != self.rank + 2}):
+        unsupported = {
+            "several batch axes": inputs.shape.rank != self.rank + 2,
+            "a subclass's convolution_op": type(self).convolution_op
+            is not keras.layers.Conv2D.convolution_op,
+        }
+        if self._is_left_to_keras(inputs, unsupported):
             return super().call(inputs)
         padding = self.padding
         if padding == "causal":

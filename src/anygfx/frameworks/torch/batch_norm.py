@@ -40,7 +40,11 @@ class BatchNormTraining(Operator):
     ) -> Triple:
         y, on = torch.empty_like(x), placement(x, device)
         _, mean, inv_std = normalization.batch_norm(
-            *map(on.array, (x, running_mean, running_var, weight, bias)),
+            on.array(x),
+            on.array(running_mean),
+            on.array(running_var),
+            on.array(weight),
+            on.array(bias),
             training=True,
             momentum=momentum,
             eps=eps,
@@ -89,8 +93,16 @@ class BatchNormInference(Operator):
         device: str | None,
     ) -> Tensor:
         y, on = torch.empty_like(x), placement(x, device)
-        operands = map(on.array, (x, running_mean, running_var, weight, bias))
-        normalization.batch_norm(*operands, eps=eps, out=on.array(y), stream=on.stream)
+        normalization.batch_norm(
+            on.array(x),
+            on.array(running_mean),
+            on.array(running_var),
+            on.array(weight),
+            on.array(bias),
+            eps=eps,
+            out=on.array(y),
+            stream=on.stream,
+        )
         return y
 
     @staticmethod

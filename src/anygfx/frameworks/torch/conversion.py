@@ -40,18 +40,15 @@ def convert(model: Model, device: DeviceLike | torch.device = None) -> Model:
     weights that PyTorch still computes, and options left to it. `report` lists those without weights too.
     """
     _require_module(model)
-    label = device_label(_anygfx_name(device) if isinstance(device, torch.device) else device)
+    label = device_label(_anygfx_name(device))
     for layer in model.modules():
         if not isinstance(layer, Converted):
             if _objection(layer):
                 continue
             layer.__class__ = REPLACEMENTS[type(layer)]
         layer.anygfx_device = label
-    notable = {
-        name: reason
-        for name, reason in report(model).left_alone.items()
-        if isinstance(layer := model.get_submodule(name), tuple(REPLACEMENTS)) or _has_weights(layer)
-    }
+    left_alone = report(model).left_alone
+    notable = {name: reason for name, reason in left_alone.items() if _is_notable(model.get_submodule(name))}
     if notable:
         message = "\n".join(["convert left some work to PyTorch.", *_by_reason(notable)])
         warnings.warn(message, AnygfxWarning, stacklevel=2)
@@ -67,11 +64,7 @@ def report(model: nn.Module) -> Report:
             converted.append(name)
             if (mode := getattr(layer, "padding_mode", "zeros")) != "zeros":
                 left_alone[name] = f"only the padding, since anygfx has no padding_mode {mode!r}"
-        elif (
-            isinstance(layer, tuple(REPLACEMENTS))
-            or _has_weights(layer)
-            or not any(True for _ in layer.children())
-        ):
+        elif _is_notable(layer) or not list(layer.children()):
             left_alone[name] = _objection(layer) or "not converted yet"
     return Report(tuple(converted), left_alone)
 
@@ -80,6 +73,8 @@ def _objection(layer: nn.Module) -> str | None:
     kind = type(layer).__name__
     if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
         return f"a {kind} can be converted once it has run"
+    if isinstance(layer, nn.TransformerEncoderLayer):
+        return f"in evaluation without gradients, a {kind} may skip its layers for a fused kernel"
     if type(layer) not in REPLACEMENTS:
         base = next((each for each in REPLACEMENTS if isinstance(layer, each)), None)
         return f"{kind} may compute otherwise than {base.__name__}" if base else f"anygfx has no {kind}"
@@ -93,8 +88,10 @@ def _objection(layer: nn.Module) -> str | None:
     return None
 
 
-def _has_weights(layer: nn.Module) -> bool:
-    return any(True for _ in layer.parameters(recurse=False))
+def _is_notable(layer: nn.Module) -> bool:
+    """Whether a user might expect anygfx to compute it."""
+    kinds = (*REPLACEMENTS, nn.TransformerEncoderLayer)
+    return isinstance(layer, kinds) or bool(list(layer.parameters(recurse=False)))
 
 
 def _by_reason(reasons: dict[str, str]) -> list[str]:
@@ -109,11 +106,16 @@ def _by_reason(reasons: dict[str, str]) -> list[str]:
     ]
 
 
-def _anygfx_name(device: torch.device) -> str | None:
-    if device.type == "cpu":
-        return None
-    vendor = "hip" if device.type == "cuda" and torch.version.hip else device.type
-    return f"{vendor}:{torch.cuda.current_device() if device.index is None else device.index}"
+def _anygfx_name(device: DeviceLike | torch.device) -> DeviceLike:
+    """PyTorch's names for devices are welcome too, and ROCm's PyTorch calls its GPUs "cuda"."""
+    if not isinstance(device, str | torch.device):
+        return device
+    name = str(device)
+    if name == "cuda" and torch.cuda.is_available():
+        name = f"cuda:{torch.cuda.current_device()}"
+    if name.startswith("cuda") and torch.version.hip:
+        return name.replace("cuda", "hip")
+    return None if name == "cpu" else name
 
 
 def _require_module(model: object) -> None:
