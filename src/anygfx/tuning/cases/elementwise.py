@@ -16,6 +16,8 @@ from anygfx.runtime.layout import Shape
 from anygfx.tuning.cases.base import DENSE, Case, Operand, Storage, Trial, random_values, spelled
 from anygfx.tuning.cases.bitwise import with_extremes
 
+_LEAST_NORMAL = 2.0**-126  # clang flushes smaller float32 results to zero on the oldest chips
+
 
 class Input(NamedTuple):
     shape: Shape
@@ -60,7 +62,8 @@ class ElementwiseCase(Case):
                 )
             )
             rounding = 3 * unit_roundoff(dtypes.widened(signature.result))
-            expected = Expected(values, np.abs(values) * rounding if rounding else 0.0)
+            flushed = _LEAST_NORMAL if signature.result == dtypes.FLOAT32 else 0.0
+            expected = Expected(values, np.abs(values) * rounding + flushed if rounding else 0.0)
         out = Operand.poisoned(device, values.shape, signature.result, self.out)
         arguments = [each.array if isinstance(each, Operand) else each for each in operands]
 
