@@ -15,7 +15,7 @@ from anygfx._version import __version__
 from anygfx.cli.output import BAD_USAGE, FINDING, say
 from anygfx.errors import AnygfxWarning, Error, KernelFault
 
-# Each is a module in this package with a function `command`, and perhaps `SETTINGS` for Typer.
+# Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`.
 COMMANDS = (
     "verify",
     "run",
@@ -25,6 +25,7 @@ COMMANDS = (
     "check",
     "port",
     "explain",
+    "tensile",
 )
 
 
@@ -55,7 +56,10 @@ def _application(arguments: Sequence[str]) -> typer.Typer:
     # A command starts sooner if the others aren't imported.
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
         module = importlib.import_module(f"anygfx.cli.{name}")
-        application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
+        if isinstance(module.command, typer.Typer):
+            application.add_typer(module.command, name=name)
+        else:
+            application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
     return application
 
 

@@ -13,7 +13,7 @@ class AmdCompiler(Compiler):
             sizes = " or ".join(map(str, target.wave_sizes))
             raise BadValue(f"wave must be {sizes} on {target}, not {wave!r}")
         self.target = target
-        self.options = (
+        self.options: tuple[str, ...] = (
             f"--offload-arch={target.name}",
             "-mwavefrontsize64" if wave == 64 else "-mno-wavefrontsize64",
             f"-mcode-object-version={code_object_version}",

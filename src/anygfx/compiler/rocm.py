@@ -16,6 +16,7 @@ from typing import ClassVar
 from anygfx.compiler import rocm_libraries
 from anygfx.compiler.amd import AmdCompiler
 from anygfx.errors import CompileError
+from anygfx.targets import Feature, Target
 
 _WORKER = Path(__file__).with_name("rocm_worker.py")
 _PATIENCE_SECONDS = 600
@@ -23,6 +24,12 @@ _PATIENCE_SECONDS = 600
 
 class _InWorker(AmdCompiler):
     libraries: ClassVar[tuple[str, ...]]
+
+    def __init__(self, target: Target, wave: int, code_object_version: int = 5) -> None:
+        super().__init__(target, wave, code_object_version)
+        if Feature.TRUE16 in target.features:
+            # Clang 21 uses half a register while a load into its other half is in flight, which isn't safe.
+            self.options += ("-Xclang", "-target-feature", "-Xclang", "-real-true16")
 
     @functools.cached_property
     def version(self) -> str:

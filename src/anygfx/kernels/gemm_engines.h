@@ -18,6 +18,12 @@ template <class T> ANYGFX_FUNCTION T* offset_by_bytes(T* pointer, int bytes) { r
 
 #if !MATRIX_UNIT
 
+template <class T, int Count> ANYGFX_FUNCTION Sum multiply_add(const Pack<T, Count>& a, const Pack<T, Count>& b, Sum sum) {
+  if constexpr (is_same<T, i8x4>) return dot(a[0], b[0], sum);
+  else if constexpr (Count > 1) return dot(a, b, sum);
+  else return fused_multiply_add(Sum(a[0]), Sum(b[0]), sum);
+}
+
 // One k after another, in cells of the DOT_LENGTH values of k that one instruction takes.
 template <class Source> struct Slice {
   // Transposing on the way in would put all K_LANES in one LDS bank; a skew spreads them over the 32.
@@ -78,11 +84,7 @@ template <class SourceA, class SourceB> struct Engine {
       ANYGFX_UNROLL for (int step = 0; step < PIECE_N; ++step) {
         const int j = i % 2 ? PIECE_N - 1 - step : step;
         const Cell &a = fragment.a[i / RUN_M][i % RUN_M], &b = fragment.b[j / RUN][j % RUN];
-#if DOT_LENGTH == 1
-        sums[i][j] = fused_multiply_add(Sum(a[0]), Sum(b[0]), sums[i][j]);
-#else
-        sums[i][j] = dot(a, b, sums[i][j]);
-#endif
+        sums[i][j] = multiply_add(a, b, sums[i][j]);
       }
     }
   }

@@ -8,6 +8,18 @@
 
 namespace anygfx {
 
+using i8x4 = Pack<i8, 4>;
+
+ANYGFX_FUNCTION i32 dot(const i8x4& a, const i8x4& b, i32 sum) {
+#if ANYGFX_HAS_DOT4_I8
+  return __builtin_amdgcn_sdot4(bit_cast<i32>(a), bit_cast<i32>(b), sum, false);
+#else
+  ANYGFX_UNROLL for (int i = 0; i < 4; ++i) sum = fused_multiply_add(i32(a[i]), i32(b[i]), sum);
+  pin(sum);  // else clang regroups the whole slice's terms, and spills them
+  return sum;
+#endif
+}
+
 #if ANYGFX_AMD
 
 template <class T, int Count> using Native = T __attribute__((ext_vector_type(Count)));
@@ -22,11 +34,6 @@ template <int Unfinished> ANYGFX_FUNCTION void wait_for_copy_groups() {}
 #if ANYGFX_HAS_DOT2_F16
 ANYGFX_FUNCTION f32 dot(const Pack<f16, 2>& a, const Pack<f16, 2>& b, f32 sum) {
   return __builtin_amdgcn_fdot2(bit_cast<Native<_Float16, 2>>(a), bit_cast<Native<_Float16, 2>>(b), sum, false);
-}
-#endif
-#if ANYGFX_HAS_DOT4_I8
-ANYGFX_FUNCTION i32 dot(const Pack<i8, 4>& a, const Pack<i8, 4>& b, i32 sum) {
-  return __builtin_amdgcn_sdot4(bit_cast<i32>(a), bit_cast<i32>(b), sum, false);
 }
 #endif
 

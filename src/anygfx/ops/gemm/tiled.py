@@ -17,14 +17,13 @@ from anygfx.ops.axes import (
     widest_vector,
 )
 from anygfx.ops.gemm.problem import OUT, POSITION, A, B, C, Gemm
-from anygfx.ops.gemm.tiles import Tile, default_tiles
+from anygfx.ops.gemm.tiles import STATIC_LDS_BYTES, Tile, default_tiles
 from anygfx.ops.plan import Plan
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.layout import WIDEST_ACCESS
 
 _BAND_ROWS = 8
 _LEAST_SPLIT_DEPTH = 64
-_STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
 _LANES_ALONG_K = 8
 _GATHERING_LANES = 32  # fewer lanes along the rows leave each thread fewer values of k to take apart
 
@@ -176,7 +175,7 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
     out_vector = widest_vector(out.layout, 1, along, others, 4)
     staged = tile.staged_type(a.dtype)
     lds_bytes = tile.padded_lds_bytes(staged) if tile.lanes > 1 else 0
-    dynamic_lds_bytes = lds_bytes if lds_bytes > _STATIC_LDS_BYTES else 0
+    dynamic_lds_bytes = lds_bytes if lds_bytes > STATIC_LDS_BYTES else 0
     defines = {
         **problem.defines(),
         "A_FORM": source_a.form,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from anygfx.runtime import dtypes
@@ -9,6 +11,8 @@ from anygfx.runtime.backend import Chip
 from anygfx.runtime.dtypes import DType
 from anygfx.targets import Feature, Generation
 
+STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
+_MOST_STAGING_BYTES = 96  # of the next slices, in one thread's registers
 _FIRST_WITH_MMA = 80
 _DOT_FEATURES = {"float16": Feature.DOT2_F16, "int8": Feature.DOT4_I8}
 
@@ -35,7 +39,7 @@ class Tile(NamedTuple):
         )
 
     def padded_lds_bytes(self, source: DType) -> int:
-        """At most, on a matrix unit."""
+        """At most."""
         return self.buffers * (self.m + self.n) * (self.k * source.itemsize + 16)
 
     def staged_type(self, source: DType) -> DType:
@@ -96,6 +100,31 @@ def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
         dot = 4 // source.itemsize
         return tuple(tile._replace(k=8 * dot, speed=tile.speed * dot, dot=dot) for tile in tiles)
     return _AMD_INTEGER if sum_type.kind == "i" else tiles
+
+
+def possible_tiles(chip: Chip, source: DType) -> Iterator[Tile]:
+    """Every tile that the kernel can be built with and that should fit the registers and LDS."""
+    defaults = default_tiles(chip, source)
+    like = defaults[-1]
+    most_results = max(tile.piece_m * tile.piece_n for tile in defaults)
+    most_threads = max(256, *(tile.threads for tile in defaults))
+    pieces = (16, 32, 64) if like.lanes > 1 else (2, 4, 8)
+    depths = (like.k,) if like.lanes > 1 else tuple(steps * like.dot for steps in (4, 8, 16))
+    sides = (8, 16, 32, 64, 128, 256)
+    for m, n, k, piece_m, piece_n in itertools.product(sides, sides, depths, pieces, pieces):
+        tile = like._replace(m=m, n=n, k=k, piece_m=piece_m, piece_n=piece_n, resident=1, speed=1.0)
+        patch = (1, 1) if like.lanes > 1 else (4, 8)
+        staged = tile.staged_type(source)
+        staging_bytes = (m + n) * k * max(source.itemsize, 2) // max(tile.threads, 1)
+        if (
+            m // piece_m >= patch[0]
+            and n // piece_n >= patch[1]
+            and chip.wave_size <= tile.threads <= min(most_threads, min(m, n) * k)
+            and piece_m * piece_n <= most_results
+            and staging_bytes <= _MOST_STAGING_BYTES
+            and tile.padded_lds_bytes(staged) <= STATIC_LDS_BYTES
+        ):
+            yield tile
 
 
 def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:

@@ -1,0 +1,87 @@
+"""`anygfx tensile show`"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from anygfx.cli.output import Json, print_json, print_table
+from anygfx.errors import BadValue
+from anygfx.tensile.reading import Size, SizeTable, size_tables
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A logic file, or a .dat.")],
+    size: Annotated[
+        str | None, typer.Option(metavar="MxNxK", help="Say which kernel this size gets.")
+    ] = None,
+    batch: Annotated[int, typer.Option(min=1, help="That size's batch.")] = 1,
+    only: Annotated[
+        str, typer.Option("--type", metavar="TYPE", help="Only these, such as HHS or 'S NT'.")
+    ] = "",
+    as_json: Json = False,
+) -> None:
+    """Explain a logic file or a .dat: its problem types, tiles and size tables."""
+    wanted = None if size is None else _size(size, batch)
+    every = size_tables(file)
+    words = only.lower().split()
+    tables = [each for each in every if re.split(r",? ", each.problem_type.lower())[: len(words)] == words]
+    if every and not tables:
+        raise BadValue(
+            f"--type is {only!r}; it has {'; '.join(dict.fromkeys(each.problem_type for each in every))}"
+        )
+    reports = [_fields(table, wanted) for table in tables]
+    if as_json:
+        print_json({"file": str(file), "tables": reports})
+        return
+    if not reports:
+        print(f"{file} has no size tables.")
+    for report in reports:
+        print("{problem_type} for {hardware}: a table of {sizes}, by {distance} distance".format_map(report))
+        if wanted is None:
+            print_table(
+                ("  Tile", "Kernels", "Sizes", "From"),
+                [
+                    (f"  {each['tile']}", each["kernels"], each["sizes"], ", ".join(each["origins"]))
+                    for each in report["tiles"]
+                ],
+            )
+        elif pick := report["pick"]:
+            key = "x".join(map(str, pick["key"]))
+            print(f"  {size} gets tile {pick['tile']}, from the entry for {key}: {pick['kernel']}")
+        else:
+            print(f"  no kernel here takes {size}")
+
+
+def _size(text: str, batch: int) -> Size:
+    if not (match := re.fullmatch(r"(\d{1,18})[x,](\d{1,18})[x,](\d{1,18})", text.strip().lower())):
+        raise BadValue(f"--size is {text!r}; expected MxNxK, such as 1024x1024x512")
+    return Size(int(match[1]), int(match[2]), batch, int(match[3]))
+
+
+def _fields(table: SizeTable, size: Size | None) -> dict[str, Any]:
+    sizes = Counter(tile for tile, _ in dict.fromkeys((choice.tile, key) for key, choice, _ in table.rows))
+    choices = list(dict.fromkeys(choice for _, choice, _ in table.rows))
+    picked = table.pick(size) if size else None
+    return {
+        "problem_type": table.problem_type,
+        "hardware": table.hardware,
+        "distance": table.distance,
+        "sizes": len({key for key, _, _ in table.rows}),
+        "tiles": [
+            {
+                "tile": tile,
+                "kernels": sum(each.tile == tile for each in choices),
+                "sizes": count,
+                "origins": sorted(
+                    {origin for each in choices if each.tile == tile for origin in each.origins}
+                ),
+            }
+            for tile, count in sizes.most_common()
+        ],
+        "pick": picked and {"key": picked[0], "tile": picked[1].tile, "kernel": picked[1].name},
+    }

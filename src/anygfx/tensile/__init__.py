@@ -1,0 +1,1 @@
+"""Tensile's logic files, and libraries of our kernels that stock rocBLAS loads."""
