@@ -14,6 +14,14 @@ struct Parameters {
   Index groups, stride;
 };
 
+// Masks of 64 bits are read one by one: some releases of comgr crash on splitting a wide load into them.
+ANYGFX_FUNCTION Pack<LaneMask, ROWS> masks_at(const LaneMask* bits) {
+  if constexpr (WAVE == 32) return load<ROWS>(bits);
+  Pack<LaneMask, ROWS> masks;
+  ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) masks[row] = bits[row];
+  return masks;
+}
+
 extern "C" __global__ void __launch_bounds__(THREADS)
     compress(const ELEMENT* __restrict__ x, const LaneMask* __restrict__ bits, const u64* __restrict__ ends,
              ELEMENT* __restrict__ out, Parameters p) {
@@ -21,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   if (group >= p.groups) return;
   const int lane = threadIdx.x % WAVE;
   const Index stride = UNIT_STRIDE ? 1 : p.stride, first = Index(group) * (ROWS * WAVE) + lane;
-  const auto masks = load<ROWS>(bits + group * ROWS);
+  const Pack<LaneMask, ROWS> masks = masks_at(bits + group * ROWS);
   out += group ? ends[group - 1] : 0;
   x += i64(first) * stride;
 
