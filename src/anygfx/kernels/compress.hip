@@ -16,9 +16,9 @@ struct Parameters {
 
 // Masks of 64 bits are read one by one: some releases of comgr crash on splitting a wide load into them.
 ANYGFX_FUNCTION Pack<LaneMask, ROWS> masks_at(const LaneMask* bits) {
-  if constexpr (WAVE == 32) return load<ROWS>(bits);
   Pack<LaneMask, ROWS> masks;
-  ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) masks[row] = bits[row];
+  if constexpr (WAVE == 32) masks = load<ROWS>(bits);
+  else ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) masks[row] = bits[row];
   return masks;
 }
 

@@ -63,8 +63,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     __syncthreads();
   }
 
+  u32 first_slot = thread;
+  forget(first_slot);  // else every item's offset waits in a register through the merges
   ANYGFX_UNROLL for (int i = 0; i < ITEMS; ++i) {
-    const int slot = i * THREADS + thread;
+    const int slot = i * THREADS + first_slot;
     if (!is_present(slot)) continue;
     if (keys_out) keys_out[offset_of(slot)] = keys_in[offset_of(origins[slot])];
     if (indices) indices[offset_of(slot)] = origins[slot] & (room - 1);

@@ -42,7 +42,7 @@ class ScanTile(NamedTuple):
 def default_tile(chip: Chip, total: DType) -> ScanTile:
     """A workgroup reads nothing while it waits for earlier ones, so registers should hold all they can."""
     if chip.target is not None or total.itemsize > 4:
-        return ScanTile(256, 8, 3, 0 if chip.target else 192)
+        return ScanTile(256, 8, 2 if total.itemsize > 8 else 3, 0 if chip.target else 192)
     return ScanTile(384, 12, 2, 130)
 
 
