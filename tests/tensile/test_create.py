@@ -10,10 +10,17 @@ from stacks import run_on, stack
 
 from anygfx.tensile import library, releases
 
-CMAKE_FLAGS = (
-    "--merge-files --separate-architectures --lazy-library-loading --no-short-file-names "
-    "--no-library-print-debug --code-object-version=default --cxx-compiler hipcc --library-format=msgpack"
-).split()
+CMAKE_FLAGS = [
+    "--merge-files",
+    "--separate-architectures",
+    "--lazy-library-loading",
+    "--no-short-file-names",
+    "--no-library-print-debug",
+    "--code-object-version=default",
+    "--cxx-compiler",
+    "hipcc",
+    "--library-format=msgpack",
+]
 SINGLE, COMPLEX, HALF, PACKED_INT8, INT32 = 0, 2, 4, 5, 6
 
 
@@ -231,7 +238,8 @@ def test_show_reads_a_stock_library():
             "trixie",
             [],
             {"DataType": PACKED_INT8, "DestDataType": INT32},
-            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r --compute_type i32_r --flags 1",
+            "-f gemm_ex --a_type i8_r --b_type i8_r --c_type i32_r --d_type i32_r "
+            "--compute_type i32_r --flags 1",
         ),
     ],
 )

@@ -96,9 +96,7 @@ def _candidates(device: Device, problem: Convolution, settings: Settings, most: 
     chip = device._backend.chip
     limit = choosing.WORKSPACE_LIMIT if settings.workspace_limit is None else settings.workspace_limit
     names = [
-        each
-        for name, solver in SOLVERS.items()
-        for each in [f"{name}:{way}" for way in solver.configurations(problem, chip)[:most]] or [name]
+        each for name, solver in SOLVERS.items() for each in solver.forms(problem, chip)[:most] or [name]
     ]
     return [
         Candidate(name, reason)
@@ -108,7 +106,7 @@ def _candidates(device: Device, problem: Convolution, settings: Settings, most: 
     ]
 
 
-class _Contest:
+class Contest:
     """The problem on random data, so that nothing of the user's is read or written."""
 
     def __init__(self, device: Device, problem: Convolution, settings: Settings) -> None:
@@ -178,7 +176,7 @@ def _search(device: Device, problem: Convolution, settings: Settings) -> list[Ca
     candidates = _candidates(device, problem, settings, _CONFIGURATIONS)
     if not all(each.layout.size for each in (problem.x, problem.weight, problem.y)):
         return candidates
-    contest, ranked = _Contest(device, problem, settings), list[Candidate]()
+    contest, ranked = Contest(device, problem, settings), list[Candidate]()
     with ThreadPoolExecutor(os.cpu_count()) as compilers:
         candidates = list(compilers.map(contest.compiled, candidates))
     for candidate in reversed(candidates):  # the direct solver last, when it is known what it has to beat

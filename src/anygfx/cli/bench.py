@@ -13,6 +13,7 @@ from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.cli.verify import outcome_fields, print_failure
 from anygfx.errors import BadValue
 from anygfx.runtime.device import Device
+from anygfx.stack.text import decoded
 from anygfx.tuning.bench import STEPS, Measurement, emulation_seconds, measure
 from anygfx.tuning.lines import Line, parse_line
 
@@ -34,7 +35,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Check and time a pasted rocblas-bench or MIOpenDriver line."""
-    line = parse_line(_standard_input() if words == ["-"] else " ".join(words))
+    line = parse_line(decoded(sys.stdin.buffer.read()) if words == ["-"] else " ".join(words))
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     if device.is_virtual and not force:
         _refuse_if_too_large(line, device)
@@ -49,12 +50,6 @@ def command(
         for measurement in measurements:
             _print(measurement)
     raise typer.Exit(0 if passed else FINDING)
-
-
-def _standard_input() -> str:
-    data = sys.stdin.buffer.read()
-    # PowerShell redirects in UTF-16.
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", errors="replace")
 
 
 def _refuse_if_too_large(line: Line, device: Device) -> None:

@@ -20,6 +20,7 @@ COMMANDS = (
     "verify",
     "run",
     "bench",
+    "tune",
     "targets",
     "doctor",
     "check",

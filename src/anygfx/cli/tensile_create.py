@@ -70,6 +70,9 @@ def command(
     rocblas_version: Annotated[
         str | None, typer.Option(metavar="V", help="Or its ROCm release, such as 6.4.")
     ] = None,
+    complete: Annotated[
+        bool, typer.Option("--complete", help="Add the problem types that LOGIC lacks.")
+    ] = False,
     lazy: Annotated[
         bool, typer.Option("--lazy-library-loading", help="A file for each problem type.")
     ] = False,
@@ -110,7 +113,11 @@ def command(
     headers = None if logic is None else [read_header(path) for path in logic_files(logic)]
     targets = _targets(architecture, headers)
     form = (
-        Form.LAZY if lazy or logic is None else Form.SEPARATE if separate or len(targets) > 1 else Form.SINGLE
+        Form.LAZY
+        if lazy or complete or logic is None
+        else Form.SEPARATE
+        if separate or len(targets) > 1
+        else Form.SINGLE
     )
     notes += ["each GPU gets its own master file, as with --separate-architectures"] * (
         form is Form.SEPARATE and not separate
@@ -118,7 +125,7 @@ def command(
     libraries = [
         Library(
             target,
-            _contents(target, release, headers),
+            _contents(target, release, headers, complete),
             release,
             form,
             _CODE_OBJECT_VERSIONS[code_object_version.lower()],
@@ -210,13 +217,17 @@ def _targets(architecture: str, headers: list[Header] | None) -> list[Target]:
     return targets
 
 
-def _contents(target: Target, release: releases.Release, headers: list[Header] | None) -> contents.Contents:
+def _contents(
+    target: Target, release: releases.Release, headers: list[Header] | None, complete: bool
+) -> contents.Contents:
     if headers is None:
         return contents.from_defaults(chip_of(target), all_problem_types(release))
     found = contents.from_logic(chip_of(target), target, release, headers)
     if not found.tables:
         first = found.decisions[0]
         raise BadValue(f"none of the logic files can be used. Of {first.file.name}: {first.why}")
+    lacking = (kind for kind in all_problem_types(release) if complete and kind not in found.tables)
+    found.tables |= contents.from_defaults(chip_of(target), lacking).tables
     return found
 
 

@@ -51,7 +51,7 @@ class _InWorker(AmdCompiler):
                     "output": str(output),
                 }
                 done = subprocess.run(
-                    [*_loader_prefix(), sys.executable, "-I", "-S", _WORKER],
+                    [*python_command(), "-I", "-S", _WORKER],
                     input=json.dumps(request),
                     capture_output=True,
                     encoding="utf-8",
@@ -80,10 +80,10 @@ class Comgr(_InWorker):
     libraries = (rocm_libraries.COMGR,)
 
 
-def _loader_prefix() -> list[str]:
-    """The words before the interpreter, if a stack's own loader started it. A child needs them too."""
+def python_command() -> list[str]:
+    """Starts a child interpreter. If a stack's own loader started this one, the child needs it too."""
     with contextlib.suppress(OSError):
         words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
         if words and Path(words[0]).name.startswith("ld-"):
-            return words[: len(words) - len(sys.orig_argv)]
-    return []
+            return [*words[: len(words) - len(sys.orig_argv)], sys.executable]
+    return [sys.executable]

@@ -94,12 +94,15 @@ def _placed(device: Device, table: Table) -> Memory:
     return memory
 
 
+def built(device: Device, kernel: KernelSource) -> bytes:
+    file = f"{kernel.name}.hip"
+    return device._backend.compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+
+
 def _load(device: Device, kernels: set[KernelSource]) -> None:
     def load(kernel: KernelSource) -> None:
-        file = f"{kernel.name}.hip"
-        code = device._backend.compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
         # A module that another thread loaded meanwhile may already be in use, so it stays.
-        device._modules.setdefault(kernel, Module(device, code))
+        device._modules.setdefault(kernel, Module(device, built(device, kernel)))
 
     missing = [kernel for kernel in kernels if kernel not in device._modules]
     if len(missing) == 1:

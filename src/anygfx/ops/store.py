@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from anygfx.errors import AnygfxWarning
 from anygfx.runtime.backend import Chip
 
 FORMAT_VERSION = 1
+GPU_NAME = re.compile(r"\w+-\d+cu-wave\d+")
 _LONGEST_ENTRY = 1 << 16
 
 
@@ -39,14 +41,19 @@ def folder() -> Path:
     return platformdirs.user_data_path("anygfx", appauthor=False) / "tuning"
 
 
-def _path(chip: Chip, problem: str) -> Path:
-    gpu = f"{chip.target or f'sm_{chip.compute_capability}'}-{chip.compute_units}cu-wave{chip.wave_size}"
-    name = hashlib.sha256(problem.encode()).hexdigest()[:32]
-    return folder() / gpu / f"{name}.v{FORMAT_VERSION}.json"
+def gpu_name(chip: Chip) -> str:
+    return f"{chip.target or f'sm_{chip.compute_capability}'}-{chip.compute_units}cu-wave{chip.wave_size}"
+
+
+def _path(store: Path, gpu: str, problem: str) -> Path:
+    return store / gpu / f"{hashlib.sha256(problem.encode()).hexdigest()[:32]}.v{FORMAT_VERSION}.json"
 
 
 def load(chip: Chip, problem: str) -> Entry | None:
-    path = _path(chip, problem)
+    return _read(_path(folder(), gpu_name(chip), problem), problem)
+
+
+def _read(path: Path, problem: str) -> Entry | None:
     if path in _unsaved:
         return _unsaved[path]
     try:
@@ -76,8 +83,13 @@ def load(chip: Chip, problem: str) -> Entry | None:
 
 
 def save(chip: Chip, problem: str, entry: Entry) -> None:
+    save_in(folder(), gpu_name(chip), problem, entry)
+
+
+def save_in(store: Path, gpu: str, problem: str, entry: Entry) -> None:
     """A counted choice never replaces a timed one."""
-    path, old = _path(chip, problem), load(chip, problem)
+    path = _path(store, gpu, problem)
+    old = _read(path, problem)
     if old and (old.method, entry.method) == ("timed", "counted"):
         return
     partial = path.with_name(f"{os.urandom(8).hex()}.partial")
@@ -90,7 +102,7 @@ def save(chip: Chip, problem: str, entry: Entry) -> None:
         with contextlib.suppress(OSError):
             partial.unlink()
         _unsaved[path] = entry
-        _warn(f"cannot write to {folder()} ({error.strerror}), so choices won't last. Set ANYGFX_TUNING_DIR.")
+        _warn(f"cannot write to {store} ({error.strerror}), so choices won't last. Set ANYGFX_TUNING_DIR.")
 
 
 def _warn(message: str) -> None:

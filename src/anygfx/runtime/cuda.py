@@ -73,6 +73,7 @@ class CudaBackend(DriverBackend):
             + attribute("COMPUTE_CAPABILITY_MINOR"),
         )
         self.compiler = Nvrtc(f"sm_{self.chip.compute_capability}")
+        self.pci_address = _call(driver.cuDeviceGetPCIBusId, 32, gpu).split(b"\0")[0].decode()
         self.default_stream = driver.CUstream(0)
         self.dlpack_device = (CUDA, ordinal)
         self._context = _call(driver.cuDevicePrimaryCtxRetain, gpu)

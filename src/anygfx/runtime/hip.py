@@ -111,6 +111,7 @@ class HipBackend(DriverBackend):
         self.chip = Chip(wave, units, target.lds_bytes, target)
         self.compiler = WithFallback(compiler, target, wave, 5 if self._hip.major_version >= 6 else 4)
         self.dlpack_device = (ROCM, ordinal)
+        self.pci_address = self._hip.pci_address(ordinal)
         self._is_apu = _is_apu(ordinal, target)
         self._shared: set[int] = set()
         self._staging = Staging(_END_OF_LAUNCH_PARAMETERS)

@@ -81,6 +81,10 @@ class Hip:
     def attribute(self, which: int, ordinal: int) -> int:
         return int(self.get(c_int, "hipDeviceGetAttribute", which, ordinal))
 
+    def pci_address(self, ordinal: int) -> str | None:
+        text = ctypes.create_string_buffer(32)
+        return None if self.library.hipDeviceGetPCIBusId(text, len(text), ordinal) else text.value.decode()
+
     def names(self, ordinal: int) -> tuple[str, str]:
         """The product and the chip. hipDeviceProp_t differs by release, so the chip is found by its form."""
         properties = ctypes.create_string_buffer(1 << 14)

@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anygfx.errors import BadValue
+from anygfx.ops.gemm.choices import tiles_by_name
 from anygfx.ops.gemm.tiled import Tiling, estimated_cycles
-from anygfx.ops.gemm.tiles import Tile, default_tiles, possible_tiles
+from anygfx.ops.gemm.tiles import Tile, default_tiles
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.dtypes import DType
 from anygfx.targets import TARGETS, Target
 from anygfx.tensile.kernels import Kernel, model_problem
-from anygfx.tensile.logic import FALLBACK, Header, Solution, read_logic
+from anygfx.tensile.logic import FALLBACK, OUR_TILE, Header, Solution, read_logic
 from anygfx.tensile.problem_types import PACKED_INT8, ProblemType, all_problem_types
 from anygfx.tensile.releases import Release
 
@@ -125,7 +126,9 @@ def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, p
         if number not in used:
             contents.decisions.append(Decision("dropped", path, what, "no size in the table uses it"))
             continue
-        tile = tiles[number] = _nearest_tile(chip, kind.types.inputs.dtype, solution.macro_tile)
+        source = kind.types.inputs.dtype
+        tuned = tiles_by_name(chip, source).get(str(solution.fields.get(OUR_TILE)))
+        tile = tiles[number] = tuned or _nearest_tile(chip, source, solution.macro_tile)
         origins, origin = table.origins.setdefault(tile, []), f"{path.name} {solution.tile}"
         origins += [origin] * (origin not in origins)
         changes = _changes(solution, tile)
@@ -161,4 +164,4 @@ def _nearest_tile(chip: Chip, source: DType, macro_tile: tuple[int, int]) -> Til
             distance([tile.k], [like.k]),
         )
 
-    return min(possible_tiles(chip, source), key=misfit)
+    return min(tiles_by_name(chip, source).values(), key=misfit)

@@ -107,7 +107,7 @@ class Library:
     def _check(self, gpu: Device, code: bytes, kernels: list[Kernel]) -> None:
         module = gpu.load(code)
         if spilled := [name for name, each in CodeObject(code).kernels.items() if each.vgpr_spills]:
-            warnings.warn(f"these spill registers, and will be slow: {', '.join(spilled)}", AnygfxWarning, 1)
+            warnings.warn(f"these spill registers: {', '.join(spilled)}", AnygfxWarning, 1)
         for kernel in kernels:
             if mistake := mistake_of(kernel, module, self.release):
                 raise KernelFault(f"{kernel.name} is wrong, so nothing was written: {mistake}")
@@ -122,7 +122,7 @@ def missing_from_manifest(folder: Path) -> list[str]:
 
 
 def install(folder: Path, files: Mapping[str, bytes], outranked: list[str]) -> list[Path]:
-    """All is written before any is moved in, in order. Returns the older masters that had to be moved aside."""
+    """All is written before any is moved in, in order. Returns the older masters that were moved aside."""
     folder.mkdir(parents=True, exist_ok=True)
     if blocked := [name for name in files if (folder / name).is_dir()]:
         raise Error(f"{folder / blocked[0]} is a folder; expected a file or nothing")

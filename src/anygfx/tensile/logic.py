@@ -13,6 +13,7 @@ from anygfx.errors import BadValue
 from anygfx.tensile.yaml_files import parse_yaml, read_yaml
 
 FALLBACK = "fallback"  # the architecture of logic that suits any chip
+OUR_TILE = "AnygfxTile"  # a solution's field, where `anygfx tune` wrote it
 _ITEMS = {
     "ScheduleName": 1,
     "ArchitectureName": 2,

@@ -55,12 +55,16 @@ def choose(problem: Convolution, chip: Chip, solver: str | None, workspace_limit
         return Chosen(solver, "forced")
     limit = WORKSPACE_LIMIT if workspace_limit is None else workspace_limit
     stored = store.load(chip, problem.key())
-    candidates = [Chosen(stored.choice, stored.method)] if stored else []
-    candidates += [Chosen(each, "heuristic") for each in _by_rule_of_thumb(problem, chip)]
-    for candidate in candidates:
-        if not objection(problem, chip, candidate.solver, limit):
-            return candidate
-    raise BadValue(f"workspace_limit is {limit}, and no solver can do this convolution within it")
+    if stored and not objection(problem, chip, stored.choice, limit):
+        return Chosen(stored.choice, stored.method)
+    return Chosen(by_rule(problem, chip, limit), "heuristic")
+
+
+def by_rule(problem: Convolution, chip: Chip, workspace_limit: int) -> str:
+    for solver in _by_rule_of_thumb(problem, chip):
+        if not objection(problem, chip, solver, workspace_limit):
+            return solver
+    raise BadValue(f"workspace_limit is {workspace_limit}, and no solver can do this convolution within it")
 
 
 def _by_rule_of_thumb(problem: Convolution, chip: Chip) -> Iterator[str]:

@@ -28,6 +28,10 @@ class Solver(ABC):
         """Besides its default, the likeliest first."""
         return []
 
+    def forms(self, problem: Convolution, chip: Chip) -> list[str]:
+        """Each as a call's `solver`."""
+        return [f"{self.name}:{each}" for each in self.configurations(problem, chip)] or [self.name]
+
     def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
         for part in problem.correlations():
             if not plan_if_empty(plan, part.as_gemm()):

@@ -1,5 +1,6 @@
 """Picks the route for a product."""
 
+from anygfx.ops.gemm.choices import stored_tiling
 from anygfx.ops.gemm.problem import Gemm
 from anygfx.ops.gemm.skinny import MOST_COLUMNS, plan_skinny
 from anygfx.ops.gemm.tiled import Tiling, plan_tiled
@@ -7,10 +8,13 @@ from anygfx.ops.plan import Plan
 
 
 def plan_gemm(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
-    """`tiling` forces the tiled kernel in that form."""
-    if plan_if_empty(plan, problem):
-        return
-    problem = with_fewest_batches(problem)
+    """`tiling` forces the tiled kernel in that form. Without it, a tuned choice comes before the rules."""
+    if not plan_if_empty(plan, problem):
+        problem = problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()
+        plan_gemm_by_rule(plan, problem, tiling or stored_tiling(problem, plan.chip))
+
+
+def plan_gemm_by_rule(plan: Plan, problem: Gemm, tiling: Tiling | None) -> None:
     m, n, _ = problem.sizes
     if tiling is None and min(m, n) <= MOST_COLUMNS:
         plan_skinny(plan, problem if n <= m else problem.transposed())
@@ -23,7 +27,3 @@ def plan_if_empty(plan: Plan, problem: Gemm) -> bool:
         # BLAS still scales C: the sum of no splits is zero.
         problem.plan_sum_of_partials(plan, problem.into_partials(plan, splits=0).out)
     return not (problem.result_count and problem.sizes[2])
-
-
-def with_fewest_batches(problem: Gemm) -> Gemm:
-    return problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()

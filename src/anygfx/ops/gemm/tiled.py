@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from anygfx.ops.axes import (
@@ -44,17 +44,20 @@ class Tiling(NamedTuple):
 
 def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
     """By the cost model, the best first."""
-    problem = _stored_along_n(problem)
-    return sorted(_tilings(problem, chip), key=lambda each: estimated_cycles(problem, chip, each))
+    problem = stored_along_n(problem)
+    tiles = default_tiles(chip, problem.a.dtype)
+    return sorted(tilings_of(problem, chip, tiles), key=lambda each: estimated_cycles(problem, chip, each))
 
 
-def _tilings(problem: Gemm, chip: Chip) -> Iterator[Tiling]:
+def is_buildable(problem: Gemm, tile: Tile) -> bool:
+    return tile.buffers == 2 or all(each.load_bytes == WIDEST_ACCESS for each in _sources(problem, tile))
+
+
+def tilings_of(problem: Gemm, chip: Chip, tiles: Iterable[Tile]) -> Iterator[Tiling]:
     most = min(count_of(problem.k) // _LEAST_SPLIT_DEPTH, problem.most_splits)
-    for tile in default_tiles(chip, problem.a.dtype):
-        if tile.buffers > 2 and any(each.load_bytes < WIDEST_ACCESS for each in _sources(problem, tile)):
-            continue
-        tiles = _tile_count(problem, tile)
-        filling = {chip.compute_units * each // tiles for each in range(1, tile.resident + 1)}
+    for tile in (each for each in tiles if is_buildable(problem, each)):
+        count = _tile_count(problem, tile)
+        filling = {chip.compute_units * each // count for each in range(1, tile.resident + 1)}
         for splits in sorted({1, 2, 3, 4, most} | filling):
             if splits == 1 or 1 < splits <= most:
                 yield Tiling(tile, splits)
@@ -77,7 +80,7 @@ def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
 
 
 def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
-    problem = _stored_along_n(problem)
+    problem = stored_along_n(problem)
     tiling = tiling or ranked_tilings(problem, plan.chip)[0]
     depth = _split_depth(problem, tiling)
     splits = divide_up(count_of(problem.k), depth)
@@ -89,10 +92,18 @@ def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
         problem.plan_sum_of_partials(plan, partial.out)
 
 
-def _stored_along_n(problem: Gemm) -> Gemm:
+def stored_along_n(problem: Gemm) -> Gemm:
     """Threads store along n, so that must be the result's dense axis."""
     along_m, along_n = (_spread(_seen_by(axes, OUT)) for axes in (problem.m, problem.n))
     return problem.transposed() if along_m < along_n else problem
+
+
+def reads_along_k(problem: Gemm) -> Iterator[bool]:
+    """For a and for b."""
+    return (
+        _spread(_seen_by(each.k, A)) < _spread(_seen_by(each.m, A))
+        for each in (problem, problem.transposed())
+    )
 
 
 def _seen_by(axes: Sequence[Axis], *operands: int | None) -> list[Axis]:

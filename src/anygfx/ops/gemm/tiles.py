@@ -13,6 +13,7 @@ from anygfx.targets import Feature, Generation
 
 STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
 _MOST_STAGING_BYTES = 96  # of the next slices, in one thread's registers
+_MOST_RESIDENT = 8
 _FIRST_WITH_MMA = 80
 _DOT_FEATURES = {"float16": Feature.DOT2_F16, "int8": Feature.DOT4_I8}
 
@@ -109,10 +110,10 @@ def possible_tiles(chip: Chip, source: DType) -> Iterator[Tile]:
     most_results = max(tile.piece_m * tile.piece_n for tile in defaults)
     most_threads = max(256, *(tile.threads for tile in defaults))
     pieces = (16, 32, 64) if like.lanes > 1 else (2, 4, 8)
-    depths = (like.k,) if like.lanes > 1 else tuple(steps * like.dot for steps in (4, 8, 16))
+    depths = (like.k,) if like.lanes > 1 else tuple(steps * like.dot for steps in (4, 8, 16, 32))
     sides = (8, 16, 32, 64, 128, 256)
     for m, n, k, piece_m, piece_n in itertools.product(sides, sides, depths, pieces, pieces):
-        tile = like._replace(m=m, n=n, k=k, piece_m=piece_m, piece_n=piece_n, resident=1, speed=1.0)
+        tile = like._replace(m=m, n=n, k=k, piece_m=piece_m, piece_n=piece_n)
         patch = (1, 1) if like.lanes > 1 else (4, 8)
         staged = tile.staged_type(source)
         staging_bytes = (m + n) * k * max(source.itemsize, 2) // max(tile.threads, 1)
@@ -124,14 +125,43 @@ def possible_tiles(chip: Chip, source: DType) -> Iterator[Tile]:
             and staging_bytes <= _MOST_STAGING_BYTES
             and tile.padded_lds_bytes(staged) <= STATIC_LDS_BYTES
         ):
-            yield tile
+            yield _with_estimates(tile, defaults, chip, source)
+
+
+def _with_estimates(tile: Tile, defaults: tuple[Tile, ...], chip: Chip, source: DType) -> Tile:
+    """Its speed and how many stay resident, scaled from the best default's."""
+    best = next(each for each in defaults if each.buffers == 2)
+
+    def reuse(each: Tile) -> float:
+        piece, whole, per_read = each.piece_m * each.piece_n, each.m * each.n, 1.5 if each.lanes == 1 else 12
+        return (
+            piece
+            / (piece + per_read * (each.piece_m + each.piece_n))
+            * whole
+            / (whole + 6 * (each.m + each.n))
+        )
+
+    def registers(each: Tile) -> float:
+        words = dtypes.widened(source).itemsize / 4
+        sums, fragments = (
+            each.piece_m * each.piece_n / each.lanes,
+            (each.piece_m + each.piece_n) * (2 if each.lanes == 1 else 0.5),
+        )
+        return ((sums + fragments) * words + 16) * each.threads + (each.m + each.n) * each.k * max(
+            source.itemsize, 2
+        ) / 4
+
+    by_registers = best.resident * registers(best) / registers(tile)
+    by_lds = chip.lds_bytes // tile.padded_lds_bytes(tile.staged_type(source))
+    resident = max(int(min(by_registers, by_lds, _MOST_RESIDENT)), 1)
+    return tile._replace(resident=resident, speed=best.speed * reuse(tile) / reuse(best))
 
 
 def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     # Bytes may have to be gathered from LDS one by one, which leaves no registers for the largest pieces.
     is_bytes = source.itemsize == 1
     if chip.target is None:
-        tiles = _MMA[1:] if is_bytes else _BUFFERED_MMA + _MMA
+        tiles: tuple[Tile, ...] = _MMA[1:] if is_bytes else _BUFFERED_MMA + _MMA
         tiles = tuple(tile for tile in tiles if tile.padded_lds_bytes(dtypes.FLOAT16) <= chip.lds_bytes)
         return tiles if chip.compute_capability >= _FIRST_WITH_MMA else ()
     features = chip.target.features

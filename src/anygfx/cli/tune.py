@@ -1,0 +1,143 @@
+"""`anygfx tune`"""
+
+from __future__ import annotations
+
+import os
+import statistics
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from anygfx.cli import devices
+from anygfx.cli.output import FINDING, Json, print_json, progress, say
+from anygfx.errors import BadValue
+from anygfx.ops import store
+from anygfx.runtime.device import Device
+from anygfx.tensile.tuned_logic import logic_documents
+from anygfx.tensile.workloads import Workload, read_workload
+from anygfx.tuning.search import reports
+from anygfx.tuning.search.journal import Journal
+from anygfx.tuning.search.subjects import DEFAULT
+from anygfx.tuning.search.tuner import Tuner, method_of
+
+_PROGRESS_STEPS = 20
+
+
+def command(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="DIR", help="Results. A run resumes from them.")
+    ],
+    config: Annotated[
+        Path | None, typer.Argument(help="A Tensile config, our short YAML, or a program's log.")
+    ] = None,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For this run.")] = 300,
+    merge: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="Take in another run's results.")
+    ] = None,
+    install: Annotated[
+        bool, typer.Option("--install", help="Also store the choices for `import anygfx`.")
+    ] = False,
+    jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compilers at once.")] = None,
+    spec: devices.Spec = None,
+    gpu: devices.Gpu = None,
+    wave: devices.Wave = None,
+    strict: devices.Strict = False,
+    compiler: devices.Compiler = None,
+    as_json: Json = False,
+) -> None:
+    """Find the best kernels for a workload's GEMMs and convolutions."""
+    if config is None and not (merge or install):
+        raise BadValue("give a config or a log to tune, or --merge or --install")
+    workload = read_workload(config) if config else Workload()
+    device = devices.chosen(spec, gpu, wave, strict, compiler) if config else None
+    for note, count in workload.notes.items():
+        say(note + f" ({count} times)" * (count > 1))
+    output.mkdir(parents=True, exist_ok=True)
+    journal, is_finished, unreached = Journal(output), None, 0
+    for other in merge or ():
+        journal.merge(other)
+    try:
+        if device:
+            is_finished = _tune(device, journal, workload, budget, jobs or os.cpu_count() or 1)
+            name, method = store.gpu_name(device._backend.chip), method_of(device)
+            unreached = sum(
+                not journal.standing(name, method, each.key()).winner() for each in workload.subjects
+            )
+    finally:  # Ctrl-C too leaves what was found ready to use
+        rows = _write(journal, output, install)
+
+    mistakes = [
+        f"{record.description} with {record.candidate} on {record.gpu}: {record.status}: {record.detail}"
+        for standing in journal.standings.values()
+        for record in standing.records.values()
+        if record.status in ("wrong", "fault", "hang") or (record.candidate == DEFAULT and not record.cost)
+    ]
+    if as_json:
+        fields = {"finished": is_finished, "not_tuned": unreached, "mistakes": mistakes}
+        print_json({**fields, "problems": [row._asdict() for row in rows]})
+    else:
+        print(*mistakes, *_summary(rows, unreached, is_finished, output, install), sep="\n")
+    raise typer.Exit(FINDING if mistakes else 0)
+
+
+def _tune(device: Device, journal: Journal, workload: Workload, budget: float, jobs: int) -> bool:
+    say(f"tuning {len(workload.subjects)} problems for up to {budget:g} s on {devices.described(device)}")
+    with progress(_PROGRESS_STEPS) as step:
+        done = 0
+
+        def show(seconds: float, what: str) -> None:
+            nonlocal done
+            while done <= seconds / budget * _PROGRESS_STEPS and done < _PROGRESS_STEPS:
+                done += 1
+                step(f"{seconds:.0f} s: {what}")
+
+        return Tuner(device, journal, budget, jobs, show).run(workload.subjects)
+
+
+def _write(journal: Journal, output: Path, install: bool) -> list[reports.Row]:
+    """All of this follows from the journal, so it can be written again at any time."""
+    rows = reports.rows_of(journal)
+    for standing in journal.standings.values():
+        if (winner := standing.winner()) and winner.cost:
+            for folder in (output / "choices", *[store.folder()] * install):
+                store.save_in(
+                    folder,
+                    winner.gpu,
+                    winner.problem,
+                    store.Entry(winner.candidate, winner.method, winner.cost),
+                )
+    files = {"results.csv": reports.as_csv(rows), "report.html": reports.as_html(rows)}
+    files |= {f"logic/{name}": text for name, text in logic_documents(journal.standings.values())}
+    for name, text in files.items():
+        partial = output / f"{name}.{os.getpid()}.partial"
+        partial.parent.mkdir(exist_ok=True)
+        partial.write_bytes(text.encode(errors="replace"))
+        partial.replace(output / name)
+    return rows
+
+
+def _summary(
+    rows: list[reports.Row], unreached: int, is_finished: bool | None, output: Path, install: bool
+) -> list[str]:
+    lines = []
+    for gpu, method in dict.fromkeys((row.gpu, row.method) for row in rows):
+        own = [row for row in rows if (row.gpu, row.method) == (gpu, method)]
+        gain = statistics.geometric_mean([row.gain or 1 for row in own])
+        better, measured = sum(row.choice != DEFAULT for row in own), sum(row.measured for row in own)
+        lines.append(
+            f"{gpu}: {better} of {len(own)} problems improved, by {gain:.3f} times over all; "
+            f"{measured:,} candidates {method}"
+        )
+        lines += [reports.COUNTED] * (method == "counted")
+    lines += [f"{unreached} problems have no result yet."] * bool(unreached)
+    lines += ["The budget ran out. Run this again to go on."] * (is_finished is False)
+    usage = (
+        f"stored in {store.folder()}"
+        if install
+        else f"add --install, or set ANYGFX_TUNING_DIR={output / 'choices'}"
+    )
+    lines += [f"Report: {output / 'report.html'}", f"For `import anygfx`: {usage}"]
+    if (output / "logic").is_dir():
+        lines.append(f"For rocBLAS: anygfx tensile create --complete --rocblas PATH {output / 'logic'} OUT")
+    return lines
