@@ -5,20 +5,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from anygfx.api import convolution as functions
+from anygfx.api.convolution_plans import Settings
+from anygfx.api.finding import SEARCH, convolve
 from anygfx.errors import BadValue
 from anygfx.frameworks.torch.linear import channel_sum, save_factors
-from anygfx.frameworks.torch.placement import Copied, Shared, placement
+from anygfx.frameworks.torch.placement import placement
 from anygfx.frameworks.torch.registration import Operator, register
+from anygfx.ops.conv.problem import Direction
 
 _SETTINGS = "int[] stride, int[] padding, int[] dilation, int groups, str? device"
-_FORWARD = {3: functions.conv1d, 4: functions.conv2d, 5: functions.conv3d}
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -31,9 +33,8 @@ class Convolution(Operator):
 
     @staticmethod
     def run(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
-        y, on = Convolution.fake(x, weight, bias, *settings), placement(x, settings[-1])
-        _FORWARD[x.ndim](on.array(x), on.array(weight), on.array(bias), **_keywords(on, y, *settings))
-        return y
+        y = Convolution.fake(x, weight, bias, *settings)
+        return _convolve("forward", (x, weight, bias, y), x.ndim - 2, *settings)
 
     @staticmethod
     def save(context: Any, result: Tensor, first: Tensor, second: Tensor, _: Any, *settings: Any) -> None:
@@ -59,10 +60,8 @@ class ConvolutionBackwardInput(Operator):
 
     @staticmethod
     def run(grad: Tensor, weight: Tensor, shape: Sequence[int], *settings: Any) -> Tensor:
-        result, on = _empty(shape, grad, weight), placement(grad, settings[-1])
-        keywords = _keywords(on, result, *settings)
-        functions.conv_backward_input(on.array(grad), tuple(shape), on.array(weight), **keywords)
-        return result
+        operands = (grad, weight, _empty(shape, grad, weight))
+        return _convolve("backward_input", operands, tuple(shape), *settings)
 
     save = Convolution.save
 
@@ -84,10 +83,7 @@ class ConvolutionBackwardWeight(Operator):
 
     @staticmethod
     def run(grad: Tensor, x: Tensor, shape: Sequence[int], *settings: Any) -> Tensor:
-        result, on = _empty(shape, grad, x), placement(grad, settings[-1])
-        keywords = _keywords(on, result, *settings)
-        functions.conv_backward_weight(on.array(grad), on.array(x), tuple(shape), **keywords)
-        return result
+        return _convolve("backward_weight", (grad, x, _empty(shape, grad, x)), tuple(shape), *settings)
 
     save = Convolution.save
 
@@ -105,7 +101,7 @@ def _output_shape(
 ) -> list[int]:
     """Lengths may be symbolic. The operation itself checks whatever this doesn't need."""
     rank = len(stride)
-    if len(x) not in _FORWARD or not len(x) == len(weight) == rank + 2 == len(dilation) + 2:
+    if not 1 <= rank <= 3 or not len(x) == len(weight) == rank + 2 == len(dilation) + 2:
         raise BadValue(f"x has shape {tuple(x)} and weight {tuple(weight)}; expected {rank + 2} axes in each")
     if len(padding) != 2 * rank or min(stride) < 1:
         raise BadValue(f"stride is {stride} and padding {padding}; expected positive steps and {rank} pairs")
@@ -128,24 +124,31 @@ def _empty(shape: Sequence[int], first: Tensor, second: Tensor) -> Tensor:
     return first.new_empty(shape)
 
 
-def _keywords(
-    on: Shared | Copied,
-    out: Tensor,
+def _convolve(
+    direction: Direction,
+    operands: tuple[Tensor | None, ...],
+    shape: int | tuple[int, ...],
     stride: list[int],
     padding: list[int],
     dilation: list[int],
     groups: int,
     device: str | None,
-) -> dict[str, Any]:
-    return {
-        "stride": tuple(stride),
-        "padding": tuple(zip(padding[::2], padding[1::2], strict=True)),
-        "dilation": tuple(dilation),
-        "groups": groups,
-        "solver": "search" if torch.backends.cudnn.benchmark else None,
-        "out": on.array(out),
-        "stream": on.stream,
-    }
+) -> Tensor:
+    """Fills the last operand, and returns it."""
+    on = placement(operands[0], device)
+    settings = _settings(
+        tuple(stride), tuple(padding), tuple(dilation), groups, torch.backends.cudnn.benchmark
+    )
+    convolve(direction, tuple(map(on.array, operands)), shape, settings, on.stream)
+    return operands[-1]
+
+
+@functools.lru_cache(maxsize=1024)
+def _settings(
+    stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int, searches: bool
+) -> Settings:
+    pairs = tuple(zip(padding[::2], padding[1::2], strict=True))
+    return Settings.of(stride, pairs, dilation, groups, SEARCH if searches else None, None)
 
 
 convolution = register(Convolution)

@@ -13,7 +13,7 @@ from anygfx.errors import BadType, BadValue
 from anygfx.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
 from anygfx.runtime.device import Device
 from anygfx.runtime.dtypes import FLOATS, DType, as_dtype
-from anygfx.runtime.layout import Layout, Shape, alignment_of
+from anygfx.runtime.layout import WIDEST_ACCESS, Layout, Shape, alignment_of
 from anygfx.runtime.memory import Memory
 from anygfx.runtime.stream import Stream
 
@@ -42,14 +42,16 @@ class Shared:
         self._release = self._give_back if device.is_virtual else None
 
     def array(self, tensor: Tensor | None) -> Any:
-        """Built from the pointer, since DLPack would take longer than most kernels."""
+        """Built from the pointer, since DLPack is slower than most kernels. It does not own the tensor."""
         if tensor is None:
             return None
         if tensor.get_device() != self._ordinal:
             raise _misplaced(tensor, self._home)
-        layout, nbytes = _layout(tensor.shape, tensor.stride(), tensor.dtype, alignment_of(tensor.data_ptr()))
-        memory = self._memory(tensor, nbytes)
-        return Array(self._device, memory, memory.address, layout)
+        pointer = tensor.data_ptr()
+        layout, nbytes = _layout(tensor.shape, tensor.stride(), tensor.dtype, pointer % WIDEST_ACCESS)
+        address = self._borrow(pointer, nbytes) if nbytes else 0
+        memory = Memory(address, nbytes, self.stream, self._release if nbytes else None)
+        return Array(self._device, memory, address, layout)
 
     def vector(self, array: Array) -> Tensor:
         """A result of one axis that an operation allocated itself."""
@@ -59,11 +61,7 @@ class Shared:
         return torch.empty(0, dtype=dtype, device=self._home)
 
     def _allocate(self, nbytes: int) -> Memory:
-        return self._memory(torch.empty(nbytes, dtype=torch.uint8, device=self._home), nbytes)
-
-    def _memory(self, tensor: Tensor, nbytes: int) -> Memory:
-        if not nbytes:
-            return Memory(0, 0, self.stream, None)
+        tensor = torch.empty(nbytes, dtype=torch.uint8, device=self._home)
         memory = _TensorMemory(self._borrow(tensor.data_ptr(), nbytes), nbytes, self.stream, self._release)
         memory.tensor = tensor
         return memory
@@ -115,10 +113,10 @@ def _for_gpu_tensors(label: str | None, ordinal: int, stream_handle: int) -> Sha
 
 
 @functools.lru_cache(maxsize=4096)
-def _layout(shape: Shape, strides: Shape, dtype: torch.dtype, alignment: int) -> tuple[Layout, int]:
+def _layout(shape: Shape, strides: Shape, dtype: torch.dtype, low_bits: int) -> tuple[Layout, int]:
     """With the bytes that it spans. PyTorch has no negative strides."""
-    layout = Layout(tuple(shape), strides, _float_type(dtype), alignment)
-    if alignment < layout.dtype.itemsize:
+    layout = Layout(tuple(shape), strides, _float_type(dtype), alignment_of(low_bits))
+    if layout.alignment < layout.dtype.itemsize:
         raise BadValue(f"a tensor of {dtype} starts at an address that is no multiple of its element's size")
     return layout, layout.extent()[1] * layout.dtype.itemsize
 

@@ -52,19 +52,25 @@ def register(operator: type[Operator]) -> Any:
         return results
 
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        given = operator.backward(context, *gradients)
+        if _is_differentiating():
+            given = operator.backward(context, *gradients)
+        else:  # spares each operator in it a trip through Python
+            with torch._C._AutoDispatchBelowAutograd():
+                given = operator.backward(context, *gradients)
         return given + (None,) * (argument_count - len(given))
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Anygfx{operator.__name__}", (torch.autograd.Function,), methods)
 
     def with_autograd(*arguments: Any) -> Any:
-        # Without a graph there may still be forward-mode tangents, which `apply` refuses aloud.
-        if torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0:
-            return function.apply(*arguments)
-        return below_autograd(*arguments)
+        return function.apply(*arguments) if _is_differentiating() else below_autograd(*arguments)
 
     for key, kernel in (("CPU", operator.run), ("CUDA", operator.run), ("Autograd", with_autograd)):
         _LIBRARY.impl(name, torch.compiler.disable(kernel), key)
     torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
     return overload
+
+
+def _is_differentiating() -> bool:
+    """Without a graph there may still be forward-mode tangents, which `Function.apply` refuses aloud."""
+    return torch.is_grad_enabled() or torch.autograd.forward_ad._current_level >= 0
