@@ -112,6 +112,7 @@ int destroy_queue(struct kfd_ioctl_destroy_queue_args *request);
 void wake_queues(void);
 void note_changed_signal(void);  // wakes the queues and threads that may be waiting for it
 void await_signal(u64 signal, u32 condition, i64 value, u64 deadline);
+bool await_progress(u64 deadline);  // false, at once, if no queue has work
 void pause_queue(Queue *queue, u32 *idle_rounds);
 void forget_queues(void);
 // Returns the signal that the packet completes, or 0.

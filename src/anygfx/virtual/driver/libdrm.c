@@ -19,20 +19,27 @@ typedef struct {
 
 EXPORTED int drmOpenRender(int minor) { return minor == 128 ? open_device(O_CLOEXEC) : -ENOENT; }
 
-// A device's handle holds a descriptor of its own, as libdrm's does.
-EXPORTED int amdgpu_device_initialize(int descriptor, u32 *major, u32 *minor, int **handle) {
+// It has its descriptor where libdrm's has, so that a function that isn't replaced here ends in a refused
+// ioctl.
+typedef struct {
+  void *links[2];
+  int descriptor;
+  u8 rest[2048];
+} Handle;
+
+EXPORTED int amdgpu_device_initialize(int descriptor, u32 *major, u32 *minor, Handle **handle) {
   if (!is_device(descriptor)) return -EBADF;
-  if (!(*handle = malloc(sizeof **handle))) return -ENOMEM;
-  **handle = open_device(O_CLOEXEC);
+  if (!(*handle = calloc(1, sizeof **handle))) return -ENOMEM;
+  (*handle)->descriptor = open_device(O_CLOEXEC);
   *major = 3, *minor = 57;
   return 0;
 }
 
-EXPORTED int amdgpu_device_deinitialize(int *handle) { return close(*handle), free(handle), 0; }
-EXPORTED int amdgpu_device_get_fd(int *handle) { return *handle; }
-EXPORTED const char *amdgpu_get_marketing_name(int *handle) { return device.settings.product; }
+EXPORTED int amdgpu_device_deinitialize(Handle *handle) { return close(handle->descriptor), free(handle), 0; }
+EXPORTED int amdgpu_device_get_fd(Handle *handle) { return handle->descriptor; }
+EXPORTED const char *amdgpu_get_marketing_name(Handle *handle) { return device.settings.product; }
 
-EXPORTED int amdgpu_query_gpu_info(int *handle, GpuInfo *info) {
+EXPORTED int amdgpu_query_gpu_info(Handle *handle, GpuInfo *info) {
   *info = (GpuInfo){.device_id = device.settings.device_id,
                     .family_id = device.settings.family_id,
                     .flags = device.settings.is_apu ? AMDGPU_IDS_FLAGS_FUSION : 0,
@@ -65,7 +72,7 @@ int export_buffer(struct kfd_ioctl_export_dmabuf_args *request) {
   return descriptor >= 0 && write(descriptor, &export, sizeof export) == sizeof export ? 0 : errno;
 }
 
-EXPORTED int amdgpu_bo_import(int *handle, int kind, u32 descriptor, Import *result) {
+EXPORTED int amdgpu_bo_import(Handle *handle, int kind, u32 descriptor, Import *result) {
   Export export;
   if (pread(descriptor, &export, sizeof export, 0) != sizeof export || export.process != (u64)getpid()) {
     report_notice("the stand-in driver can't share GPU memory between processes");

@@ -35,11 +35,13 @@ static void wake(Queue *queue) {
   pthread_cond_signal(&queue->woken);
 }
 
-static void wake_busy_queues(void) {
+static bool wake_busy_queues(void) {
+  bool any = false;
   for (u32 number = 0; number < queues.all.capacity; number++) {
     Queue *queue = table_get(&queues.all, number);
-    if (queue && header_if_busy(queue)) wake(queue);
+    if (queue && header_if_busy(queue)) wake(queue), any = true;
   }
+  return any;
 }
 
 void wake_queues(void) {
@@ -58,6 +60,13 @@ void await_signal(u64 signal, u32 condition, i64 value, u64 deadline) {
   wake_busy_queues();
   while (!signal_meets(signal, condition, value) && wait_until(&queues.progress, &queues.lock, deadline))
     continue;
+}
+
+bool await_progress(u64 deadline) {
+  LOCK_FOR_SCOPE(&queues.lock);
+  bool is_busy = wake_busy_queues();
+  if (is_busy) wait_until(&queues.progress, &queues.lock, deadline);
+  return is_busy;
 }
 
 // Ringing a doorbell is a plain store, which nothing can hear. So a queue looks for work: often after it has

@@ -1,6 +1,8 @@
-// Two functions of ROCm's runtime that the driver listens in on. Programs work without this, as they must
+// Calls within ROCm's runtime that the driver listens in on. Programs work without this, as they must
 // when the runtime is linked statically, but are checked less exactly and run slower.
 #include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -35,4 +37,19 @@ EXPORTED i64 hsa_signal_wait_scacquire(u64 signal, u32 condition, i64 value, u64
   u64 slept = MIN(timeout, LONGEST_NANOSECONDS);
   if (device.gpu) await_signal(signal, condition, value, nanoseconds_now() + slept);
   return real(signal, condition, value, timeout == UINT64_MAX ? timeout : timeout - slept, SLEEP);
+}
+
+// HIP's other way to spin. The program's own calls, and the engine's, are passed on.
+EXPORTED int sched_yield(void) {
+  enum { NAP_NANOSECONDS = 500 * 1000 };
+  static _Thread_local void *latest_caller;
+  static _Thread_local bool is_hip;
+  Dl_info library;
+  if (device.gpu && latest_caller != __builtin_return_address(0)) {
+    latest_caller = __builtin_return_address(0);
+    is_hip = dladdr(latest_caller, &library) && strstr(library.dli_fname, "libamdhip64");
+  }
+  return device.gpu && is_hip && await_progress(nanoseconds_now() + NAP_NANOSECONDS)
+             ? 0
+             : syscall(SYS_sched_yield);
 }

@@ -149,10 +149,10 @@ static _Noreturn void report_deadlock(Worker *worker) {
 // Time counts toward a deadlock only in small amounts, so that a suspended process doesn't seem to be in one.
 static void stall(Worker *worker, u64 round_started) {
   AnygfxJob *job = worker->job;
-  atomic_store_explicit(&job->anyone_stalled, true, memory_order_relaxed);
+  if (!atomic_exchange(&job->has_stalled, true)) job->gpu->stalled_jobs++;
   if (worker->stalled_nanoseconds < MILLISECOND) sched_yield();
   else nanosleep(&(struct timespec){.tv_nsec = 100 * MICROSECOND}, NULL);
-  u64 progress = job->progress, limit = job->gpu->config.deadlock_milliseconds * MILLISECOND;
+  u64 progress = job->gpu->progress, limit = job->gpu->config.deadlock_milliseconds * MILLISECOND;
   u64 spent = nanoseconds_now() - round_started;
   worker->stalled_nanoseconds =
       progress == worker->seen_progress ? worker->stalled_nanoseconds + MIN(spent, 100 * MILLISECOND) : 0;
@@ -196,7 +196,7 @@ static bool work_until(Worker *worker, u64 deadline) {
     if ((waiting || worker->yields_since_admission > PATIENCE) && is_running(job) && admit_workgroup(worker))
       waiting = false;
     if (waiting && is_running(job)) stall(worker, now);
-    else if (atomic_load_explicit(&job->anyone_stalled, memory_order_relaxed)) job->progress++;
+    else if (atomic_load_explicit(&job->gpu->stalled_jobs, memory_order_relaxed)) job->gpu->progress++;
     if (now >= deadline) return false;
   }
   return true;
@@ -324,6 +324,7 @@ void anygfx_finish(AnygfxJob *job, AnygfxOutcome *outcome) {
   for (Worker *helper = job->helpers, *next; helper; helper = next)
     next = helper->next, dismiss(helper), free(helper);
   dismiss(&job->caller);
+  job->gpu->stalled_jobs -= job->has_stalled;
   if (job->program) release_program(job->program);
   *outcome = job->outcome;
   outcome->status = job->status;

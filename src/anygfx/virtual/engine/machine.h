@@ -166,8 +166,7 @@ struct AnygfxJob {
   _Atomic u32 workers;
   _Alignas(64) _Atomic u64 next_group;
   _Atomic u32 extra_resident;  // beyond one for each worker
-  _Alignas(64) _Atomic u64 progress;
-  _Atomic bool anyone_stalled;  // progress is counted only from then on
+  _Atomic bool has_stalled;
   pthread_mutex_t lock;
   pthread_cond_t helper_ended;
   u32 running_helpers;
@@ -193,6 +192,10 @@ struct AnygfxGpu {
   Region **regions;  // by address
   u32 region_count, region_capacity;
   u64 next_address;
+  // A job may be waiting for another, so the progress of any puts off a deadlock. It is counted only while
+  // some job has stalled.
+  _Atomic u32 stalled_jobs;
+  _Atomic u64 progress;
   Program *programs[PROGRAM_BUCKETS];
 };
 
