@@ -153,6 +153,14 @@ def test_second_derivatives(gpu, home):
         penalty_gradients(model, x.to(home))
 
 
+def test_activation_checkpointing(gpu, home):
+    class Checkpointed(nn.Sequential):
+        def forward(self, x):
+            return torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+    assert_matches_pytorch(Checkpointed(*small_network()), torch.randn(IMAGES), gpu, home, 1e-4)
+
+
 def test_autocast(gpu, home):
     model, x = small_network().to(home), torch.randn(IMAGES, device=home)
     reference = copy.deepcopy(model)

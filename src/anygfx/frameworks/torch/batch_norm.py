@@ -10,7 +10,7 @@ from torch import Tensor
 from anygfx.api import normalization
 from anygfx.errors import BadValue
 from anygfx.frameworks.torch.placement import placement
-from anygfx.frameworks.torch.registration import Operator, register
+from anygfx.frameworks.torch.registration import Operator, Saved, register
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
@@ -62,10 +62,10 @@ class BatchNormTraining(Operator):
         context.options = (True, *rest[-2:])
 
     @staticmethod
-    def backward(context: Any, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, saved: Saved, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         if grad is None:
             return ()
-        gradients = batch_norm_backward(grad, *context.saved_tensors, *context.options)
+        gradients = batch_norm_backward(grad, *saved, *context.options)
         return tuple(
             each if is_needed else None
             for each, is_needed in zip(gradients, context.needs_input_grad, strict=False)

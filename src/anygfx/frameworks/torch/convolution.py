@@ -17,7 +17,7 @@ from anygfx.api.finding import SEARCH, convolve
 from anygfx.errors import BadValue
 from anygfx.frameworks.torch.linear import channel_sum, save_factors
 from anygfx.frameworks.torch.placement import placement
-from anygfx.frameworks.torch.registration import Operator, register
+from anygfx.frameworks.torch.registration import Operator, Saved, register
 from anygfx.ops.conv.problem import Direction
 
 _SETTINGS = "int[] stride, int[] padding, int[] dilation, int groups, str? device"
@@ -42,8 +42,8 @@ class Convolution(Operator):
         context.shapes, context.settings = (first.shape, second.shape), settings
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs, settings = context.saved_tensors, context.needs_input_grad, context.settings
+    def backward(context: Any, saved: Saved, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needs, settings = saved, context.needs_input_grad, context.settings
         return (
             convolution_backward_input(grad, weight, context.shapes[0], *settings) if needs[0] else None,
             convolution_backward_weight(grad, x, context.shapes[1], *settings) if needs[1] else None,
@@ -66,8 +66,8 @@ class ConvolutionBackwardInput(Operator):
     save = Convolution.save
 
     @staticmethod
-    def backward(context: Any, like_x: Tensor) -> tuple[Tensor | None, ...]:
-        (grad, weight), needs, settings = context.saved_tensors, context.needs_input_grad, context.settings
+    def backward(context: Any, saved: Saved, like_x: Tensor) -> tuple[Tensor | None, ...]:
+        (grad, weight), needs, settings = saved, context.needs_input_grad, context.settings
         return (
             convolution(like_x, weight, None, *settings) if needs[0] else None,
             convolution_backward_weight(grad, like_x, context.shapes[1], *settings) if needs[1] else None,
@@ -88,8 +88,8 @@ class ConvolutionBackwardWeight(Operator):
     save = Convolution.save
 
     @staticmethod
-    def backward(context: Any, like_weight: Tensor) -> tuple[Tensor | None, ...]:
-        (grad, x), needs, settings = context.saved_tensors, context.needs_input_grad, context.settings
+    def backward(context: Any, saved: Saved, like_weight: Tensor) -> tuple[Tensor | None, ...]:
+        (grad, x), needs, settings = saved, context.needs_input_grad, context.settings
         return (
             convolution(x, like_weight, None, *settings) if needs[0] else None,
             convolution_backward_input(grad, like_weight, context.shapes[1], *settings) if needs[1] else None,

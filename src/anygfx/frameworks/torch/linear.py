@@ -9,7 +9,7 @@ from torch import Tensor
 from anygfx.api import linalg, reductions
 from anygfx.errors import BadValue
 from anygfx.frameworks.torch.placement import placement
-from anygfx.frameworks.torch.registration import Operator, register
+from anygfx.frameworks.torch.registration import Operator, Saved, register
 
 
 class Linear(Operator):
@@ -46,8 +46,8 @@ class Linear(Operator):
         context.device = device
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        (x, weight), needs, device = context.saved_tensors, context.needs_input_grad, context.device
+    def backward(context: Any, saved: Saved, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), needs, device = saved, context.needs_input_grad, context.device
         return (
             linear(grad, weight.t(), None, device) if needs[0] else None,
             linear(grad.t(), x.t(), None, device) if needs[1] else None,
@@ -75,7 +75,7 @@ class ChannelSum(Operator):
         context.shape = x.shape
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(context: Any, saved: Saved, grad: Tensor) -> tuple[Tensor | None, ...]:
         return (grad.reshape(-1, *[1] * (len(context.shape) - 2)).expand(context.shape),)
 
 

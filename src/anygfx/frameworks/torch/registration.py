@@ -12,6 +12,8 @@ from torch import Tensor
 
 _LIBRARY = torch.library.Library("anygfx", "DEF")
 
+Saved = tuple[Any, ...]  # tensors, or None for those that no gradient needs
+
 
 class Operator:
     """An operator's four parts. All but `backward` take the schema's arguments."""
@@ -33,7 +35,7 @@ class Operator:
 
     @staticmethod
     def backward(*arguments: Any, **options: Any) -> tuple[Tensor | None, ...]:
-        """From the context and the results' gradients, those of the first few arguments."""
+        """From the context, its saved tensors and the results' gradients, the first few arguments'."""
         raise NotImplementedError
 
 
@@ -52,11 +54,12 @@ def register(operator: type[Operator]) -> Any:
         return results
 
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        saved = context.saved_tensors  # a checkpoint runs its forward again here, and needs autograd
         if _is_differentiating():
-            given = operator.backward(context, *gradients)
+            given = operator.backward(context, saved, *gradients)
         else:  # spares each operator in it a trip through Python
             with torch._C._AutoDispatchBelowAutograd():
-                given = operator.backward(context, *gradients)
+                given = operator.backward(context, saved, *gradients)
         return given + (None,) * (argument_count - len(given))
 
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
