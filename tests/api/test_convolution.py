@@ -127,14 +127,14 @@ def test_a_call_can_search(x, tuning_folder):
     assert len(list(tuning_folder.rglob("*.json"))) == 1
 
 
-def test_a_fast_wrong_solver_does_not_win(x, tuning_folder, monkeypatch):
+def test_a_fast_wrong_solver_does_not_win(virtual_gpu, tuning_folder, monkeypatch):
     class Lazy(solvers.Direct):
         def _plan(self, plan, part, configuration):
             super()._plan(plan, replace(part, result=part.result.indexed(slice(1), slice(1), slice(1))), "")
 
     monkeypatch.setitem(solvers.SOLVERS, "lazy", Lazy())
     with pytest.warns(anygfx.AnygfxWarning, match="solver lazy is wrong"):
-        assert anygfx.find_conv(x, WEIGHT, search=True).solver != "lazy"
+        assert anygfx.find_conv(anygfx.asarray(X, virtual_gpu), WEIGHT, search=True).solver != "lazy"
 
 
 @pytest.mark.parametrize("damage", ["", '{"choice": "dir', "[]", '{"choice": 3}', "\0\0"])

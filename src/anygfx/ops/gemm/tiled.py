@@ -32,6 +32,7 @@ _MULTIPLY_ADDS_PER_CYCLE = 100
 _TILE_OVERHEAD_IN_K = 24  # filling the pipeline and storing the tile cost as much as this much more depth
 _SECOND_LAUNCH_CYCLES = 5000
 _WORKSPACE_BYTES_PER_CYCLE = 8
+_AMD_WORKSPACE_BYTES_PER_CYCLE = 3  # a Radeon has less bandwidth for each compute unit, and a smaller L2
 
 
 class Tiling(NamedTuple):
@@ -75,7 +76,8 @@ def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
     )
     if splits > 1:
         workspace = splits * problem.result_count * problem.sum_type.itemsize
-        cycles += _SECOND_LAUNCH_CYCLES + workspace / chip.compute_units / _WORKSPACE_BYTES_PER_CYCLE
+        bandwidth = _AMD_WORKSPACE_BYTES_PER_CYCLE if chip.target else _WORKSPACE_BYTES_PER_CYCLE
+        cycles += _SECOND_LAUNCH_CYCLES + workspace / chip.compute_units / bandwidth
     return float(cycles)
 
 
