@@ -88,6 +88,11 @@ def test_numpy_arrays_that_are_written_get_the_result(gpu):
     np.testing.assert_allclose(out.std((0, 2)), 1, rtol=1e-5)
 
 
+def test_an_empty_batch_has_zero_gradients(gpu):
+    x = anygfx.empty((0, 3, 5), device=gpu)
+    assert [each.numpy().tolist() for each in anygfx.batch_norm_backward(x, x)] == [[], [0] * 3, [0] * 3]
+
+
 def test_channels_on_the_last_axis(gpu):
     x = whole(4, 5, 6, 3)
     y = anygfx.batch_norm(anygfx.asarray(x, gpu), None, None, training=True, eps=0, channel_axis=-1)

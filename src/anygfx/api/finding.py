@@ -196,4 +196,6 @@ def _search(device: Device, problem: Convolution, settings: Settings) -> list[Ca
         store.save(device._backend.chip, problem.key(), store.Entry(winner.solver, method, winner._cost))
         device._programs.clear()  # their plans may rest on the old choice
         break
+    del contest
+    device.release_pooled_memory()  # or a framework's own allocator could never have it
     return ranked

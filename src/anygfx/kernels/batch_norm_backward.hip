@@ -57,7 +57,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     mean_gradients[i] = totals[i].dy * share;
     slopes[i] = weight_gradient * share * inv_std;
     if (walker.split != 0 || !walker.stores_results()) continue;
-    grad_weight[walker.result_offset(GRADIENTS, i)] = convert<WEIGHT_TYPE>(weight_gradient);
+    // An empty batch has no deviation, but its gradient is still zero.
+    grad_weight[walker.result_offset(GRADIENTS, i)] = convert<WEIGHT_TYPE>(p.count ? weight_gradient : 0);
     grad_bias[walker.result_offset(GRADIENTS, i)] = convert<WEIGHT_TYPE>(totals[i].dy);
   }
 

@@ -150,10 +150,7 @@ class BatchNormBackward(Operator):
             out=on.array(grad_x),
             stream=on.stream,
         )
-        grad_weight, grad_bias = on.vector(gradients.weight), on.vector(gradients.bias)
-        if not x.numel():
-            grad_weight.zero_()  # an empty batch's deviation is NaN
-        return grad_x, grad_weight, grad_bias
+        return grad_x, on.vector(gradients.weight), on.vector(gradients.bias)
 
     @staticmethod
     def backward(*_: Any) -> tuple[Tensor | None, ...]:
