@@ -271,6 +271,16 @@ def test_advice_suits_the_program_and_the_gpu(check, name, gpu, words):
     assert "device-gfx803" not in advice
 
 
+def test_where_only_gemm_kernels_are_lacking_it_says_how_to_build_them(check):
+    files = rocm("gfx1030", "gfx906")
+    assert "tensile create" not in str(check(files, "gfx1201")["next_steps"])
+    files["librocblas.so.4.4"] = library(bundle("gfx1201"), soname="librocblas.so.4")
+    del files["librocblas.so.4"]
+    assert "anygfx tensile create --architecture gfx1201 --rocblas /" in str(
+        check(files, "gfx1201")["next_steps"]
+    )
+
+
 def test_without_a_gpu_it_asks_for_one(tmp_path, monkeypatch):
     monkeypatch.setattr("anygfx.stack.check.find_gpus", list)
     done = anygfx("check", tmp_path)

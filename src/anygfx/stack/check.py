@@ -102,6 +102,7 @@ class Report:
             yield from knowledge.native_builds(program, row)
             if self.donor and not porting:
                 yield f"Port it: {self.port_command()}"
+            yield from self._building_gemm_kernels()
             if self.override:
                 yield (
                     f"Or, on Linux, set HSA_OVERRIDE_GFX_VERSION={self.override}. That relabels every GPU in "
@@ -111,6 +112,13 @@ class Report:
                 yield from knowledge.other_routes(program, row)
         if program and self.verdict is not Verdict.UNSUPPORTED:
             yield from knowledge.said(program.advice, row)
+
+    def _building_gemm_kernels(self) -> Iterator[str]:
+        lacking = [each for each in self.needed if each.verdict is not Verdict.NATIVE]
+        if lacking and all(isinstance(each.part, TensileLibrary) for each in lacking):
+            rocblas = next((["--rocblas", each.part.path] for each in self.needed if is_rocblas(each)), [])
+            words = ["anygfx", "tensile", "create", "--architecture", self.gpu, *rocblas, "gemm-library"]
+            yield f"Only rocBLAS's GEMM kernels are lacking. Build them: {command_line(*words)}"
 
     def port_command(self, in_place: bool = False) -> str:
         in_place = in_place or bool(self.program and self.program.loads_own_copy)
