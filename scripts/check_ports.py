@@ -42,8 +42,8 @@ def run(gpu: str, port: Path | None, *command: object) -> subprocess.CompletedPr
     return anygfx("run", "--gpu", gpu, "--timeout", 3600, "--", *sourcing, *command)
 
 
-def computes(stack: Path, gpu: str, port: Path | None = None) -> bool:
-    for arguments, tolerance in BENCHES.items():
+def computes(stack: Path, gpu: str, port: Path | None = None, benches: dict[str, float] = BENCHES) -> bool:
+    for arguments, tolerance in benches.items():
         done = run(gpu, port, stack / "run", "rocblas-bench", *arguments.split(), "-v", 1, "-i", 1, "-j", 0)
         table = re.search(r"^(.*norm_error.*)\n(.*)", done.stdout, re.M)
         cells = zip(table[1].split(","), table[2].split(","), strict=False) if table else ()
