@@ -30,7 +30,7 @@ from anygfx.virtual.driver import Options, Run, run_program
 SERVED = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102".split()  # noqa: SIM905
 UNSERVED = "gfx90c gfx942 gfx1031 gfx1103 gfx1151 gfx1201".split()  # noqa: SIM905
 ROCPRIM = "intrinsics warp_reduce warp_scan block_reduce block_scan device_reduce device_scan".split()  # noqa: SIM905
-TOO_LARGE = "*LargeIndices*"  # they reach 2^37 elements
+LEFT_OUT = "*LargeIndices*:*TextureCache*"  # the first reach 2^37 elements, and textures aren't modelled
 # Besides its errors of rounding, rocBLAS 6.4's client reports about 2e-8 in d, even for a 1x1 product.
 GEMM_TOLERANCES = {"s": 1e-5, "d": 1e-7, "c": 1e-5, "z": 1e-13, "h": 1e-2}
 GEMM_SHAPES = {"s": "NN", "d": "NT", "c": "TN", "z": "CT", "h": "TT"}
@@ -112,14 +112,14 @@ def gtest(stack: str, command: Sequence[str], bench: Bench, **environment: str) 
     planned = re.search(r"Running (\d+) test", output)
     passed = Counter(verdicts.values())["OK"]
     failed = [name for name, verdict in verdicts.items() if verdict in ("RUN", "FAILED")]
-    if not failed and (run.status or not planned or not verdicts):
+    if not failed and (run.status or not planned or len(verdicts) < int(planned[1])):
         failed = [run.summary or "no case ran"]
     return Tally(passed, failed, max(int(planned[1]) - passed - len(failed), 0) if planned else 0)
 
 
 def rocprim(program: str, bench: Bench) -> Tally:
-    _, listing = bench.run("trixie", f"test_{program}", "--gtest_list_tests", f"--gtest_filter={TOO_LARGE}")
-    tally = gtest("trixie", [f"test_{program}", f"--gtest_filter=-{TOO_LARGE}"], bench)
+    _, listing = bench.run("trixie", f"test_{program}", "--gtest_list_tests", f"--gtest_filter={LEFT_OUT}")
+    tally = gtest("trixie", [f"test_{program}", f"--gtest_filter=-{LEFT_OUT}"], bench)
     tally.not_run += len(re.findall(r"^  \w", listing, re.M))
     return tally
 
@@ -162,7 +162,7 @@ def jobs(stacks: Path) -> Iterator[tuple[str, Callable[[Bench], Tally]]]:
     for gpu in (*SERVED, *UNSERVED):
         yield f"verify/{gpu}/virtual", verify
     for path in sorted(stacks.glob("trixie/usr/libexec/rocm/librocprim-tests/test_*")):
-        if (program := path.name.removeprefix("test_")) not in ROCPRIM:
+        if (program := path.name.removeprefix("test_")) not in (*ROCPRIM, "no_half_operators"):  # no cases
             yield f"rest of rocPRIM/gfx1030/{program}", partial(rocprim, program)
 
 
@@ -177,7 +177,7 @@ def table(results: dict[str, dict], names: Sequence[str]) -> str:
             return "not run" if planned else ""
         counts = (sum(each["passed"] for each in done), sum(len(each["failed"]) for each in done))
         text = f"{counts[0]:,} / {counts[1]} / {sum(each['not_run'] for each in done):,}"
-        return text + f" ({len(done)} of {len(planned)} programs)" * (len(done) < len(planned))
+        return text + f" ({len(done)} of {len(planned)} runs)" * (len(done) < len(planned))
 
     rows = [["Target", *suites], ["---"] * (len(suites) + 1)]
     for gpu in sorted((*SERVED, *UNSERVED), key=list(TARGETS).index):
