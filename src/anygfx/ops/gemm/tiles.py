@@ -97,6 +97,9 @@ def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     if target is None:
         return _NVIDIA[sum_type.itemsize]
     tiles = (_RDNA if target.generation >= Generation.GFX10_1 else _AMD)[sum_type.itemsize]
+    if Feature.PACKED_FP32 in target.features:
+        # Clang pairs up a deeper slice's floats in a way that can leave a fragment in scratch memory.
+        tiles = tuple(tile._replace(k=min(tile.k, 8)) for tile in tiles)
     if _DOT_FEATURES.get(source.name) in target.features:
         dot = 4 // source.itemsize
         return tuple(tile._replace(k=8 * dot, speed=tile.speed * dot, dot=dot) for tile in tiles)
