@@ -129,6 +129,8 @@ def test_a_call_can_search(x, tuning_folder):
 
 def test_a_fast_wrong_solver_does_not_win(virtual_gpu, tuning_folder, monkeypatch):
     class Lazy(solvers.Direct):
+        name = "lazy"
+
         def _plan(self, plan, part, configuration):
             super()._plan(plan, replace(part, result=part.result.indexed(slice(1), slice(1), slice(1))), "")
 
