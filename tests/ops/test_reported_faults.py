@@ -53,24 +53,22 @@ def test_the_variance_survives_a_large_mean(gpu):
     np.testing.assert_allclose(variance, x.var((0, 2, 3), np.float64), rtol=0.01)
 
 
-def sabotaged(edit=lambda unit: unit, strict=False, **defines):
+def sabotaged(old="", new="", strict=False, **defines):
     """A virtual gfx1031 whose compiler alters our kernels' source."""
 
     class Saboteur(Clang):
+        name = f"clang, with {new} for {old}"  # which keeps its code apart in the cache
+
         def build(self, source, name, own=None):
-            return super().build(edit(source), name, {**own, **defines})
+            return super().build(source, name, {**own, **defines})
+
+        def _compile(self, unit):
+            assert old in unit
+            return super()._compile(unit.replace(old, new))
 
     backend = VirtualBackend(TARGETS["gfx1031"], 32, strict)
     backend.compiler = Saboteur(TARGETS["gfx1031"], 32)
     return Device(backend)
-
-
-def replacing(old, new):
-    def edit(source):
-        assert old in source
-        return source.replace(old, new)
-
-    return edit
 
 
 GEMM = GemmCase(FLOAT32, 124, 120, 68, a_batch=(80,), b_batch=(80,))
@@ -81,16 +79,15 @@ def problems(case, device):
 
 
 def test_verify_catches_an_out_of_bounds_store():
-    assert "out-of-bounds store" in problems(GEMM, sabotaged(replacing("row >= p.m", "row > p.m")))
+    assert "out-of-bounds store" in problems(GEMM, sabotaged("product.row(i) >= p.m", "product.row(i) > p.m"))
 
 
 def test_verify_catches_an_lds_race():
-    one_buffer = replacing("buffer ^= BUFFER * int(sizeof(Staged))", "buffer")
-    assert "race" in problems(GEMM, sabotaged(one_buffer, strict=True))
+    assert "race" in problems(GEMM, sabotaged("buffer ^= BUFFER_BYTES", "buffer = 0", strict=True))
 
 
 def test_verify_catches_a_lost_term():
-    one_short = sabotaged(replacing("own_k + j * K_STEP < depth", "own_k + j * K_STEP < depth - 4"))
+    one_short = sabotaged("own_k + j * K_STEP < depth", "own_k + j * K_STEP < depth - 4")
     assert "elements of the product are wrong" in problems(GEMM, one_short)
 
 
