@@ -20,6 +20,7 @@ from anygfx.virtual.driver.junit import write_junit
 SETTINGS = {"allow_interspersed_args": False}  # what follows the program's name is the program's
 _STANDARD_ERROR = 2
 _LONGEST_NAME = 100
+_UNMODELLED_SETTINGS = ("xnack+", "sramecc-")
 
 
 def command(
@@ -36,6 +37,12 @@ def command(
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", min=0, help="Stop a run that takes longer.")
     ] = None,
+    deadlock: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", min=0, max=1e6, help="How long a kernel may only wait. 0 is for ever."
+        ),
+    ] = Options.deadlock_seconds,
     threads: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Cores for each kernel. By default all.")
     ] = None,
@@ -45,7 +52,10 @@ def command(
     targets = dict.fromkeys(map(lookup, gpu))
     if junit and not junit.parent.is_dir():
         raise BadValue(f"cannot write {junit}: there is no folder {junit.parent}")
-    options = Options(strict=strict, statistics=stats, threads=threads, timeout_seconds=timeout)
+    for setting in _UNMODELLED_SETTINGS:
+        if any(setting in name.lower() for name in gpu):
+            say(f"warning: the virtual GPU has no {setting} mode, and runs in the opposite one")
+    options = Options(strict, stats, threads, timeout, deadlock)
     runs: list[Run] = []
     for target in targets:
         if len(targets) > 1:
