@@ -246,7 +246,7 @@ def test_show_reads_a_stock_library():
 def test_stock_rocblas_computes_with_it(tmp_path, name, flags, problem_type, arguments):
     rocm, file = stack(name), write_logic(tmp_path / "logic/a.yaml", tiles=[(32, 16)], **problem_type)
     assert create(*flags, "--rocblas", rocm.root, file.parent, tmp_path, gpu="gfx1010").status == 0
-    sizes = "-m 68 -n 33 -k 44 --lda 69 --ldb 45 --ldc 70 --ldd 70 --alpha 2 --beta 3 -v 1 -i 1 -j 0"
+    sizes = "-m 68 -n 33 -k 44 --lda 72 --ldb 48 --ldc 70 --ldd 70 --alpha 2 --beta 3 -v 1 -i 1 -j 0"
     command = rocm.command("rocblas-bench", *f"{arguments} {sizes}".split())
     done = run_on(
         "gfx1010", command, "--stats", environment={"ROCBLAS_TENSILE_LIBPATH": str(tmp_path / "library")}
