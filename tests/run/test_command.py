@@ -75,7 +75,7 @@ def test_a_timeout_stops_the_program_and_its_children():
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_anygfx_reaches_the_program_and_leaves_nothing_behind(number, tmp_path):
-    program = ["sh", "-c", "echo ready; exec sleep 1000"]
+    program = ["sh", "-c", "echo ready; exec sleep 60"]
     command = [sys.executable, "-m", "anygfx", "run", "--gpu", "gfx906", "--gpu", "gfx900", "--", *program]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     with subprocess.Popen(

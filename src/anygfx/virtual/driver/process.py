@@ -70,8 +70,9 @@ def run_program(
         started = time.monotonic()
         with (
             open(folder / "reports", "rb") as reports,
-            subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr) as process,
-            _signals_passed_to(process, run),
+            _passing_signals(
+                lambda: subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr), run
+            ) as process,
         ):
             for ended in _watch(process):
                 for record, text in new_records(reports):
@@ -151,25 +152,36 @@ def _family(process_id: int) -> list[int]:
 
 
 @contextlib.contextmanager
-def _signals_passed_to(process: subprocess.Popen[bytes], run: Run) -> Iterator[None]:
+def _passing_signals(
+    start: Callable[[], subprocess.Popen[bytes]], run: Run
+) -> Iterator[subprocess.Popen[bytes]]:
     """The program decides what a signal means. A terminal's Ctrl-C reaches it without our help."""
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []  # those that came while it was starting
 
     def pass_on(number: int, _: object) -> None:
         run.was_interrupted = True
-        if number != signal.SIGINT or not _owns_terminal():
+        if process is None:
+            early.append(number)
+        elif number != signal.SIGINT or not _owns_terminal():
             process.send_signal(number)
 
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # as under nohup
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP) if is_main else ()
-    before = {number: signal.signal(number, pass_on) for number in numbers}
+    before = {number: signal.signal(number, pass_on) for number in numbers if is_main}
     try:
-        yield
-    except BaseException:
-        process.kill()
-        raise
+        with start() as process:
+            try:
+                for number in early:
+                    process.send_signal(number)
+                yield process
+            except BaseException:
+                process.kill()
+                raise
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 def _owns_terminal() -> bool:
