@@ -35,7 +35,11 @@ def emulated_sgemm() -> None:
 
 def importing() -> None:
     program = "import numpy, time; t = time.perf_counter(); import anygfx; print(time.perf_counter() - t)"
-    times = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(9)]
+    with tempfile.TemporaryDirectory() as bytecode:  # which the first run fills, as pip would
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
+        times = [
+            float(subprocess.check_output([sys.executable, "-c", program], env=environment)) for _ in range(9)
+        ]
     print(f"import anygfx, after NumPy: {statistics.median(times) * 1e3:.0f} ms")
 
 
