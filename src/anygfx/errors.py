@@ -25,6 +25,10 @@ class BadBinary(BadValue):
     """Bytes that should hold GPU code are malformed."""
 
 
+class OverLimit(BadValue):
+    """An input is larger, deeper or longer than anygfx reads."""
+
+
 class DeviceError(Error, RuntimeError):
     """A device is absent, or its driver reported a failure."""
 

@@ -1,0 +1,36 @@
+"""The most that anygfx reads. docs/limits.md states them, and a test holds the two together."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from anygfx.errors import OverLimit
+
+BYTES = "bytes"
+
+
+@dataclass(frozen=True)
+class Limit:
+    most: int
+    unit: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        if self.unit != BYTES:
+            return f"{self.most:,} {self.unit}"
+        return f"{self.most >> 30} GiB" if self.most >= 1 << 30 else f"{self.most >> 20} MiB"
+
+    def check(self, amount: int, subject: object) -> None:
+        if amount > self.most:
+            raise OverLimit(f"{subject} is over the limit of {self}{self.advice and f': {self.advice}'}")
+
+
+ERROR_LOG = Limit(64 << 20, BYTES, "give the part around the error, as with `tail`")
+WORKLOAD_LOG = Limit(256 << 20, BYTES, "`sort -u` shortens a log")
+LISTING = Limit(8 << 20, BYTES)
+TOPOLOGY_NODES = Limit(4096, "nodes")
+COMMAND_WORDS = Limit(1000, "words")
+PROBLEMS = Limit(100_000, "problems")
+YAML_FILE = Limit(256 << 20, BYTES)
+YAML_DEPTH = Limit(64, "levels")
+YAML_ALIASES = Limit(5_000_000, "aliased values")
