@@ -33,6 +33,10 @@ class DeviceError(Error, RuntimeError):
     """A device is absent, or its driver reported a failure."""
 
 
+class DiskError(Error, RuntimeError):
+    """There is nowhere to write what the work needs. Neither the kernel nor the device is at fault."""
+
+
 class CompileError(Error, RuntimeError):
     """A kernel's source did not compile. The message holds the compiler's diagnostics."""
 

@@ -16,12 +16,13 @@ import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 _TEMPORARY = re.compile(r"\.anygfx-[0-9a-f]{16}\.partial")
 _ABANDONED_AFTER_SECONDS = 24 * 3600  # where there are no locks to tell by
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _swept: set[Path] = set()
+_in_use: set[Path] = set()
 
 
 def write(path: Path, content: bytes, *, sync: bool = True) -> None:
@@ -32,7 +33,8 @@ def write(path: Path, content: bytes, *, sync: bool = True) -> None:
     """
     with naming(path):
         if path.exists() and not path.is_file():
-            return _write_through(path, content)
+            _write_through(path, content)
+            return
         place = real(path)
         with scratch_folder(place.parent) as folder:
             with created(folder / "new", like=place if place.exists() else None, sync=sync) as file:
@@ -40,7 +42,6 @@ def write(path: Path, content: bytes, *, sync: bool = True) -> None:
             os.replace(folder / "new", place)
     if sync:
         sync_folder(place.parent)
-    return None
 
 
 def _write_through(path: Path, content: bytes) -> None:
@@ -50,6 +51,18 @@ def _write_through(path: Path, content: bytes) -> None:
         if sys.platform != "win32":
             os.set_blocking(descriptor, True)
         file.write(content)
+
+
+def append(path: Path, content: bytes) -> None:
+    """Adds all of `content` or none, unless the process is killed within the one write."""
+    with naming(path), open(path, "ab", buffering=0) as file:
+        end = file.tell()
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except OSError:
+            file.truncate(end)
+            raise
 
 
 @contextlib.contextmanager
@@ -75,7 +88,7 @@ def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _NO_ROOM or _TEMPORARY.search(str(error.filename)):
+        if _TEMPORARY.search(str(error.filename)) or (error.errno in NO_ROOM and not error.filename):
             raise OSError(error.errno, error.strerror, str(path)) from error
         raise
 
@@ -83,16 +96,15 @@ def naming(path: Path) -> Iterator[None]:
 @contextlib.contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """A folder for the length of the block, by default among the system's temporary files."""
-    if parent is None:
-        import tempfile
-
-        parent = Path(tempfile.gettempdir())
+    parent = parent or _system_temporaries()
     if parent not in _swept:
         _swept.add(parent)
-        _sweep(parent)
+        sweep(parent)
     while True:
         folder = parent / f".anygfx-{os.urandom(8).hex()}.partial"
         with contextlib.ExitStack() as stack:
+            _in_use.add(folder)
+            stack.callback(_in_use.discard, folder)
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             with naming(parent):
                 folder.mkdir(mode=0o700)
@@ -102,7 +114,23 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
                 return
 
 
-def _sweep(parent: Path) -> None:
+def _system_temporaries() -> Path:
+    import tempfile
+
+    try:
+        return Path(tempfile.gettempdir())
+    except FileNotFoundError:
+        raise OSError(errno.ENOSPC, "every temporary folder is full or read-only: set TMPDIR") from None
+
+
+def remove_scratch_folders() -> None:
+    """For a process that is about to end without waiting for its threads."""
+    for folder in _in_use.copy():
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def sweep(parent: Path) -> None:
+    """Removes the temporaries of processes that were killed."""
     with contextlib.suppress(OSError):
         for name in filter(_TEMPORARY.fullmatch, os.listdir(parent)):
             with contextlib.suppress(OSError):
@@ -142,6 +170,29 @@ def sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def open_regular(path: Path) -> BinaryIO:
+    """For reading a file of ours, in whose place a pipe would block for ever."""
+    if not stat.S_ISREG(path.stat().st_mode):
+        raise OSError(errno.EINVAL, "Not a regular file", str(path))
+    return open(path, "rb")
+
+
+def user_folder(variable: str, kind: Literal["cache", "data"]) -> Path | None:
+    """The folder that `variable` names, else the platform's own. None for a user with no home."""
+    if chosen := os.environ.get(variable):
+        return Path(os.path.expanduser(chosen)).absolute()
+    try:
+        import platformdirs
+
+        usual = platformdirs.user_cache_path if kind == "cache" else platformdirs.user_data_path
+        folder = usual("anygfx", appauthor=False)
+    except ImportError:  # a bare checkout, on a machine where nothing can be installed
+        folder = Path(os.path.expanduser("~/.cache" if kind == "cache" else "~/.local/share"), "anygfx")
+    except RuntimeError:
+        return None
+    return folder if folder.is_absolute() else None
 
 
 def real(path: Path) -> Path:

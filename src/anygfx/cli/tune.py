@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from anygfx import files
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.errors import BadValue
@@ -98,22 +99,20 @@ def _tune(device: Device, journal: Journal, workload: Workload, budget: float, j
 def _write(journal: Journal, output: Path, install: bool) -> list[reports.Row]:
     """All of this follows from the journal, so it can be written again at any time."""
     rows = reports.rows_of(journal)
-    for standing in journal.standings.values():
-        if (winner := standing.winner()) and winner.cost:
-            for folder in (output / "choices", *[store.folder()] * install):
-                store.save_in(
-                    folder,
-                    winner.gpu,
-                    winner.problem,
-                    store.Entry(winner.candidate, winner.method, winner.cost),
-                )
-    files = {"results.csv": reports.as_csv(rows), "report.html": reports.as_html(rows)}
-    files |= {f"logic/{name}": text for name, text in logic_documents(journal.standings.values())}
-    for name, text in files.items():
-        partial = output / f"{name}.{os.getpid()}.partial"
-        partial.parent.mkdir(exist_ok=True)
-        partial.write_bytes(text.encode(errors="replace"))
-        partial.replace(output / name)
+    choices = [
+        (winner.gpu, winner.problem, store.Entry(winner.candidate, winner.method, winner.cost))
+        for standing in journal.standings.values()
+        if (winner := standing.winner()) and winner.cost
+    ]
+    for choice in choices:
+        store.save_in(output / "choices", *choice)
+    texts = {"results.csv": reports.as_csv(rows), "report.html": reports.as_html(rows)}
+    texts |= {f"logic/{name}": text for name, text in logic_documents(journal.standings.values())}
+    for name, text in texts.items():
+        (output / name).parent.mkdir(exist_ok=True)
+        files.write(output / name, text.encode(errors="replace"), sync=False)
+    for choice in choices if install else ():
+        store.install(*choice)
     return rows
 
 

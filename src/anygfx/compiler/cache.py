@@ -7,36 +7,28 @@ content and checksum land together, by one rename, and the file can be handed to
 import atexit
 import contextlib
 import hashlib
-import os
-import shutil
-import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+import weakref
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from anygfx.errors import AnygfxWarning, Error
+from anygfx import files
+from anygfx.errors import AnygfxWarning, DiskError
 
 _FORMAT = "v1"
-_key_locks: dict[str, threading.Lock] = {}
-_stand_ins: dict[Path, Path] = {}  # for each folder that refused a write, where this process writes instead
+_VARIABLE = "ANYGFX_CACHE_DIR"
+_key_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
+_guard = threading.Lock()
+# For each folder that refused a write, where this process writes instead.
+stand_ins: dict[Path | None, Path] = {}
 
 KeyParts = Iterable[str | bytes]
 
 
-def default_folder() -> Path:
-    if chosen := os.environ.get("ANYGFX_CACHE_DIR"):
-        return Path(chosen).expanduser().absolute()
-    try:
-        import platformdirs
-    except ImportError:  # a bare checkout, on a machine where nothing can be installed
-        return Path.home() / ".cache" / "anygfx"
-    return platformdirs.user_cache_path("anygfx", appauthor=False)
-
-
 class DiskCache:
     def __init__(self, folder: Path | None = None) -> None:
-        self._folder = (folder or default_folder()) / _FORMAT
+        self._folder = folder or files.user_folder(_VARIABLE, "cache")
 
     def content(self, key_parts: KeyParts, build: Callable[[], bytes], suffix: str) -> bytes:
         """The entry's bytes, built now if they are absent or damaged."""
@@ -46,9 +38,7 @@ class DiskCache:
         """Like `content`, for what must be opened by path."""
         path = self._entry(key_parts, build, suffix)[0]
         if path is None:
-            raise Error(
-                f"neither {self._folder} nor the temporary folder can be written: set ANYGFX_CACHE_DIR"
-            )
+            raise DiskError(f"the cache and the temporary folder are both full or read-only: set {_VARIABLE}")
         return path
 
     def _entry(
@@ -57,39 +47,54 @@ class DiskCache:
         key = _digest(key_parts)
         if found := self._find(key, suffix):
             return found
-        with _key_locks.setdefault(key, threading.Lock()), _process_lock(self._folder / key):
+        with _guard:
+            thread_lock = _key_locks.setdefault(key, threading.Lock())
+        with thread_lock, self._process_lock(key):
             if found := self._find(key, suffix):
                 return found
             content = build()
             return self._store(key, content, suffix), content
 
-    def _find(self, key: str, suffix: str) -> tuple[Path, bytes] | None:
-        for folder in filter(None, (self._folder, _stand_ins.get(self._folder))):
+    def _process_lock(self, key: str) -> contextlib.AbstractContextManager[object]:
+        """Spares other processes the same build. Where locking fails they build too, which is only slower."""
+        if self._folder:
             with contextlib.suppress(OSError):
-                for path in (folder / key).glob(f"*{suffix}"):
-                    content = path.read_bytes()
-                    if path.name == hashlib.sha256(content).hexdigest() + suffix:
+                return files.locked(_made(self._folder / _FORMAT / key))
+        return contextlib.nullcontext()
+
+    def _find(self, key: str, suffix: str) -> tuple[Path, bytes] | None:
+        for folder in filter(None, (self._folder, stand_ins.get(self._folder))):
+            for path in _listed(folder / _FORMAT / key, suffix):
+                with contextlib.suppress(OSError), files.open_regular(path) as file:
+                    content = file.read()
+                    if path.name == _name(content, suffix):
                         return path, content
         return None
 
     def _store(self, key: str, content: bytes, suffix: str) -> Path | None:
+        trouble = "there is no home folder for the cache"
+        if self._folder:
+            try:
+                return _write(self._folder, key, content, suffix)
+            except OSError as refusal:
+                trouble = f"cannot write to the cache folder {self._folder} ({refusal.strerror})"
         try:
-            return _write(self._folder / key, content, suffix)
-        except OSError as refusal:
-            reason = refusal.strerror
-        try:
-            if self._folder not in _stand_ins:
-                _stand_ins[self._folder] = Path(tempfile.mkdtemp(prefix="anygfx-"))
-                atexit.register(shutil.rmtree, _stand_ins[self._folder], ignore_errors=True)
+            return _write(self._stand_in(trouble), key, content, suffix)
+        except OSError:
+            return None
+
+    def _stand_in(self, trouble: str) -> Path:
+        with _guard:
+            if self._folder not in stand_ins:
+                until_exit = contextlib.ExitStack()
+                stand_ins[self._folder] = until_exit.enter_context(files.scratch_folder())
+                atexit.register(until_exit.close)
                 warnings.warn(
-                    f"cannot write to the cache folder {self._folder.parent} ({reason}), so each run will "
-                    "compile again. Set ANYGFX_CACHE_DIR to a writable folder.",
+                    f"{trouble}, so each run will compile again. Set {_VARIABLE} to a writable folder.",
                     AnygfxWarning,
                     stacklevel=1,
                 )
-            return _write(_stand_ins[self._folder] / key, content, suffix)
-        except OSError:
-            return None
+            return stand_ins[self._folder]
 
 
 def _digest(parts: KeyParts) -> str:
@@ -100,27 +105,23 @@ def _digest(parts: KeyParts) -> str:
     return digest.hexdigest()[:40]
 
 
-def _write(entry: Path, content: bytes, suffix: str) -> Path:
-    entry.mkdir(parents=True, exist_ok=True)
-    path = entry / (hashlib.sha256(content).hexdigest() + suffix)
-    partial = entry / f"{os.urandom(8).hex()}.partial"
+def _name(content: bytes, suffix: str) -> str:
+    return hashlib.sha256(content).hexdigest() + suffix
+
+
+def _listed(entry: Path, suffix: str) -> list[Path]:
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        return list(entry.glob(f"*{suffix}"))
+    except OSError:
+        return []
+
+
+def _made(entry: Path) -> Path:
+    entry.mkdir(parents=True, exist_ok=True)
+    return entry
+
+
+def _write(folder: Path, key: str, content: bytes, suffix: str) -> Path:
+    path = _made(folder / _FORMAT / key) / _name(content, suffix)
+    files.write(path, content, sync=False)
     return path
-
-
-@contextlib.contextmanager
-def _process_lock(entry: Path) -> Iterator[None]:
-    """Spares other processes the same build. Where locking fails they build too, which is only slower."""
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, ImportError):
-            import fcntl
-
-            entry.mkdir(parents=True, exist_ok=True)
-            descriptor = os.open(entry, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield

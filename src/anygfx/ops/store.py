@@ -5,7 +5,6 @@ Each is a small JSON file that lands by one rename, so processes need no lock, a
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import json
 import os
@@ -14,12 +13,14 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from anygfx.errors import AnygfxWarning
+from anygfx import files
+from anygfx.errors import AnygfxWarning, DiskError
 from anygfx.runtime.backend import Chip
 
 FORMAT_VERSION = 1
 GPU_NAME = re.compile(r"\w+-\d+cu-wave\d+")
 _LONGEST_ENTRY = 1 << 16
+_VARIABLE = "ANYGFX_TUNING_DIR"
 
 
 class Entry(NamedTuple):
@@ -28,17 +29,13 @@ class Entry(NamedTuple):
     cost: float  # seconds, or wave-instructions
 
 
-_unsaved: dict[Path, Entry] = {}  # what a folder refused, for the rest of this process
+_unsaved: dict[tuple[Path | None, str, str], Entry] = {}  # what a store refused, for the rest of this process
 
 
-def folder() -> Path:
-    if chosen := os.environ.get("ANYGFX_TUNING_DIR"):
-        return Path(chosen).expanduser().absolute()
-    try:
-        import platformdirs
-    except ImportError:  # a bare checkout, on a machine where nothing can be installed
-        return Path.home() / ".local" / "share" / "anygfx" / "tuning"
-    return platformdirs.user_data_path("anygfx", appauthor=False) / "tuning"
+def folder() -> Path | None:
+    """None for a user with no home."""
+    found = files.user_folder(_VARIABLE, "data")
+    return found / "tuning" if found and not os.environ.get(_VARIABLE) else found
 
 
 def gpu_name(chip: Chip) -> str:
@@ -50,14 +47,15 @@ def _path(store: Path, gpu: str, problem: str) -> Path:
 
 
 def load(chip: Chip, problem: str) -> Entry | None:
-    return _read(_path(folder(), gpu_name(chip), problem), problem)
+    store, gpu = folder(), gpu_name(chip)
+    if unsaved := _unsaved.get((store, gpu, problem)):
+        return unsaved
+    return _read(_path(store, gpu, problem), problem) if store else None
 
 
 def _read(path: Path, problem: str) -> Entry | None:
-    if path in _unsaved:
-        return _unsaved[path]
     try:
-        with path.open("rb") as file:
+        with files.open_regular(path) as file:
             fields = json.loads(file.read(_LONGEST_ENTRY))
         entry = Entry(fields["choice"], fields["method"], float(fields["cost"]))
         if (
@@ -71,7 +69,7 @@ def _read(path: Path, problem: str) -> Entry | None:
     except OSError as error:
         _warn(f"cannot read the tuned choice in {path}: {error.strerror}")
         return None
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         pass
     aside = path.with_name(f"{path.name}.damaged-{os.urandom(4).hex()}")
     try:
@@ -83,26 +81,33 @@ def _read(path: Path, problem: str) -> Entry | None:
 
 
 def save(chip: Chip, problem: str, entry: Entry) -> None:
-    save_in(folder(), gpu_name(chip), problem, entry)
+    """Where the store can't be written, the choice lasts as long as the process."""
+    try:
+        install(gpu_name(chip), problem, entry)
+    except DiskError as error:
+        _unsaved[folder(), gpu_name(chip), problem] = entry
+        _warn(str(error))
+
+
+def install(gpu: str, problem: str, entry: Entry) -> None:
+    trouble = "there is no home folder"
+    if store := folder():
+        try:
+            return save_in(store, gpu, problem, entry)
+        except OSError as error:
+            trouble = f"cannot write to {store} ({error.strerror})"
+    raise DiskError(f"{trouble}, so choices won't last. Set {_VARIABLE}.")
 
 
 def save_in(store: Path, gpu: str, problem: str, entry: Entry) -> None:
     """A counted choice never replaces a timed one."""
     path = _path(store, gpu, problem)
     old = _read(path, problem)
-    if old and (old.method, entry.method) == ("timed", "counted"):
+    if old == entry or (old and (old.method, entry.method) == ("timed", "counted")):
         return
-    partial = path.with_name(f"{os.urandom(8).hex()}.partial")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        fields = {"format_version": FORMAT_VERSION, "problem": problem, **entry._asdict()}
-        partial.write_text(json.dumps(fields, indent=2) + "\n")
-        partial.replace(path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            partial.unlink()
-        _unsaved[path] = entry
-        _warn(f"cannot write to {store} ({error.strerror}), so choices won't last. Set ANYGFX_TUNING_DIR.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    fields = {"format_version": FORMAT_VERSION, "problem": problem, **entry._asdict()}
+    files.write(path, f"{json.dumps(fields, indent=2)}\n".encode(), sync=False)
 
 
 def _warn(message: str) -> None:

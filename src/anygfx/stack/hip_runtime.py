@@ -13,7 +13,7 @@ from anygfx.binary.host import HostFile
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
-from anygfx.stack.disk import real
+from anygfx.files import real
 from anygfx.targets import TARGETS, Target, ecosystem
 
 _HIP = re.compile(r"libamdhip64(?:-[0-9a-f]+)?\.so((?:\.\d+)*)|amdhip64(?:_(\d+))?\.dll", re.I)

@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from anygfx.errors import BadValue
+from anygfx.files import created, naming, real, sweep, sync_folder
 from anygfx.stack import manifest, wheels
-from anygfx.stack.disk import created, digest, real, require_room, sync_folder
+from anygfx.stack.disk import digest, require_room
 from anygfx.stack.inventory import STATE_FOLDER
 from anygfx.stack.manifest import Entry
 from anygfx.stack.overlay import repacked
@@ -130,7 +131,7 @@ class _Port:
     def stage(self, change: Change, step: Step) -> None:
         staged = self._staged[change.path] = self._state / f"{_STAGED}{uuid.uuid4().hex}"
         self._sources[change.path] = change.like.name if change.like else None
-        with created(staged, change.like) as file:
+        with naming(change.path), created(staged, change.like) as file:
             change.write(file, step)
         if change.like and hasattr(os, "chown"):
             with contextlib.suppress(PermissionError):
@@ -193,10 +194,10 @@ class _Port:
 
     def tidy(self) -> None:
         """Removes what the saved manifest doesn't name, such as the leavings of a killed port."""
+        sweep(self._state)
         kept = {entry.backup for entry in manifest.load(self._state).files.values()}
         for path in self._state.iterdir():
-            is_ours = path.name.startswith((_STAGED, _BACKUP, f"{manifest.NAME}."))
-            if is_ours and path.name not in kept:
+            if path.name.startswith((_STAGED, _BACKUP)) and path.name not in kept:
                 path.unlink()
 
     @staticmethod
@@ -253,6 +254,6 @@ def _keep(original: Path, backup: Path) -> None:
         os.link(original, backup)
     except OSError:
         require_room(backup.parent, original.stat().st_size)
-        with created(backup) as copy, open(original, "rb") as source:
+        with naming(backup), created(backup) as copy, open(original, "rb") as source:
             shutil.copyfileobj(source, copy)
         shutil.copystat(original, backup)

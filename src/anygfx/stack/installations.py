@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
+from anygfx.files import real
 from anygfx.stack.check import Report, check
-from anygfx.stack.disk import real
 from anygfx.stack.hip_runtime import is_hip_file, runtime_for
 from anygfx.stack.inventory import inventory_of
 from anygfx.stack.rocblas import is_index_name

@@ -15,8 +15,8 @@ from typing import Literal
 from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary, BadValue
+from anygfx.files import real
 from anygfx.stack import knowledge, rocblas, wheels
-from anygfx.stack.disk import real
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 from dataclasses import asdict, dataclass, field
 from pathlib import Path, PureWindowsPath
 
 from anygfx.errors import BadValue
-from anygfx.stack.disk import created, sync_folder
+from anygfx.files import open_regular, write
 
 VERSION = 1
 NAME = "manifest.json"
@@ -39,7 +38,8 @@ class Manifest:
 def load(state: Path) -> Manifest:
     path = state / NAME
     try:
-        fields = json.loads(path.read_text("utf-8-sig"))
+        with open_regular(path) as file:
+            fields = json.load(file)
         if fields["version"] != VERSION:
             raise BadValue(f"{path} has version {fields['version']!r}; it needs another release of anygfx")
         manifest = Manifest({name: Entry(**row) for name, row in fields["files"].items()}, fields["folders"])
@@ -51,16 +51,13 @@ def load(state: Path) -> Manifest:
         return Manifest()
     except BadValue:
         raise
-    except (ValueError, TypeError, KeyError, AttributeError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise BadValue(f"{path} is damaged ({error}); the originals are the other files beside it") from error
     return manifest
 
 
 def save(state: Path, manifest: Manifest) -> None:
-    with created(state / f"{NAME}.new") as file:
-        file.write(json.dumps({"version": VERSION, **asdict(manifest)}, indent=1).encode())
-    os.replace(state / f"{NAME}.new", state / NAME)
-    sync_folder(state)
+    write(state / NAME, json.dumps({"version": VERSION, **asdict(manifest)}, indent=1).encode())
 
 
 def is_overtaken(state: Path) -> bool:

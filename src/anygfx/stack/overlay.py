@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import filecmp
 import functools
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from anygfx.binary.region import Region
 from anygfx.errors import BadValue
+from anygfx.files import created, naming, real, scratch_folder
 from anygfx.stack import env_script, wheels
 from anygfx.stack.check import Report
-from anygfx.stack.disk import created, real, require_room
+from anygfx.stack.disk import require_room
 from anygfx.stack.parts import Change, Step
 from anygfx.stack.port import Job, Outcome
 from anygfx.stack.rocblas import TensileLibrary
-
-_STAGED_SUFFIX = ".anygfx-part"
 
 
 def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> Outcome:
@@ -45,7 +42,7 @@ def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> 
     for link in links:
         files.refuse_input(link)
     require_room(output, sum(change.size for change in files.changes.values()))
-    _write(files.changes, links, step)
+    _write(output, files.changes, links, step)
     outcome.written += files.changes
     return outcome
 
@@ -119,50 +116,45 @@ def repacked(job: Job) -> Change:
 
 
 def _repack(job: Job, file: BinaryIO, step: Step) -> None:
-    with tempfile.TemporaryDirectory(prefix="anygfx-") as folder:
-        require_room(Path(folder), sum(change.size for change in job.changes))
+    with scratch_folder() as folder:
+        require_room(folder, sum(change.size for change in job.changes))
         changed = {}
         for number, change in enumerate(job.changes):
             step(change.label)
-            changed[change.path.relative_to(job.inventory.root).as_posix()] = path = Path(folder, str(number))
-            with open(path, "wb") as member:
+            changed[change.path.relative_to(job.inventory.root).as_posix()] = path = folder / str(number)
+            with naming(folder.parent), open(path, "wb") as member:
                 change.write(member, step)
         wheels.repack(job.inventory.given, changed, file)
 
 
-def _write(changes: dict[Path, Change], links: dict[Path, Path], step: Step) -> None:
+def _write(output: Path, changes: dict[Path, Change], links: dict[Path, Path], step: Step) -> None:
     """Everything is written under other names first, so a full disk leaves no half of a port."""
-    staged = {place: place.with_name(f".{place.name}{_STAGED_SUFFIX}") for place in changes}
-    try:
+    if not changes:
+        return
+    output.mkdir(parents=True, exist_ok=True)
+    with scratch_folder(output) as staging:
+        staged = {place: staging / str(number) for number, place in enumerate([*changes, *links])}
         for place, change in changes.items():
             step(change.label)
-            place.parent.mkdir(parents=True, exist_ok=True)
-            with created(staged[place], change.like) as file:
+            with naming(place), created(staged[place], change.like) as file:
                 change.write(file, step)
-        script = [place for place in changes if place.name == env_script.NAME]
-        for place in (each for each in changes if each not in script):
-            _move_unless_same(staged[place], place)
-        for place, target in links.items():
-            _link(place, target)
-        for place in script:
-            _move_unless_same(staged[place], place)
-    finally:
-        for path in staged.values():
-            with contextlib.suppress(OSError):
-                path.unlink()
+        # The script goes last, since it is what puts the rest to use.
+        for place in sorted(staged, key=lambda place: place.name == env_script.NAME):
+            with naming(place):
+                place.parent.mkdir(parents=True, exist_ok=True)
+                if place in links:
+                    _link(staged[place], place, links[place])
+                elif not _is_same(staged[place], place):
+                    os.replace(staged[place], place)
 
 
-def _move_unless_same(staged: Path, place: Path) -> None:
-    if place.is_symlink() or not place.is_file() or not filecmp.cmp(staged, place, shallow=False):
-        os.replace(staged, place)
+def _is_same(staged: Path, place: Path) -> bool:
+    return not place.is_symlink() and place.is_file() and filecmp.cmp(staged, place, shallow=False)
 
 
-def _link(place: Path, target: Path) -> None:
+def _link(staged: Path, place: Path, target: Path) -> None:
     if place.is_symlink() and place.readlink() == target:
         return
-    place.parent.mkdir(parents=True, exist_ok=True)
-    staged = place.with_name(f".{place.name}{_STAGED_SUFFIX}")
-    staged.unlink(missing_ok=True)
     try:
         staged.symlink_to(target)
     except OSError:  # Windows allows links only to some users, and some file systems to none

@@ -13,7 +13,7 @@ from anygfx.binary.device_code import DeviceCode
 from anygfx.binary.host import HostFile
 from anygfx.binary.kpack import Kpack
 from anygfx.binary.region import Region
-from anygfx.stack.disk import real
+from anygfx.files import real
 from anygfx.stack.proof import Proof
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 

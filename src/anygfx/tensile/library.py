@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-import tempfile
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
@@ -18,6 +18,7 @@ from anygfx.binary.code_object import CodeObject
 from anygfx.compiler.clang import UnlinkedClang, link
 from anygfx.compiler.sources import kernel_source
 from anygfx.errors import AnygfxWarning, Error, KernelFault
+from anygfx.files import created, naming, open_regular, scratch_folder
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.device import Device
 from anygfx.runtime.opening import device
@@ -114,11 +115,13 @@ class Library:
 
 
 def manifest_of(folder: Path, names: list[str]) -> bytes:
-    return "".join(f"{folder.absolute() / name}\n" for name in names).encode()
+    return os.fsencode("".join(f"{folder.absolute() / name}\n" for name in names))
 
 
 def missing_from_manifest(folder: Path) -> list[str]:
-    return [line for line in (folder / MANIFEST).read_text().splitlines() if line and not Path(line).exists()]
+    with open_regular(folder / MANIFEST) as file:
+        lines = map(os.fsdecode, file.read().splitlines())
+    return [line for line in lines if line and not os.path.exists(line)]
 
 
 def install(folder: Path, files: Mapping[str, bytes], outranked: list[str]) -> list[Path]:
@@ -126,11 +129,12 @@ def install(folder: Path, files: Mapping[str, bytes], outranked: list[str]) -> l
     folder.mkdir(parents=True, exist_ok=True)
     if blocked := [name for name in files if (folder / name).is_dir()]:
         raise Error(f"{folder / blocked[0]} is a folder; expected a file or nothing")
-    with tempfile.TemporaryDirectory(prefix=".anygfx-", dir=folder) as staging:
+    with scratch_folder(folder) as staging:
         for name, content in files.items():
-            Path(staging, name).write_bytes(content)
+            with naming(folder / name), created(staging / name) as file:
+                file.write(content)
         for name in files:
-            Path(staging, name).replace(folder / name)
+            (staging / name).replace(folder / name)
     return [
         path.replace(path.with_name(f"{path.name}.replaced"))
         for name in outranked

@@ -9,13 +9,13 @@ import json
 import math
 import os
 import re
-import shutil
 import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from anygfx import files
 from anygfx.errors import AnygfxWarning, BadValue
 from anygfx.ops.store import GPU_NAME
 from anygfx.runtime.dtypes import KERNEL_TYPE
@@ -96,18 +96,19 @@ class Journal:
 
     def append(self, record: Record) -> None:
         self._own_file.parent.mkdir(parents=True, exist_ok=True)
-        with self._own_file.open("a", encoding="utf-8") as file:
-            file.write(json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}) + "\n")
+        line = json.dumps({"format_version": FORMAT_VERSION, **asdict(record)}) + "\n"
+        files.append(self._own_file, line.encode())
         self._add(record)
 
     def merge(self, other: Path) -> None:
-        if not (files := sorted(other.glob(_PATTERN))):
+        if not (theirs := sorted(other.glob(_PATTERN))):
             raise BadValue(f"{other} holds no tuning results; expected the output folder of `anygfx tune`")
-        for file in files:
+        for file in theirs:
             copy = self._own_file.with_name(file.name)
             if not copy.exists() or copy.stat().st_size < file.stat().st_size:  # a run's file only grows
                 copy.parent.mkdir(parents=True, exist_ok=True)
-                Path(shutil.copyfile(file, copy.with_suffix(".partial"))).replace(copy)
+                with files.open_regular(file) as original:
+                    files.write(copy, original.read())
                 self._read(copy)
 
     def _add(self, record: Record) -> None:
@@ -120,7 +121,7 @@ class Journal:
 
 def _records_in(file: Path) -> Iterator[Record]:
     damaged = 0
-    with file.open("rb") as lines:
+    with files.open_regular(file) as lines:
         for line in filter(bytes.strip, lines):
             try:
                 fields = json.loads(line)
