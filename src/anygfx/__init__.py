@@ -1,168 +1,28 @@
-"""GPU math that works on the AMD GPU you have. The names here are the public interface."""
+"""GPU math that works on the AMD GPU you have. The names in `__all__` are the public interface.
 
-from anygfx import fft, sparse
-from anygfx._version import __version__
-from anygfx.api.array import Array
-from anygfx.api.compress import compress
-from anygfx.api.convolution import (
-    conv1d,
-    conv2d,
-    conv3d,
-    conv_backward_input,
-    conv_backward_weight,
-    find_conv,
-)
-from anygfx.api.creation import asarray, empty, from_dlpack, full, zeros
-from anygfx.api.elementwise import (
-    abs,
-    add,
-    astype,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
-    ceil,
-    conj,
-    divide,
-    equal,
-    exp,
-    floor,
-    floor_divide,
-    greater,
-    greater_equal,
-    invert,
-    isfinite,
-    isinf,
-    isnan,
-    left_shift,
-    less,
-    less_equal,
-    log,
-    logical_and,
-    logical_not,
-    logical_or,
-    logical_xor,
-    maximum,
-    minimum,
-    multiply,
-    negative,
-    not_equal,
-    power,
-    remainder,
-    right_shift,
-    sqrt,
-    square,
-    subtract,
-    where,
-)
-from anygfx.api.groups import dynamic_partition, scatter_add
-from anygfx.api.linalg import gemm, matmul
-from anygfx.api.normalization import batch_norm, batch_norm_backward
-from anygfx.api.reductions import argmax, argmin, max, mean, min, prod, reduce, sum
-from anygfx.api.scan import cumulative_sum
-from anygfx.api.sorting import argsort, sort
-from anygfx.api.take import take, take_along_axis
-from anygfx.errors import (
-    AnygfxWarning,
-    CompileError,
-    DeviceError,
-    Error,
-    KernelFault,
-    LaunchError,
-    LoadError,
-    OutOfMemory,
-)
-from anygfx.runtime.device import Device
-from anygfx.runtime.module import Kernel, Module
-from anygfx.runtime.opening import device
-from anygfx.runtime.stream import Event, Stream
+They load at first use, so that the `anygfx` command has Ctrl-C in hand before the slow imports begin.
+"""
 
-__all__ = [
-    "AnygfxWarning",
-    "Array",
-    "CompileError",
-    "Device",
-    "DeviceError",
-    "Error",
-    "Event",
-    "Kernel",
-    "KernelFault",
-    "LaunchError",
-    "LoadError",
-    "Module",
-    "OutOfMemory",
-    "Stream",
-    "__version__",
-    "abs",
-    "add",
-    "argmax",
-    "argmin",
-    "argsort",
-    "asarray",
-    "astype",
-    "batch_norm",
-    "batch_norm_backward",
-    "bitwise_and",
-    "bitwise_or",
-    "bitwise_xor",
-    "ceil",
-    "compress",
-    "conj",
-    "conv1d",
-    "conv2d",
-    "conv3d",
-    "conv_backward_input",
-    "conv_backward_weight",
-    "cumulative_sum",
-    "device",
-    "divide",
-    "dynamic_partition",
-    "empty",
-    "equal",
-    "exp",
-    "fft",
-    "find_conv",
-    "floor",
-    "floor_divide",
-    "from_dlpack",
-    "full",
-    "gemm",
-    "greater",
-    "greater_equal",
-    "invert",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "left_shift",
-    "less",
-    "less_equal",
-    "log",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "multiply",
-    "negative",
-    "not_equal",
-    "power",
-    "prod",
-    "reduce",
-    "remainder",
-    "right_shift",
-    "scatter_add",
-    "sort",
-    "sparse",
-    "sqrt",
-    "square",
-    "subtract",
-    "sum",
-    "take",
-    "take_along_axis",
-    "where",
-    "zeros",
-]
+from anygfx._version import __version__ as __version__
+
+TYPE_CHECKING = False  # `typing` is slow to import
+if TYPE_CHECKING:
+    from anygfx._public import *  # noqa: F403
+else:
+
+    def __getattr__(name):
+        from importlib import import_module, util
+
+        # `from anygfx import files` asks here before it looks for a module.
+        if name in ("fft", "sparse") or not (name.isidentifier() and util.find_spec(f"{__name__}.{name}")):
+            public = import_module(f"{__name__}._public")
+            globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+        if name not in globals():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__():
+        return __getattr__("__all__")
+
+
+del TYPE_CHECKING

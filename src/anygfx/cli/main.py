@@ -1,93 +1,39 @@
-"""The `anygfx` command: finds the subcommand, and turns errors into messages and exit statuses."""
+"""The `anygfx` command. It imports next to nothing until Ctrl-C is in hand."""
 
 from __future__ import annotations
 
-import importlib
 import os
 import sys
-import warnings
-from collections.abc import Sequence
-from typing import Annotated, Any, NoReturn
 
-import typer
-
-from anygfx._version import __version__
-from anygfx.cli.output import BAD_USAGE, FINDING, say
-from anygfx.errors import AnygfxWarning, Error, KernelFault
-
-# Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`.
-COMMANDS = (
-    "verify",
-    "run",
-    "bench",
-    "tune",
-    "targets",
-    "doctor",
-    "check",
-    "port",
-    "explain",
-    "tensile",
-)
+from anygfx.cli.interruption import Interruption
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"anygfx {__version__}")
-        raise typer.Exit
+def main(arguments: list[str] | None = None) -> None:
+    """Given `arguments`, it is a guest in another program, whose signals and streams it leaves alone."""
+    if arguments is not None:
+        from anygfx.cli.application import status_of
+
+        sys.exit(status_of(arguments, lambda: False))
+    interruption = Interruption()
+    try:
+        status = _as_the_program(interruption)
+        interruption.has_work = False
+    except BaseException:
+        interruption.has_work = False
+        if interruption.signal_number is None:
+            raise
+    if interruption.signal_number:
+        interruption.end()
+    sys.exit(status)
 
 
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
-    ] = False,
-) -> None:
-    """GPU math that works on the AMD GPU you have.
+def _as_the_program(interruption: Interruption) -> int | str | None:
+    from anygfx.cli.application import status_of
+    from anygfx.cli.streams import guard_streams
+    from anygfx.files import remove_scratch_folders
+    from anygfx.processes import kill_descendants
 
-    Exit status: 0 all is well, 1 a finding, 2 bad usage or input. ANYGFX_TRACEBACK=1 shows tracebacks.
-    """
-
-
-def _application(arguments: Sequence[str]) -> typer.Typer:
-    application = typer.Typer(
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    application.callback()(_root)
-    # A command starts sooner if the others aren't imported.
-    for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
-        module = importlib.import_module(f"anygfx.cli.{name}")
-        if isinstance(module.command, typer.Typer):
-            application.add_typer(module.command, name=name)
-        else:
-            application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
-    return application
-
-
-def _explain(error: Exception) -> str:
-    if isinstance(error, Error):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    if isinstance(error, MemoryError):
-        return "the host is out of memory"
-    return f"internal error: {error!r}. Please report it, with what ANYGFX_TRACEBACK=1 shows."
-
-
-def _show_warning(message: Warning | str, category: type[Warning], *_: Any, **__: Any) -> None:
-    say(f"warning: {message}" if category is AnygfxWarning else f"{category.__name__}: {message}")
-
-
-def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    arguments = sys.argv[1:] if arguments is None else arguments
-    with warnings.catch_warnings():
-        warnings.simplefilter("default", AnygfxWarning)
-        warnings.showwarning = _show_warning
-        try:
-            _application(arguments)(list(arguments), prog_name="anygfx")
-        except Exception as error:
-            if os.environ.get("ANYGFX_TRACEBACK", "0") not in ("", "0"):
-                raise
-            say(_explain(error))
-            sys.exit(FINDING if isinstance(error, KernelFault) else BAD_USAGE)
-    sys.exit(0)
+    interruption.stop_children = lambda: kill_descendants(os.getpid())
+    interruption.remove_temporaries = remove_scratch_folders
+    guard_streams()
+    return status_of(sys.argv[1:], lambda: interruption.signal_number is not None)

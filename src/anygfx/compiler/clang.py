@@ -1,13 +1,10 @@
 """The bundled clang, for AMD targets."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 from anygfx.compiler.amd import AmdCompiler
+from anygfx.compiler.tools import workspace
 from anygfx.compiler.zig import run_zig, zig_version
-from anygfx.errors import CompileError
 
 
 class Clang(AmdCompiler):
@@ -21,7 +18,7 @@ class Clang(AmdCompiler):
         return link([self._relocatable(unit)])
 
     def _relocatable(self, unit: str) -> bytes:
-        with _scratch() as folder:
+        with workspace() as folder:
             # Plain -c would look for an lld executable, which zig does not ship as a file.
             run_zig(
                 *("clang", "-x", "hip", "--cuda-device-only", "--no-gpu-bundle-output"),
@@ -43,7 +40,7 @@ class UnlinkedClang(Clang):
 
 
 def link(relocatables: Sequence[bytes]) -> bytes:
-    with _scratch() as folder:
+    with workspace() as folder:
         paths = [folder / f"{number}.o" for number in range(len(relocatables))]
         for path, content in zip(paths, relocatables, strict=True):
             path.write_bytes(content)
@@ -51,12 +48,3 @@ def link(relocatables: Sequence[bytes]) -> bytes:
         options = ("-shared", "--no-undefined", "--allow-multiple-definition")
         run_zig("ld.lld", *options, *map(str, paths), "-o", str(folder / "kernel.co"))
         return (folder / "kernel.co").read_bytes()
-
-
-@contextlib.contextmanager
-def _scratch() -> Iterator[Path]:
-    try:
-        with tempfile.TemporaryDirectory(prefix="anygfx-") as folder:
-            yield Path(folder)
-    except OSError as error:
-        raise CompileError(f"the compiler needs a writable temporary folder: {error}") from error

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import json
-import os
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 from typing import ClassVar
 
 from anygfx.compiler import rocm_libraries
 from anygfx.compiler.amd import AmdCompiler
+from anygfx.compiler.tools import run_tool, workspace
 from anygfx.errors import CompileError
+from anygfx.processes import python_command
 from anygfx.targets import Feature, Target
 
 _WORKER = Path(__file__).with_name("rocm_worker.py")
@@ -37,37 +34,25 @@ class _InWorker(AmdCompiler):
         return hashlib.sha256(self._compile('extern "C" __attribute__((global)) void probe() {}')).hexdigest()
 
     def _compile(self, unit: str) -> bytes:
-        try:
-            with tempfile.TemporaryDirectory(prefix="anygfx-") as folder:
-                output = Path(folder, "kernel.co")
-                request = {
-                    "compiler": self.name,
-                    "libraries": [
-                        each for name in self.libraries for each in rocm_libraries.candidates(name)
-                    ],
-                    "target": self.target.name,
-                    "options": self.options,
-                    "source": unit,
-                    "output": str(output),
-                }
-                done = subprocess.run(
-                    [*python_command(), "-I", "-S", _WORKER],
-                    input=json.dumps(request),
-                    capture_output=True,
-                    encoding="utf-8",
-                    errors="replace",
-                    timeout=_PATIENCE_SECONDS,
-                    env=os.environ | {"TMPDIR": folder},  # what a crash leaves behind then goes too
+        with workspace() as folder:
+            request = {
+                "compiler": self.name,
+                "libraries": [each for name in self.libraries for each in rocm_libraries.candidates(name)],
+                "target": self.target.name,
+                "options": self.options,
+                "source": unit,
+                "output": str(folder / "kernel.co"),
+            }
+            command = [*python_command(), "-I", "-S", str(_WORKER)]
+            # What a crash leaves in TMPDIR then goes too.
+            done = run_tool(command, json.dumps(request), {"TMPDIR": str(folder)}, _PATIENCE_SECONDS)
+            if done.returncode == 1:
+                raise CompileError(done.stderr.strip())
+            if done.returncode:
+                raise CompileError(
+                    f"{self.name} crashed with status {done.returncode}\n{done.stderr}".strip()
                 )
-                if done.returncode == 1:
-                    raise CompileError(done.stderr.strip())
-                if done.returncode:
-                    raise CompileError(
-                        f"{self.name} crashed with status {done.returncode}\n{done.stderr}".strip()
-                    )
-                return output.read_bytes()
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise CompileError(f"{self.name} could not be run: {error}") from error
+            return (folder / "kernel.co").read_bytes()
 
 
 class HipRtc(_InWorker):
@@ -78,12 +63,3 @@ class HipRtc(_InWorker):
 class Comgr(_InWorker):
     name = "comgr"
     libraries = (rocm_libraries.COMGR,)
-
-
-def python_command() -> list[str]:
-    """Starts a child interpreter. If a stack's own loader started this one, the child needs it too."""
-    with contextlib.suppress(OSError):
-        words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
-        if words and Path(words[0]).name.startswith("ld-"):
-            return [*words[: len(words) - len(sys.orig_argv)], sys.executable]
-    return [sys.executable]

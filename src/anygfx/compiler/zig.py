@@ -1,11 +1,14 @@
 """The clang and lld inside the `ziglang` package."""
 
+import contextlib
 import functools
 import importlib.util
 import os
-import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
+from anygfx import files
+from anygfx.compiler.tools import run_tool, workspace
 from anygfx.errors import CompileError
 
 
@@ -24,18 +27,34 @@ def zig_version() -> str:
 
 def run_zig(*arguments: str, source: str = "") -> str:
     """Standard output of one of zig's tools, or a CompileError with its diagnostics."""
-    try:
-        result = subprocess.run(
-            [zig_executable(), *arguments],
-            input=source,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise CompileError(f"cannot start {zig_executable()}: {error.strerror}") from error
+    with _cache_for(arguments[0]) as environment:
+        result = run_tool([zig_executable(), *arguments], source, environment)
     if result.returncode:
         raise CompileError(
             result.stderr.strip() or f"zig {arguments[0]} ended with status {result.returncode}"
         )
     return result.stdout
+
+
+@contextlib.contextmanager
+def _cache_for(tool: str) -> Iterator[dict[str, str]]:
+    """`zig cc` can't work without a cache, which it keeps in the home folder."""
+    if tool != "cc" or _has_writable_cache():
+        yield {}
+    else:
+        with workspace() as folder:
+            yield dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
+
+
+def _has_writable_cache() -> bool:
+    if os.name == "nt" or os.environ.get("ZIG_GLOBAL_CACHE_DIR"):
+        return True
+    home = os.environ.get("HOME")
+    if not (caches := os.environ.get("XDG_CACHE_HOME") or (home and Path(home, ".cache"))):
+        return False
+    try:
+        Path(caches, "zig").mkdir(parents=True, exist_ok=True)
+        with files.scratch_folder(Path(caches, "zig")):
+            return True
+    except OSError:
+        return False

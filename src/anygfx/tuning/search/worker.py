@@ -9,12 +9,15 @@ import queue
 import subprocess
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple
 
-from anygfx.compiler.rocm import python_command
-from anygfx.errors import Error, KernelFault
+from anygfx.compiler import cache
+from anygfx.compiler.tools import workspace
+from anygfx.errors import AnygfxWarning, DiskError, Error, KernelFault
+from anygfx.processes import kill_descendants, python_command
 from anygfx.runtime.device import Device
 from anygfx.runtime.opening import device as open_device
 from anygfx.runtime.timing import gpu_seconds
@@ -72,6 +75,8 @@ class _Measurer:
             )
         except KernelFault as error:
             return Result("fault", detail=str(error))
+        except DiskError:
+            raise  # which says nothing about the candidate
         except (Error, MemoryError) as error:
             return Result("failed", detail=str(error) or "the host is out of memory")
 
@@ -94,13 +99,36 @@ class _Measurer:
         return Result("ok", (after - before).wave_instructions * share)
 
 
-def _serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    spec, options = pickle.load(requests)
-    measure = _Measurer(open_device(spec, **options))
-    with contextlib.suppress(EOFError, KeyboardInterrupt, BrokenPipeError):
-        while True:
-            pickle.dump(tuple(measure(*pickle.load(requests))), replies)
+def _serve(requests: queue.SimpleQueue[Any], replies: IO[bytes]) -> None:
+    """A reply is a Result's fields, or an error that ends the search."""
+
+    def reply(message: object) -> None:
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump(message, replies)
             replies.flush()
+
+    try:
+        spec, options, stand_ins = requests.get()
+        cache.stand_ins |= stand_ins
+        with warnings.catch_warnings(action="ignore", category=AnygfxWarning):  # the parent has given them
+            measure = _Measurer(open_device(spec, **options))
+        while True:
+            reply(tuple(measure(*requests.get())))
+    except Error as error:
+        reply(error)
+
+
+def _received(stream: IO[bytes], at_end: Callable[[queue.SimpleQueue[Any]], None]) -> queue.SimpleQueue[Any]:
+    messages = queue.SimpleQueue[Any]()
+
+    def listen() -> None:
+        with stream, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                messages.put(pickle.load(stream))
+        at_end(messages)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return messages
 
 
 class Worker:
@@ -113,6 +141,7 @@ class Worker:
         self._opening = (str(device), options)
         self._process: subprocess.Popen[bytes] | None = None
         self._replies = queue.SimpleQueue[Any]()
+        self._until_stopped = contextlib.ExitStack()
 
     def measure(self, subject: Subject, candidate: str, best: float, patience_seconds: float) -> Result:
         process = self._process or self._start()
@@ -122,6 +151,8 @@ class Worker:
             reply = self._replies.get(timeout=patience_seconds)
         except queue.Empty:
             reply = ("hang", None, f"no answer in {patience_seconds:.0f} s")
+        if isinstance(reply, Error):
+            raise reply
         result = Result(
             *reply or ("fault", None, f"the measuring process ended with status {process.wait()}")
         )
@@ -130,13 +161,18 @@ class Worker:
         return result
 
     def _start(self) -> subprocess.Popen[bytes]:
+        temporaries = self._until_stopped.enter_context(workspace())
         process = self._process = subprocess.Popen(
-            [*python_command(), *self.command], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*python_command(), *self.command],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | {"TMPDIR": str(temporaries)},
+            process_group=0,  # Ctrl-C must not pass for a candidate's fault
         )
-        self._replies = queue.SimpleQueue()
-        threading.Thread(target=self._listen, args=(process.stdout, self._replies), daemon=True).start()
+        assert process.stdout
+        self._replies = _received(process.stdout, lambda replies: replies.put(None))
         with contextlib.suppress(OSError):
-            self._send(process, self._opening)
+            self._send(process, (*self._opening, cache.stand_ins))
         return process
 
     @staticmethod
@@ -145,26 +181,28 @@ class Worker:
         process.stdin.write(pickle.dumps(message))
         process.stdin.flush()
 
-    @staticmethod
-    def _listen(stream: IO[bytes], replies: queue.SimpleQueue[Any]) -> None:
-        with stream, contextlib.suppress(EOFError, pickle.UnpicklingError):
-            while True:
-                replies.put(pickle.load(stream))
-        replies.put(None)
-
     def stop(self) -> None:
         if process := self._process:
             self._process = None
+            if process.poll() is None:
+                kill_descendants(process.pid)
             process.kill()
             process.wait()
             with contextlib.suppress(OSError):
                 process.stdin.close() if process.stdin else None
+        self._until_stopped.close()
+
+
+def _end_with_parent(_: object) -> None:
+    """Also in the middle of a kernel that hangs."""
+    kill_descendants(os.getpid())
+    os._exit(0)
 
 
 def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a driver's chatter must not reach the replies
-    _serve(sys.stdin.buffer, replies)
+    _serve(_received(os.fdopen(os.dup(sys.stdin.fileno()), "rb"), _end_with_parent), replies)
 
 
 if __name__ == "__main__":
