@@ -2,7 +2,8 @@
 //
 // An engine says how a slice lies in LDS, reads one step of k into a Fragment, adds its product to the sums,
 // and says where in the tile this thread's sums belong: ROWS rows of RUNS runs, each of RUN columns.
-// Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; PIECE_M, _N, a thread's or a wave's share; MATRIX_UNIT, DOT_LENGTH.
+// Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; PIECE_M, _N, a thread's or a wave's share; MATRIX_UNIT, DOT_LENGTH;
+// K_CELL, how many values of k must be neighbours in LDS, however they lie in memory.
 
 #include "anygfx/matrix_unit.h"
 
@@ -32,7 +33,7 @@ template <class Source> struct Slice {
   static constexpr int SIZE = TILE_K * Source::ROWS + TILE_K / SKEWED_EVERY * SKEW;
   // How many elements of one load stay neighbours.
   static constexpr int TOGETHER =
-      Source::ALONG_K ? lesser(Source::VECTOR, DOT_LENGTH) : DOT_LENGTH == 1 ? Source::VECTOR : 1;
+      Source::ALONG_K ? lesser(Source::VECTOR, DOT_LENGTH) : Source::K_RUN == DOT_LENGTH ? Source::VECTOR : 1;
 
   static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) {
     return (k / DOT_LENGTH * Source::ROWS + row) * DOT_LENGTH + k % DOT_LENGTH + k / SKEWED_EVERY * SKEW;
@@ -99,11 +100,16 @@ template <class SourceA, class SourceB> struct Engine {
 
 #else
 
-// As in memory, with each line padded so that neighbouring lines start in different banks.
+// Each line is padded, so that neighbouring lines start in different banks. Threads that transpose write to every
+// eighth line, which a skew spreads likewise.
 template <class Source> struct Slice {
-  static constexpr int PITCH = (Source::ALONG_K ? TILE_K : Source::ROWS) + 16 / sizeof(Staged);
-  static constexpr int SIZE = PITCH * (Source::ALONG_K ? Source::ROWS : TILE_K), TOGETHER = Source::VECTOR;
-  static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) { return Source::ALONG_K ? row * PITCH + k : k * PITCH + row; }
+  static constexpr bool TRANSPOSED = !Source::ALONG_K && K_CELL > 1, ALONG_K = Source::ALONG_K || TRANSPOSED;
+  static constexpr int PADDING = 16 / sizeof(Staged), SKEW = TRANSPOSED ? PADDING : 0;
+  static constexpr int LINES = ALONG_K ? Source::ROWS : TILE_K, PITCH = (ALONG_K ? TILE_K : Source::ROWS) + PADDING;
+  static constexpr int SIZE = LINES * PITCH + LINES / 8 * SKEW, TOGETHER = TRANSPOSED ? 1 : Source::VECTOR;
+  static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) {
+    return ALONG_K ? row * PITCH + row / 8 * SKEW + k : k * PITCH + row;
+  }
 };
 
 template <class SourceA, class SourceB> struct Engine {
@@ -122,14 +128,14 @@ template <class SourceA, class SourceB> struct Engine {
   static ANYGFX_FUNCTION int first_column() { return threadIdx.x / WAVE % PIECES_N * PIECE_N; }
 
   template <bool IsA, class Source> static ANYGFX_FUNCTION int own_offset(int first) {
-    return Slice<Source>::offset(first, 0) + Unit::template own_offset<IsA, Source::ALONG_K, Slice<Source>::PITCH>();
+    return Slice<Source>::offset(first, 0) + Unit::template own_offset<IsA, Slice<Source>>();
   }
 
   ANYGFX_FUNCTION Engine() : own_a(own_offset<true, SourceA>(first_row())), own_b(own_offset<false, SourceB>(first_column())) {}
 
   template <bool IsA, class Source> static ANYGFX_FUNCTION auto operand(const Staged* own, int block, int step) {
     const Staged* const address = own + Slice<Source>::offset(16 * block, step * Unit::DEPTH);
-    return Unit::template read<IsA, Source::ALONG_K, Slice<Source>::PITCH>(address);
+    return Unit::template read<IsA, Slice<Source>>(address);
   }
 
   ANYGFX_FUNCTION void read(Fragment& fragment, const Staged* a, const Staged* b, int step) const {

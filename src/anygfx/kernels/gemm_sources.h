@@ -28,6 +28,9 @@ struct Source {
   static constexpr int ROW_STEP = ROW_LANES * ROW_WIDTH, K_STEP = K_LANES * K_WIDTH;
   static constexpr int ROW_LOADS = Rows / ROW_STEP, K_LOADS = TILE_K / K_STEP;
   static_assert(ROW_LOADS * ROW_STEP == Rows && K_LOADS * K_STEP == TILE_K, "the threads don't cover a slice");
+  // Where loads run along the rows, a thread takes K_RUN neighbouring values of k, and transposes them in registers.
+  static constexpr int K_RUN = AlongK ? 1 : lesser(K_LOADS, K_CELL);
+  static ANYGFX_FUNCTION constexpr int k_of(int load) { return load / K_RUN * K_RUN * K_STEP + load % K_RUN; }
 
   // With one axis of k and no window, each slice is the last one moved along. That takes one pointer for the
   // workgroup and small offsets per thread, and AMD's loads take exactly that pair.
@@ -52,7 +55,7 @@ struct Source {
       : axes(axes), window(window), base((const char*)(SLIDES ? matrix + first_k * stride_k() : matrix)), next_k(first_k) {
     const u32 near = threadIdx.x % NearLanes, far = threadIdx.x / NearLanes;
     const int own_row = (AlongK ? far : near) * ROW_WIDTH;
-    own_k = (AlongK ? near : far) * K_WIDTH;
+    own_k = (AlongK ? near : far) * (K_WIDTH * K_RUN);
     own_lds_offset = Slice<Source>::offset(own_row, own_k);
     // Rows past the edge repeat the last one. Their products are never stored, so the loop needs no test.
     ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
@@ -67,10 +70,10 @@ struct Source {
     const i64 bytes_per_k = i64(stride_k()) * i64(sizeof(In));
     if constexpr (SLIDES) pin(row_offsets);  // widened before the loop, they would take twice the registers
     ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
-      const bool in_depth = Whole || own_k + j * K_STEP < depth;
-      const auto at = axes.depth.offsets(next_k + (in_depth ? own_k + j * K_STEP : 0));
+      const bool in_depth = Whole || own_k + k_of(j) < depth;
+      const auto at = axes.depth.offsets(next_k + (in_depth ? own_k + k_of(j) : 0));
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
-        const char* address = SLIDES ? base + j * K_STEP * bytes_per_k + row_offsets[i]
+        const char* address = SLIDES ? base + k_of(j) * bytes_per_k + row_offsets[i]
                                      : base + (Index(row_offsets[i]) + at[ADDRESS]) * i64(sizeof(In));
         take(i, j, address, in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION])));
       }
@@ -89,25 +92,45 @@ struct Source {
   // Fetches and stages with no stop in registers, where a load is 16 bytes that LDS holds as they are.
   template <bool Whole> ANYGFX_FUNCTION void copy(Staged* slice, int depth = TILE_K) {
     advance<Whole>(depth, [&](int i, int j, const char* address, bool exists) {
-      copy_to_lds(slice + own_lds_offset + Slice<Source>::offset(i * ROW_STEP, j * K_STEP), address, exists);
+      copy_to_lds(slice + own_lds_offset + Slice<Source>::offset(i * ROW_STEP, k_of(j)), address, exists);
     });
+  }
+
+  // One element from each of the loads from `loads` on, as many as fill a word.
+  static ANYGFX_FUNCTION u32 word_across(const Pack<HeldWord, WORDS>* loads, int element) {
+    const int word = element * sizeof(In) / 4, byte = element * sizeof(In) % 4;
+    const auto halves = [](u32 low, u32 high, int half) { return pick_bytes(low, high, half ? 0x07060302 : 0x05040100); };
+    if constexpr (sizeof(In) == 2) return halves(loads[0][word], loads[1][word], byte / 2);
+    const u32 pairs = byte / 2 ? 0x07030602 : 0x05010400;
+    return halves(pick_bytes(loads[0][word], loads[1][word], pairs), pick_bytes(loads[2][word], loads[3][word], pairs), byte % 2);
   }
 
   ANYGFX_FUNCTION void stage(Staged* slice) const {
     constexpr int Together = Slice<Source>::TOGETHER;
-    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
+    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; j += K_RUN) {
       ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
         const auto place = [&](int element) {
-          const int row = i * ROW_STEP + (AlongK ? 0 : element), k = j * K_STEP + (AlongK ? element : 0);
+          const int row = i * ROW_STEP + (AlongK ? 0 : element), k = k_of(j) + (AlongK ? element : 0);
           return slice + own_lds_offset + Slice<Source>::offset(row, k);
         };
-        if constexpr (is_same<In, Staged> && Together == Vector && !Conjugate) {
+        if constexpr (is_same<In, Staged> && Together == Vector && K_RUN == 1 && !Conjugate) {
           store(reinterpret_cast<HeldWord*>(place(0)), held[i][j]);
-        } else {
-          const auto elements = bit_cast<Pack<In, Vector>>(held[i][j]);
+        } else if constexpr (K_RUN > 1 && K_RUN * sizeof(In) >= 4) {
+          constexpr int PER_WORD = 4 / sizeof(In), RUN_WORDS = K_RUN / PER_WORD;
           ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
-            Pack<Staged, Together> values;
-            ANYGFX_UNROLL for (int e = 0; e < Together; ++e) values[e] = conjugate_if<Conjugate>(convert<Staged>(elements[first + e]));
+            Pack<u32, Together * RUN_WORDS> words;
+            ANYGFX_UNROLL for (int w = 0; w < Together * RUN_WORDS; ++w) {
+              words[w] = word_across(held[i] + j + w % RUN_WORDS * PER_WORD, first + w / RUN_WORDS);
+            }
+            store(reinterpret_cast<u32*>(place(first)), words);
+          }
+        } else {
+          ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
+            Pack<Staged, Together * K_RUN> values;
+            ANYGFX_UNROLL for (int e = 0; e < Together * K_RUN; ++e) {
+              const In value = bit_cast<Pack<In, Vector>>(held[i][j + e % K_RUN])[first + e / K_RUN];
+              values[e] = conjugate_if<Conjugate>(convert<Staged>(value));
+            }
             store(place(first), values);
           }
         }

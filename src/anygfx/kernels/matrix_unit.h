@@ -60,14 +60,16 @@ template <class T, class Sum> struct MatrixUnit {
   // A lane's results are ROWS rows of RUNS runs, each of RUN neighbouring columns.
   static constexpr int ROWS = 1, RUN = 4, RUNS = RESULTS / RUN;
   static ANYGFX_FUNCTION int row(int) { return lanes::index() % 16; }
-  static ANYGFX_FUNCTION int column(int run) { return lanes::index() / 16 * RESULTS + run * RUN; }
+  static ANYGFX_FUNCTION int column(int run) {
+    return ANYGFX_REPEATED_OPERANDS ? (run * GROUPS + lanes::index() / 16) * RUN : lanes::index() / 16 * RESULTS + run * RUN;
+  }
   static ANYGFX_FUNCTION constexpr int first_result(int, int run) { return run * RUN; }
 
   // The hardware gives a lane several rows of one column, so A and B change places. Where those rows aren't
   // neighbours, B's columns are fed in the order that makes them so.
   static ANYGFX_FUNCTION int column_fed_by(int lane) {
 #if ANYGFX_REPEATED_OPERANDS
-    return lane % GROUPS * RESULTS + lane / GROUPS;
+    return (lane / (GROUPS * RUN) * GROUPS + lane % GROUPS) * RUN + lane / GROUPS % RUN;
 #elif ANYGFX_HAS_WMMA && ANYGFX_WAVE_SIZE == 64
     return (lane / 8 + lane / 4 % 2 * 2) * 4 + lane % 4;
 #else
@@ -75,15 +77,15 @@ template <class T, class Sum> struct MatrixUnit {
 #endif
   }
 
-  // Where this lane starts to read an operand in LDS, which lies with k or with its rows densest.
-  template <bool IsA, bool AlongK, int Pitch> static ANYGFX_FUNCTION int own_offset() {
+  // Where this lane starts to read an operand in LDS.
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION int own_offset() {
     const u32 lane = lanes::index();
-    const int own_row = IsA ? lane % 16 : column_fed_by(lane % 16), own_k = lane / 16 * HELD % DEPTH;
-    return AlongK ? own_row * Pitch + own_k : own_k * Pitch + own_row;
+    return Slice::offset(IsA ? lane % 16 : column_fed_by(lane % 16), lane / 16 * HELD % DEPTH);
   }
 
-  template <bool IsA, bool AlongK, int Pitch> static ANYGFX_FUNCTION Operand read(const T* own) {
-    return load_strided<HELD, AlongK>(own, Pitch);
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION Operand read(const T* own) {
+    static_assert(Slice::ALONG_K, "LDS can't transpose as it reads");
+    return load<HELD>(own);
   }
 
   // Calls `instruction` on each Piece of the operands.
@@ -156,31 +158,31 @@ template <class T, class Sum> struct MatrixUnit {
   static ANYGFX_FUNCTION int column(int run) { return threadIdx.x % 4 * 2 + 8 * run; }
   static ANYGFX_FUNCTION constexpr int first_result(int i, int run) { return 4 * run + 2 * i; }
 
-  template <bool IsA, bool AlongK, int Pitch> static ANYGFX_FUNCTION constexpr int block_offset(int block) {
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION constexpr int block_offset(int block) {
     const int first_row = (IsA ? block % 2 : block / 2) * 8, first_k = (IsA ? block / 2 : block % 2) * DEPTH / 2;
-    return AlongK ? first_row * Pitch + first_k : first_k * Pitch + first_row;
+    return Slice::ALONG_K ? first_row * Slice::PITCH + first_k : first_k * Slice::PITCH + first_row;
   }
 
   // ldmatrix takes one line's address from each lane. It can transpose 16-bit elements, but not bytes.
-  template <bool IsA, bool AlongK, int Pitch> static ANYGFX_FUNCTION int own_offset() {
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION int own_offset() {
     const u32 lane = threadIdx.x % 32;
-    if constexpr (AlongK || sizeof(T) == 2) return block_offset<IsA, AlongK, Pitch>(lane / 8) + lane % 8 * Pitch;
-    else return lane % 4 * 4 * Pitch + lane / 4;
+    if constexpr (Slice::ALONG_K || sizeof(T) == 2) return block_offset<IsA, Slice>(lane / 8) + lane % 8 * Slice::PITCH;
+    else return lane % 4 * 4 * Slice::PITCH + lane / 4;
   }
 
-  template <bool IsA, bool AlongK, int Pitch> static ANYGFX_FUNCTION Operand read(const T* own) {
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION Operand read(const T* own) {
     Operand x;
     const u32 address = u32(__cvta_generic_to_shared(own));
 #define ANYGFX_LOAD_BLOCKS(modifier)                                                       \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0,%1,%2,%3}, [%4];" \
                : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(address) : "memory")
-    if constexpr (AlongK) {
+    if constexpr (Slice::ALONG_K) {
       ANYGFX_LOAD_BLOCKS("");
     } else if constexpr (sizeof(T) == 2) {
       ANYGFX_LOAD_BLOCKS(".trans");
     } else {
       ANYGFX_UNROLL for (int block = 0; block < 4; ++block) {
-        x[block] = bit_cast<u32>(load_strided<4, false>(own + block_offset<IsA, false, Pitch>(block), Pitch));
+        x[block] = bit_cast<u32>(load_strided<4, false>(own + block_offset<IsA, Slice>(block), Slice::PITCH));
       }
     }
 #undef ANYGFX_LOAD_BLOCKS

@@ -42,6 +42,8 @@ ANYGFX_FUNCTION f64 magnitude(f64 x) { return __builtin_fabs(x); }
 ANYGFX_FUNCTION u32 multiply_high(u32 a, u32 b) { return u32((u64(a) * b) >> 32); }
 ANYGFX_FUNCTION u64 multiply_high(u64 a, u64 b) { return u64(((unsigned __int128)a * b) >> 64); }
 ANYGFX_FUNCTION int count_bits(u64 bits) { return __builtin_popcountll(bits); }
+// Each byte of `which` names one of the eight bytes of `low` and `high`.
+ANYGFX_FUNCTION u32 pick_bytes(u32 low, u32 high, u32 which) { return __builtin_amdgcn_perm(high, low, which); }
 ANYGFX_FUNCTION f32 from_half_bits(u16 bits) { return __builtin_bit_cast(_Float16, bits); }
 ANYGFX_FUNCTION u16 to_half_bits(f32 x) { return __builtin_bit_cast(u16, _Float16(x)); }
 ANYGFX_FUNCTION u16 to_half_bits(f64 x) { return __builtin_bit_cast(u16, _Float16(x)); }
@@ -73,6 +75,10 @@ ANYGFX_FUNCTION f64 magnitude(f64 x) { return fabs(x); }
 ANYGFX_FUNCTION u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 ANYGFX_FUNCTION u64 multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }
 ANYGFX_FUNCTION int count_bits(u64 bits) { return __popcll(bits); }
+ANYGFX_FUNCTION u32 pick_bytes(u32 low, u32 high, u32 which) {
+  const u32 nibbles = which | which >> 4;
+  return __byte_perm(low, high, (nibbles & 0xFF) | (nibbles >> 8 & 0xFF00));
+}
 ANYGFX_FUNCTION void keep_order() {}
 template <class T> ANYGFX_FUNCTION void pin(T&) {}
 

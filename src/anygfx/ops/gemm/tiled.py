@@ -151,7 +151,10 @@ class _Source(NamedTuple):
         )
         along_k = _spread(depth) < _spread(rows)
         along, *others = depth + rows if along_k else rows + depth
-        most = 1 if along.strides[1] else min(per_access(layout), tile_rows * tile.k // tile.threads)
+        # A thread that transposes needs enough loads to fill a word of LDS with values of k.
+        loads = 1 if along_k else min(tile.cell, max(4 // layout.dtype.itemsize, 1))
+        share = max(tile_rows * tile.k // tile.threads // loads, 1)
+        most = 1 if along.strides[1] else min(per_access(layout), share)
         vector = widest_vector(layout, 0, along, others + batch, min(most, tile.k))
         slides = len(depth) == 1 and not is_windowed
         near, far = (tile.k, tile_rows) if along_k else (tile_rows, tile.k)
@@ -202,6 +205,7 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
         "PIECE_N": tile.piece_n,
         "MATRIX_UNIT": tile.lanes > 1,
         "DOT_LENGTH": tile.dot,
+        "K_CELL": tile.cell,
         "BUFFERS": tile.buffers,
         "RESIDENT": tile.resident,
         "DYNAMIC_LDS_BYTES": dynamic_lds_bytes,

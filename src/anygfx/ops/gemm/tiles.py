@@ -29,6 +29,7 @@ class Tile(NamedTuple):
     lanes: int = 1  # threads that share a piece: a whole wave, on a matrix unit
     dot: int = 1  # values of k that one of a thread's instructions takes
     buffers: int = 2  # more than two are filled with no stop in registers, which takes 16-byte loads
+    cell: int = 1  # values of k that must be neighbours in LDS, however they lie in memory
 
     @property
     def threads(self) -> int:
@@ -41,7 +42,8 @@ class Tile(NamedTuple):
 
     def padded_lds_bytes(self, source: DType) -> int:
         """At most."""
-        return self.buffers * (self.m + self.n) * (self.k * source.itemsize + 16)
+        skew = 2 if self.lanes > 1 and self.cell > 1 else 0
+        return self.buffers * (self.m + self.n) * (self.k * source.itemsize + 16 + skew)
 
     def staged_type(self, source: DType) -> DType:
         """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
@@ -93,7 +95,11 @@ _WMMA = (Tile(128, 128, 32, 32, 64, 1, 4), *_MFMA[1:])
 def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     sum_type, target = dtypes.widened(source), chip.target
     if source.itemsize < 4 and (tiles := _matrix_tiles(chip, source)):
-        return tuple(tile._replace(k=tile.k * 2 // source.itemsize, lanes=chip.wave_size) for tile in tiles)
+        # NVIDIA can transpose as it reads LDS. AMD would have to read element by element.
+        cell = 16 // source.itemsize if target else 1
+        return tuple(
+            tile._replace(k=tile.k * 2 // source.itemsize, lanes=chip.wave_size, cell=cell) for tile in tiles
+        )
     if target is None:
         return _NVIDIA[sum_type.itemsize]
     tiles = (_RDNA if target.generation >= Generation.GFX10_1 else _AMD)[sum_type.itemsize]
@@ -102,7 +108,7 @@ def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
         tiles = tuple(tile._replace(k=min(tile.k, 8)) for tile in tiles)
     if _DOT_FEATURES.get(source.name) in target.features:
         dot = 4 // source.itemsize
-        return tuple(tile._replace(k=8 * dot, speed=tile.speed * dot, dot=dot) for tile in tiles)
+        return tuple(tile._replace(k=8 * dot, speed=tile.speed * dot, dot=dot, cell=dot) for tile in tiles)
     return _AMD_INTEGER if sum_type.kind == "i" else tiles
 
 
@@ -161,7 +167,7 @@ def _with_estimates(tile: Tile, defaults: tuple[Tile, ...], chip: Chip, source: 
 
 
 def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
-    # Bytes may have to be gathered from LDS one by one, which leaves no registers for the largest pieces.
+    # Bytes may have to be gathered one by one, which leaves no registers for the largest pieces.
     is_bytes = source.itemsize == 1
     if chip.target is None:
         tiles: tuple[Tile, ...] = _MMA[1:] if is_bytes else _BUFFERED_MMA + _MMA
