@@ -62,9 +62,10 @@ def ours(target: Target) -> dict[str, float]:
     if not result.outcome.passed:
         sys.exit(result.outcome.problems[0])
     matrix = dense((SIDE, SIDE), FLOAT32, order=(1, 0))
-    product = MATMUL.plan(gpu._backend.chip, [matrix] * 3, [None])[0].launches[0]
+    plan, _ = MATMUL.plan(gpu._backend.chip, [matrix] * 3, [None])
+    (product,) = (each for each in plan.launches if each.kernel.name == "gemm")
     kernel = CodeObject(gpu._modules[product.kernel].code_object).kernels["gemm"]
-    # Where k is split, the counts include the kernel that adds the parts.
+    # The counts include any kernel that clears flags or adds the parts of a split.
     counts = vars(result.counts) | {"wave_instructions": result.counts.wave_instructions}
     return figures(counts, kernel, product.workgroups, target)
 

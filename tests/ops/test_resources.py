@@ -16,9 +16,11 @@ from anygfx.api.reductions import REDUCE
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
 from anygfx.compiler.sources import kernel_source
-from anygfx.ops.gemm.problem import INPUT_TYPES, result_types
-from anygfx.ops.gemm.tiled import Tiling
+from anygfx.ops.gemm.choices import tiling_named
+from anygfx.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
+from anygfx.ops.gemm.tiled import Tiling, ranked_tilings
 from anygfx.ops.gemm.tiles import Tile, default_tiles
+from anygfx.ops.plan import Tensor
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.device import Device
 from anygfx.runtime.dtypes import FLOAT32, as_dtype
@@ -26,8 +28,9 @@ from anygfx.runtime.layout import dense
 from anygfx.runtime.virtual import VirtualBackend
 from anygfx.targets import TARGETS
 from anygfx.tuning.cases.base import random_values
+from anygfx.tuning.cases.gemm import GemmCase
 from anygfx.tuning.suite import SUITES
-from anygfx.tuning.verify import cases_for
+from anygfx.tuning.verify import cases_for, run_case
 
 EVERYTHING = bool(os.environ.get("ANYGFX_TEST_ALL"))
 # Chips with the same features get the same registers.
@@ -52,6 +55,9 @@ def tile_kernels(chip):
         for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
             layouts = [dense((side, side), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options(transposes, Tiling(tile)))[0].launches
+        if EVERYTHING or dtype == FLOAT32:
+            layouts = [dense((1024, 1024), dtype)] * 2 + [None, None]
+            yield from GEMM.plan(chip, layouts, gemm_options("TN", Tiling(tiles[0], shares=80)))[0].launches
 
 
 def verify_kernels(chip):
@@ -90,6 +96,38 @@ def test_every_default_tile_is_right(gpu, name):
         operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
         (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile, 2)), None)
         np.testing.assert_array_equal(product.numpy(), a.astype(total) @ b.T.astype(total), str(tile))
+
+
+@pytest.mark.parametrize("transposes", ["NN", "TN"])
+@pytest.mark.parametrize("name", ["float16", "int8"])
+@pytest.mark.parametrize("spec", ["gfx1031", "gfx1103", "gfx1201", "gfx90a"])
+@pytest.mark.usefixtures("virtual_gpu")
+def test_narrow_operands_are_transposed_on_the_way_into_lds(spec, name, transposes):
+    gpu, dtype = anygfx.device(f"virtual:{spec}", strict=True), as_dtype("dtype", name)
+    case = GemmCase(dtype, 144, 160, 75, transposes, result_type=result_types(dtype)[-1], whole=True)
+    assert run_case(case, gpu).problems == ()
+
+
+# Shares that span several tiles, that end with tiles, that lie inside one, and of one slice each.
+@pytest.mark.parametrize("shares", [1, 3, 4, 7, 12])
+@pytest.mark.parametrize("name", ["float32", "complex128", "int8"])
+def test_equal_shares_of_k(gpu, name, shares):
+    dtype = as_dtype("dtype", name)
+    tile = next(each for each in default_tiles(gpu._backend.chip, dtype) if each.buffers == 2)
+    sizes = (tile.m + 4, 20, 2 * tile.k + 4)
+    case = GemmCase(dtype, *sizes, alpha=2, beta=3, a_batch=(2,), b_batch=(2,), whole=True, shares=shares)
+    assert run_case(case, gpu).problems == ()
+
+
+def test_shares_fill_a_gpu_that_the_tiles_would_not():
+    target, matrix = TARGETS["gfx1030"], dense((1024, 1024), FLOAT32)
+    chip = Chip(32, target.compute_units, target.lds_bytes, target)
+    assert MATMUL.plan(chip, [matrix] * 3, [None])[0].launches[-1].workgroups == target.compute_units
+
+    problem = Gemm.of(Tensor(0, matrix), Tensor(1, matrix), None, Tensor(2, matrix))
+    best = ranked_tilings(problem, chip)[0]
+    assert tiling_named(str(best), problem, chip) == best
+    assert tiling_named(f"{best}000", problem, chip) is None
 
 
 @pytest.mark.parametrize("depth", [8, 72, 264])

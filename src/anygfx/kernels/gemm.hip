@@ -1,9 +1,9 @@
 // out = alpha * A * B + beta * C, one TILE_M x TILE_N tile of one batch and one split of k per workgroup.
 // Where m, n and k are each made of several axes, this is a convolution's "implicit GEMM".
 // Needs: gemm_loop.h's constants; OUT_TYPE, C_TYPE, READS_C, C_PACKED, OUT_VECTOR; BATCH_RANK, M_RANK, N_RANK;
-// RESIDENT, BAND_ROWS.
+// RESIDENT, BAND_ROWS, IN_SHARES.
 
-#include "anygfx/gemm_loop.h"
+#include "anygfx/gemm_shares.h"
 using namespace anygfx;
 
 enum { C, OUT, A, B };
@@ -17,44 +17,48 @@ struct Parameters {
   SourceB::Description b;
   Axes<M_RANK, 2> result_rows;
   Axes<N_RANK, 2> result_columns;
+#if IN_SHARES
+  Shares shares;
+#endif
 };
 
-// Tiles are dealt out in bands of BAND_ROWS rows, so that those in flight share their operands in cache.
-ANYGFX_FUNCTION void locate_tile(const Parameters& p, Index tile, Index& first_m, Index& first_n) {
-  Index band = tile;
-  Index column = p.band_tiles.take_from(band);
-  Index row = UnsignedIndex(column) % BAND_ROWS;
-  if (band < p.full_bands) column = UnsignedIndex(column) / BAND_ROWS;
-  else row = p.last_band_rows.take_from(column);
-  first_m = (band * BAND_ROWS + row) * TILE_M;
-  first_n = column * TILE_N;
+struct Tile {
+  Index first_m, first_n, split;
+  Pack<Index, 4> at;
+
+  // Tiles are dealt out in bands of BAND_ROWS rows, so that those in flight share their operands in cache.
+  ANYGFX_FUNCTION Tile(const Parameters& p, Index number) {
+    Index band = p.tiles.take_from(number);
+    Index column = p.band_tiles.take_from(band);
+    Index row = UnsignedIndex(column) % BAND_ROWS;
+    if (band < p.full_bands) column = UnsignedIndex(column) / BAND_ROWS;
+    else row = p.last_band_rows.take_from(column);
+    first_m = (band * BAND_ROWS + row) * TILE_M;
+    first_n = column * TILE_N;
+    split = p.splits.take_from(number);
+    at = p.batch.offsets(number);
+  }
+};
+
+ANYGFX_FUNCTION Product product_of(const Parameters& p, const Tile& tile, const In* a, const In* b, Index first_k, Index depth) {
+  SourceA source_a(a + tile.at[A], p.a, p.window, tile.first_m, p.m, first_k);
+  SourceB source_b(b + tile.at[B], p.b, p.window, tile.first_n, p.n, first_k);
+  Product product;
+  multiply(product, source_a, source_b, lesser(depth, p.k - first_k));
+  return product;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
-    gemm(const In* __restrict__ a, const In* __restrict__ b, const C_TYPE* c, OUT_TYPE* out, f64 alpha_re,
-         f64 alpha_im, f64 beta_re, f64 beta_im, Parameters p) {
-  Index batch = workgroup_index();
-  if (batch >= p.workgroups) return;
-  Index first_m, first_n;
-  locate_tile(p, p.tiles.take_from(batch), first_m, first_n);
-  const Index split = p.splits.take_from(batch), first_k = split * p.k_per_split;
-  const Pack<Index, 4> at = p.batch.offsets(batch);
-
-  SourceA source_a(a + at[A], p.a, p.window, first_m, p.m, first_k);
-  SourceB source_b(b + at[B], p.b, p.window, first_n, p.n, first_k);
-  Product product;
-  multiply(product, source_a, source_b, lesser(p.k_per_split, p.k - first_k));
-
+ANYGFX_FUNCTION void write(const Parameters& p, const Tile& tile, const Product& product, Sum alpha, Sum beta,
+                           const C_TYPE* c, OUT_TYPE* out) {
   constexpr int WIDTH = lesser(OUT_VECTOR, Product::RUN), STORES = Product::RUNS * Product::RUN / WIDTH;
-  const auto column_of = [&](int j) { return first_n + product.column(j * WIDTH / Product::RUN) + j * WIDTH % Product::RUN; };
+  const auto column_of = [&](int j) { return tile.first_n + product.column(j * WIDTH / Product::RUN) + j * WIDTH % Product::RUN; };
   Pack<Index, 2> columns[STORES];
   ANYGFX_UNROLL for (int j = 0; j < STORES; ++j) columns[j] = p.result_columns.offsets(lesser(column_of(j), p.n - WIDTH));
 
-  const Sum alpha = factor<Sum>(alpha_re, alpha_im), beta = factor<Sum>(beta_re, beta_im);
-  out += at[OUT] + split * p.out_split_stride;
+  out += tile.at[OUT] + tile.split * p.out_split_stride;
   ANYGFX_UNROLL for (int i = 0; i < Product::ROWS; ++i) {
-    if (first_m + product.row(i) >= p.m) return;
-    const Pack<Index, 2> row = p.result_rows.offsets(first_m + product.row(i));
+    if (tile.first_m + product.row(i) >= p.m) return;
+    const Pack<Index, 2> row = p.result_rows.offsets(tile.first_m + product.row(i));
     ANYGFX_UNROLL for (int j = 0; j < STORES; ++j) {
       if (column_of(j) >= p.n) continue;
       Pack<Sum, WIDTH> results;
@@ -62,10 +66,46 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
         results[e] = scaled(alpha, product.sum(i, j * WIDTH / Product::RUN, j * WIDTH % Product::RUN + e));
       }
       if constexpr (READS_C) {
-        const auto old = load_strided<WIDTH, C_PACKED>(c + (at[C] + row[C] + columns[j][C]), p.result_columns.inner_stride(C));
+        const auto old = load_strided<WIDTH, C_PACKED>(c + (tile.at[C] + row[C] + columns[j][C]), p.result_columns.inner_stride(C));
         ANYGFX_UNROLL for (int e = 0; e < WIDTH; ++e) results[e] = results[e] + scaled(beta, convert<Sum>(old[e]));
       }
       store(out + (row[OUT] + columns[j][OUT]), convert_each<OUT_TYPE>(results));
     }
   }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+    gemm(const In* __restrict__ a, const In* __restrict__ b, const C_TYPE* c, OUT_TYPE* out, f64 alpha_re,
+         f64 alpha_im, f64 beta_re, f64 beta_im,
+#if IN_SHARES
+         Sum* partial_sums, u32* flags,
+#endif
+         Parameters p) {
+#if IN_SHARES
+  // A share is worked through backwards. So it posts before it waits, and waits only for shares that have started.
+  const PartialSums partials{partial_sums, flags + 1};
+  const auto in_scalars = [](Sum x) { return move_by_words(x, [](u32 word) { return uniform(word); }); };
+  const Sum alpha = in_scalars(factor<Sum>(alpha_re, alpha_im)), beta = in_scalars(factor<Sum>(beta_re, beta_im));
+  const Index share = take_ticket(flags), start = p.shares.start(share);
+  ANYGFX_NO_UNROLL for (Index end = p.shares.start(share + 1); end > start;) {
+    Index number = end - 1;
+    const Index last = p.shares.slices.take_from(number), tile_start = end - 1 - last;
+    const Index first = greater(start - tile_start, Index(0));
+    const Tile tile(p, number);
+    Product product = product_of(p, tile, a, b, first * TILE_K, (last + 1 - first) * TILE_K);
+    const bool finishes = last + 1 == p.shares.slices.value;
+    // Outside the branch below, where clang would keep the sums both before and after it.
+    ANYGFX_NO_UNROLL for (Index other = share; finishes && p.shares.start(other) > tile_start;) partials.add_to(product, --other);
+    product.catch_up();
+    if (finishes) write(p, tile, product, alpha, beta, c, out);
+    else partials.post(share, product);
+    __syncthreads();
+    end = tile_start;
+  }
+#else
+  if (workgroup_index() >= p.workgroups) return;
+  const Tile tile(p, workgroup_index());
+  const Product product = product_of(p, tile, a, b, tile.split * p.k_per_split, p.k_per_split);
+  write(p, tile, product, factor<Sum>(alpha_re, alpha_im), factor<Sum>(beta_re, beta_im), c, out);
+#endif
 }

@@ -3,8 +3,9 @@
 // An engine says how a slice lies in LDS, reads one step of k into a Fragment, adds its product to the sums,
 // and says where in the tile this thread's sums belong: ROWS rows of RUNS runs, each of RUN columns.
 // Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; PIECE_M, _N, a thread's or a wave's share; MATRIX_UNIT, DOT_LENGTH;
-// K_CELL, how many values of k must be neighbours in LDS, however they lie in memory.
+// K_CELL, how many values of k must be neighbours in LDS, however they lie in memory; IN_SHARES.
 
+#include "anygfx/intrinsics.h"
 #include "anygfx/matrix_unit.h"
 
 namespace anygfx {
@@ -14,6 +15,13 @@ using Sum = SUM_TYPE;
 
 constexpr int PIECES_M = TILE_M / PIECE_M, PIECES_N = TILE_N / PIECE_N;
 constexpr int THREADS = PIECES_M * PIECES_N * (MATRIX_UNIT ? WAVE : 1);
+
+// In a loop over tiles, the compiler would work out once all that follows from this, and keep it in registers.
+ANYGFX_FUNCTION u32 thread_index() {
+  u32 thread = threadIdx.x;
+  if constexpr (IN_SHARES) forget(thread);
+  return IN_SHARES ? thread % THREADS : thread;
+}
 
 template <class T> ANYGFX_FUNCTION T* offset_by_bytes(T* pointer, int bytes) { return (T*)((const char*)pointer + bytes); }
 
@@ -60,7 +68,7 @@ template <class SourceA, class SourceB> struct Engine {
   // Each 32 threads form a 4 x 8 patch in which every square of four reads two runs of A and two of B,
   // which LDS serves as broadcasts.
   ANYGFX_FUNCTION Engine() {
-    const u32 patch = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const u32 patch = thread_index() / 32, lane = thread_index() % 32;
     own_bytes[0] = (patch / (PIECES_N / 8) * 4 + lane / 16 * 2 + lane % 2) * RUN_M * u32(sizeof(Cell));
     own_bytes[1] = (patch % (PIECES_N / 8) * 8 + lane % 16 / 2) * RUN * u32(sizeof(Cell));
     pin(own_bytes);  // so that the loop and the stores share two registers
@@ -124,8 +132,8 @@ template <class SourceA, class SourceB> struct Engine {
   int own_a, own_b;
   typename Unit::Results sums[BLOCKS_M][BLOCKS_N] = {};
 
-  static ANYGFX_FUNCTION int first_row() { return threadIdx.x / WAVE / PIECES_N * PIECE_M; }
-  static ANYGFX_FUNCTION int first_column() { return threadIdx.x / WAVE % PIECES_N * PIECE_N; }
+  static ANYGFX_FUNCTION int first_row() { return thread_index() / WAVE / PIECES_N * PIECE_M; }
+  static ANYGFX_FUNCTION int first_column() { return thread_index() / WAVE % PIECES_N * PIECE_N; }
 
   template <bool IsA, class Source> static ANYGFX_FUNCTION int own_offset(int first) {
     return Slice<Source>::offset(first, 0) + Unit::template own_offset<IsA, Slice<Source>>();

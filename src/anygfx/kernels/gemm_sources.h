@@ -53,7 +53,7 @@ struct Source {
   ANYGFX_FUNCTION Source(const In* matrix, const Description& axes, const Window& window, Index first_row, Index rows,
                          Index first_k)
       : axes(axes), window(window), base((const char*)(SLIDES ? matrix + first_k * stride_k() : matrix)), next_k(first_k) {
-    const u32 near = threadIdx.x % NearLanes, far = threadIdx.x / NearLanes;
+    const u32 near = thread_index() % NearLanes, far = thread_index() / NearLanes;
     const int own_row = (AlongK ? far : near) * ROW_WIDTH;
     own_k = (AlongK ? near : far) * (K_WIDTH * K_RUN);
     own_lds_offset = Slice<Source>::offset(own_row, own_k);

@@ -7,7 +7,7 @@ import functools
 from anygfx.ops import store
 from anygfx.ops.axes import count_of
 from anygfx.ops.gemm.problem import Gemm
-from anygfx.ops.gemm.tiled import Tiling, is_buildable, reads_along_k, stored_along_n
+from anygfx.ops.gemm.tiled import AMONG, Tiling, can_share, is_buildable, reads_along_k, stored_along_n
 from anygfx.ops.gemm.tiles import Tile, default_tiles, possible_tiles
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.dtypes import DType
@@ -30,11 +30,14 @@ def key_of(problem: Gemm) -> str:
 
 def tiling_named(name: str, problem: Gemm, chip: Chip) -> Tiling | None:
     """None if it can't serve this problem, as when its operands are aligned less well than the tuner's."""
-    tile_name, _, splits = name.partition("/split")
-    tile = tiles_by_name(chip, problem.a.dtype).get(tile_name)
-    if tile is None or not (splits or "1").isdecimal() or not 1 <= int(splits or 1) <= problem.most_splits:
+    tile_name, _, parts = name.partition("/split")
+    tile, problem = tiles_by_name(chip, problem.a.dtype).get(tile_name), stored_along_n(problem)
+    number = parts.removeprefix(AMONG) or "1"
+    if tile is None or not number.isdecimal() or len(number) > 9 or not is_buildable(problem, tile):
         return None
-    return Tiling(tile, int(splits or 1)) if is_buildable(stored_along_n(problem), tile) else None
+    if parts.startswith(AMONG):
+        return Tiling(tile, shares=int(number)) if can_share(problem, tile, int(number)) else None
+    return Tiling(tile, int(number)) if 1 <= int(number) <= problem.most_splits else None
 
 
 def stored_tiling(problem: Gemm, chip: Chip) -> Tiling | None:

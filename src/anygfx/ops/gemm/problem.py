@@ -18,7 +18,7 @@ A, B, POSITION, C, OUT, OPERANDS = range(6)
 
 INPUT_TYPES = (*dtypes.FLOATS, "complex64", "complex128", "int8")
 
-_WORKSPACE_BYTES = 64 * 10**6
+WORKSPACE_BYTES = 64 * 10**6
 # The partial sums are few and in cache, so spreading them over the GPU matters more than wide reads.
 SUM_OF_PARTIALS = WalkPolicy(column_bytes=128, most_splits=1)
 
@@ -94,7 +94,7 @@ class Gemm:
 
     @property
     def most_splits(self) -> int:
-        return max(_WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
+        return max(WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
 
     def reach(self, operand: int) -> int:
         """The widest span of offsets that a kernel works out, those in the padding too."""

@@ -16,14 +16,20 @@ from anygfx.ops.axes import (
     per_access,
     widest_vector,
 )
-from anygfx.ops.gemm.problem import OUT, POSITION, A, B, C, Gemm
+from anygfx.ops.elementwise import cleared_temporary
+from anygfx.ops.gemm.problem import OUT, POSITION, WORKSPACE_BYTES, A, B, C, Gemm
 from anygfx.ops.gemm.tiles import STATIC_LDS_BYTES, Tile, default_tiles
-from anygfx.ops.plan import Plan
+from anygfx.ops.plan import Argument, Plan
 from anygfx.runtime.backend import Chip
+from anygfx.runtime.dtypes import UINT32
 from anygfx.runtime.layout import WIDEST_ACCESS
+
+AMONG = "-among"
 
 _BAND_ROWS = 8
 _LEAST_SPLIT_DEPTH = 64
+_LEAST_SHARE_DEPTH = 256
+_MOST_SHARES_IN_A_TILE = 4  # one workgroup adds them, one after another
 _LANES_ALONG_K = 8
 _GATHERING_LANES = 32  # fewer lanes along the rows leave each thread fewer values of k to take apart
 
@@ -38,8 +44,11 @@ _AMD_WORKSPACE_BYTES_PER_CYCLE = 3  # a Radeon has less bandwidth for each compu
 class Tiling(NamedTuple):
     tile: Tile
     splits: int = 1
+    shares: int = 0  # if any, this many workgroups take equal shares of all the tiles' k
 
     def __str__(self) -> str:
+        if self.shares:
+            return f"{self.tile}/split{AMONG}{self.shares}"
         return f"{self.tile}" + (f"/split{self.splits}" if self.splits > 1 else "")
 
 
@@ -47,7 +56,13 @@ def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
     """By the cost model, the best first."""
     problem = stored_along_n(problem)
     tiles = default_tiles(chip, problem.a.dtype)
-    return sorted(tilings_of(problem, chip, tiles), key=lambda each: estimated_cycles(problem, chip, each))
+    # Shares are what lets the largest tile fill the GPU. NVIDIA's defaults were timed without them.
+    tilings = (
+        each
+        for each in tilings_of(problem, chip, tiles)
+        if not each.shares or (chip.target and each.tile == tiles[0])
+    )
+    return sorted(tilings, key=lambda each: estimated_cycles(problem, chip, each))
 
 
 def is_buildable(problem: Gemm, tile: Tile) -> bool:
@@ -62,20 +77,40 @@ def tilings_of(problem: Gemm, chip: Chip, tiles: Iterable[Tile]) -> Iterator[Til
         for splits in sorted({1, 2, 3, 4, most} | filling):
             if splits == 1 or 1 < splits <= most:
                 yield Tiling(tile, splits)
+        if can_share(problem, tile, shares := chip.compute_units * tile.resident):
+            yield Tiling(tile, shares=shares)
+
+
+def can_share(problem: Gemm, tile: Tile, shares: int) -> bool:
+    """Whether equal shares can help. With many tiles, the last round's idle compute units cost little."""
+    count, k = _tile_count(problem, tile), count_of(problem.k)
+    return (
+        count / 2 < shares <= count * _MOST_SHARES_IN_A_TILE
+        and count != shares
+        and shares * max(_LEAST_SHARE_DEPTH, tile.k) <= count * k < NARROW_LIMIT
+        and shares * tile.m * tile.n * problem.sum_type.itemsize < WORKSPACE_BYTES
+        # The loop over tiles leaves no scalar registers for many axes or many loads.
+        and all(each.is_simple for each in _sources(problem, tile))
+        and len(problem.m) == len(problem.n) == 1
+    )
 
 
 def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
-    tile, depth = tiling.tile, _split_depth(problem, tiling)
+    tile, depth, count = tiling.tile, _split_depth(problem, tiling), _tile_count(problem, tiling.tile)
     splits = divide_up(count_of(problem.k), depth)
-    per_unit = divide_up(_tile_count(problem, tile) * splits, chip.compute_units)
+    per_unit = divide_up(tiling.shares or count * splits, chip.compute_units)
+    partial_sums = splits * problem.result_count * (splits > 1)
+    if tiling.shares:
+        depth = depth * count // tiling.shares + _TILE_OVERHEAD_IN_K * divide_up(count, tiling.shares)
+        partial_sums = tiling.shares * tile.m * tile.n // 2  # written while other workgroups multiply
     # A compute unit with fewer workgroups than it could hold hides less latency.
     speed = tile.speed * (min(per_unit, tile.resident) / tile.resident) ** 0.15
     weight = problem.sum_type.itemsize // 4 * (2 if problem.sum_type.kind == "c" else 1)
     cycles = (
         per_unit * tile.m * tile.n * (depth + _TILE_OVERHEAD_IN_K) * weight / speed / _MULTIPLY_ADDS_PER_CYCLE
     )
-    if splits > 1:
-        workspace = splits * problem.result_count * problem.sum_type.itemsize
+    if partial_sums:
+        workspace = partial_sums * problem.sum_type.itemsize
         bandwidth = _AMD_WORKSPACE_BYTES_PER_CYCLE if chip.target else _WORKSPACE_BYTES_PER_CYCLE
         cycles += _SECOND_LAUNCH_CYCLES + workspace / chip.compute_units / bandwidth
     return float(cycles)
@@ -87,7 +122,7 @@ def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
     depth = _split_depth(problem, tiling)
     splits = divide_up(count_of(problem.k), depth)
     if splits == 1:
-        _launch(plan, problem, tiling.tile, depth)
+        _launch(plan, problem, tiling.tile, depth, tiling.shares)
     else:
         partial = problem.into_partials(plan, splits)
         _launch(plan, partial, tiling.tile, depth)
@@ -139,6 +174,7 @@ class _Source(NamedTuple):
     form: str
     is_wide: bool
     load_bytes: int
+    is_simple: bool
 
     @classmethod
     def of(cls, problem: Gemm, operand: int, tile: Tile) -> _Source:
@@ -165,14 +201,15 @@ class _Source(NamedTuple):
         is_backward = slides and any(strides[0] < 0 for _, strides in rows + depth)
         is_wide = is_backward or problem.reach(A) * (layout.dtype.itemsize if slides else 1) >= NARROW_LIMIT
         spelled = ", ".join(str(int(each)) for each in (*form, len(rows), len(depth)))
-        return cls(rows, depth, spelled, is_wide, vector * layout.dtype.itemsize)
+        is_simple = slides and not is_wide and len(batch) == 1 and vector == most
+        return cls(rows, depth, spelled, is_wide, vector * layout.dtype.itemsize, is_simple)
 
 
 def _sources(problem: Gemm, tile: Tile) -> tuple[_Source, _Source]:
     return _Source.of(problem, A, tile), _Source.of(problem.transposed(), B, tile)
 
 
-def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
+def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, shares: int = 0) -> None:
     a, b, c, out, (m, n, k) = problem.a, problem.b, problem.c, problem.out, problem.sizes
     rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
     workgroups = _tile_count(problem, tile) * splits
@@ -186,6 +223,15 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
     parameters.add(workgroups, rows // _BAND_ROWS, m, n, k, depth, problem.result_count, *problem.window)
     for axes in (batch, *source_a[:2], *source_b[:2], result_rows, result_columns):
         parameters.add_axes(axes)
+    arguments: list[Argument] = [a, b, c, out, *problem.alpha, *problem.beta]
+    if shares:
+        parameters.add_divisors(slices := divide_up(k, tile.k), shares)
+        parameters.add(*divmod(workgroups * slices, shares))
+        arguments += [
+            plan.temporary((shares, tile.m, tile.n), problem.sum_type),
+            cleared_temporary(plan, 1 + shares, UINT32),
+        ]
+        workgroups = shares
 
     along, *others = result_columns + result_rows + batch
     out_vector = widest_vector(out.layout, 1, along, others, 4)
@@ -210,11 +256,11 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int) -> None:
         "RESIDENT": tile.resident,
         "DYNAMIC_LDS_BYTES": dynamic_lds_bytes,
         "BAND_ROWS": _BAND_ROWS,
+        "IN_SHARES": shares > 0,
         "BATCH_RANK": len(batch),
         "M_RANK": len(result_rows),
         "N_RANK": len(result_columns),
         "OUT_VECTOR": out_vector,
         "C_PACKED": c is not None and widest_vector(c.layout, 0, along, others, out_vector) == out_vector,
     }
-    arguments = (a, b, c, out, *problem.alpha, *problem.beta)
     plan.launch("gemm", defines, workgroups, tile.threads, arguments, parameters.packed(), dynamic_lds_bytes)

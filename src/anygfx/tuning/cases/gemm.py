@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from anygfx.api.linalg import gemm
+from anygfx.api.linalg import GEMM, gemm
 from anygfx.ops.gemm.problem import result_types
+from anygfx.ops.gemm.tiled import Tiling
+from anygfx.ops.gemm.tiles import default_tiles
 from anygfx.ops.reference.bounds import Comparison
 from anygfx.ops.reference.gemm import expected_gemm
 from anygfx.runtime.device import Device
@@ -38,6 +40,7 @@ class GemmCase(Case):
     c: Storage = DENSE
     out: Storage | None = DENSE  # None: in place, in c
     whole: bool = False  # small integers, so that the result must be exact and one lost term shows
+    shares: int = 0  # workgroups that the largest tile's k is shared among, as it is in far larger products
 
     @property
     def _batch(self) -> Shape:
@@ -66,7 +69,7 @@ class GemmCase(Case):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
         parts += self.a.note("a") + self.b.note("b") + self.c.note("c")
         parts += ["in place"] if self.out is None else self.out.note("out")
-        return "; ".join(parts + ["exact"] * self.whole)
+        return "; ".join(parts + [f"in {self.shares} shares"] * bool(self.shares) + ["exact"] * self.whole)
 
     def prepare(self, device: Device) -> Trial:
         generator = self.generator()
@@ -98,4 +101,14 @@ class GemmCase(Case):
             )
             yield from out.written_gaps("the product")
 
-        return Trial(lambda: gemm(a.array, b.array, c.array, out=out.array, **options), check)
+        def in_shares() -> object:
+            tile = next(each for each in default_tiles(device._backend.chip, self.dtype) if each.buffers == 2)
+            factors = (self.alpha.real, self.alpha.imag, self.beta.real, self.beta.imag)
+            kinds = ("integer", "integer" if self.beta else "zero")
+            choices = (trans_a, trans_b, *kinds, None, Tiling(tile, shares=self.shares))
+            return GEMM((a.array, b.array, c.array, out.array), factors, choices, None)
+
+        def as_chosen() -> object:
+            return gemm(a.array, b.array, c.array, out=out.array, **options)
+
+        return Trial(in_shares if self.shares else as_chosen, check)
