@@ -18,13 +18,6 @@ _BY_GENERATION = {
     Generation.GFX11: "vcmpx-permlane-hazard",
     Generation.GFX12: "vcmpx-permlane-hazard",
 }
-_BY_CHIP = {"gfx805": "sgpr-init-bug", "gfx908": "mfma-inline-literal-bug", "gfx942": "cvt-fp8-vop1-bug"}
-
-_GRAPHICS_BY_CHIP = {
-    "gfx810": "image-gather4-d16-bug image-store-d16-bug",
-    "gfx1013": "gfx10_a-encoding",
-    "gfx1153": "required-export-priority",
-}
 
 
 def workarounds(target: Target) -> frozenset[str]:
@@ -32,7 +25,7 @@ def workarounds(target: Target) -> frozenset[str]:
 
     The padding of user SGPRs isn't here: a descriptor shows it, so it is checked kernel by kernel.
     """
-    names = [_BY_GENERATION.get(target.generation, ""), _BY_CHIP.get(target.name, "")]
+    names = [_BY_GENERATION.get(target.generation, ""), target._bugs]
     if target.generation is Generation.GFX11 and Feature.SCALAR_FLOAT not in target.features:
         names.append(_RDNA3)
     return frozenset(" ".join(names).split())
@@ -40,8 +33,8 @@ def workarounds(target: Target) -> frozenset[str]:
 
 def graphics_quirks(target: Target) -> frozenset[str]:
     """Differences that touch only image and export instructions, which few kernels have."""
-    if target.name in _GRAPHICS_BY_CHIP:
-        names = _GRAPHICS_BY_CHIP[target.name]
+    if target._graphics_quirks:
+        names = target._graphics_quirks
     elif target.generation is Generation.GFX9 and Feature.CDNA2_INSTS not in target.features:
         names = "image-gather4-d16-bug"
     elif target.generation is Generation.GFX10_3:

@@ -18,6 +18,9 @@ class Target:
     pci_ids: tuple[int, ...] = ()  # device ids under AMD's vendor id, 0x1002
     apu: bool = False
     lds_bytes: int = 64 * KIB  # the most that one workgroup may use
+    # LLVM's names for what sets the chip apart from its generation. hazards.py has the rest.
+    _bugs: str = ""
+    _graphics_quirks: str = ""
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
