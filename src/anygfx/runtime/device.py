@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -30,6 +31,7 @@ class Device:
         self._allocator = Allocator(backend)
         self._default_stream = Stream(self, backend.default_stream)
         self._streams = weakref.WeakSet([self._default_stream])
+        self._streams_lock = threading.Lock()
         # What the operations have loaded and planned here.
         self._modules: dict[Hashable, Module] = {}
         self._programs: dict[Hashable, Any] = {}
@@ -85,12 +87,15 @@ class Device:
         """A new stream, whose work may overlap that of the others."""
         stream = Stream(self, self._backend.create_stream())
         release_with(stream, self._backend.destroy_stream, stream._handle)
-        self._streams.add(stream)
+        with self._streams_lock:
+            self._streams.add(stream)
         return stream
 
     def synchronize(self) -> None:
         """Waits for the work in all of this device's streams."""
-        for stream in self._streams.copy():
+        with self._streams_lock:
+            streams = list(self._streams)
+        for stream in streams:
             stream.synchronize()
 
     def compile(

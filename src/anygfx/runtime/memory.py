@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from anygfx.errors import Error, OutOfMemory
 from anygfx.runtime.backend import Backend
-from anygfx.runtime.stream import Stream
+from anygfx.runtime.stream import Stream, release_with
 
 _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING_LOG2 = 3  # rounding then wastes at most an eighth
@@ -60,7 +60,8 @@ class Allocator:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._pooling = backend.pools_memory
-        self._idle: dict[int, dict[Stream, list[int]]] = {}  # by size, then by last stream
+        # By size, then by the last stream's id. Only its idle blocks keep a dropped stream alive.
+        self._idle: dict[int, dict[int, list[tuple[int, Stream]]]] = {}
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
         if not nbytes:
@@ -72,16 +73,16 @@ class Allocator:
         step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)
         size = -(-nbytes // step) * step
         try:
-            address = self._idle[size][stream].pop()
+            address = self._idle[size][id(stream)].pop()[0]
         except LookupError:
             address = self._from_other_stream(size, stream) or self._from_driver(size)
         return Memory(address, size, stream, self._keep)
 
     def _from_other_stream(self, size: int, stream: Stream) -> int | None:
         by_stream = self._idle.get(size, {})
-        for last, addresses in by_stream.copy().items():
+        for blocks in by_stream.copy().values():
             try:
-                address = addresses.pop()
+                address, last = blocks.pop()
             except IndexError:
                 continue
             stream.wait(last)
@@ -103,7 +104,14 @@ class Allocator:
             ) from None
 
     def _keep(self, memory: Memory) -> None:
-        self._idle.setdefault(memory.nbytes, {}).setdefault(memory.writer, []).append(memory.address)
+        stream = memory.writer
+        try:
+            blocks = self._idle[memory.nbytes][id(stream)]
+        except KeyError:
+            by_stream = self._idle.setdefault(memory.nbytes, {})
+            blocks = by_stream.setdefault(id(stream), [])
+            release_with(stream, by_stream.pop, id(stream), None)
+        blocks.append((memory.address, stream))
 
     def _free(self, memory: Memory) -> None:
         self._backend.free(memory.address)
@@ -113,7 +121,7 @@ class Allocator:
         if memory.release == self._keep:
             memory.release = self._free
 
-    def _idle_lists(self) -> list[tuple[int, list[int]]]:
+    def _idle_lists(self) -> list[tuple[int, list[tuple[int, Stream]]]]:
         return [
             (size, each)
             for size, by_stream in self._idle.copy().items()
@@ -121,11 +129,11 @@ class Allocator:
         ]
 
     def idle_bytes(self) -> int:
-        return sum(size * len(addresses) for size, addresses in self._idle_lists())
+        return sum(size * len(blocks) for size, blocks in self._idle_lists())
 
     def trim(self) -> None:
         """Hands every idle block back to the driver."""
-        for _, addresses in self._idle_lists():
+        for _, blocks in self._idle_lists():
             with contextlib.suppress(IndexError):
                 while True:
-                    self._backend.free(addresses.pop())
+                    self._backend.free(blocks.pop()[0])

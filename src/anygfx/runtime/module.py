@@ -27,11 +27,18 @@ class Module:
     def __init__(self, device: Device, code: bytes) -> None:
         handle, self._functions = device._backend.load(code)
         release_with(self, device._backend.unload, handle)
-        self.device = device
-        self.code_object = code
+        self._device, self._code = device, code
 
     def __repr__(self) -> str:
         return f"<Module on {self.device}: {', '.join(self.kernel_names)}>"
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def code_object(self) -> bytes:
+        return self._code
 
     @property
     def kernel_names(self) -> tuple[str, ...]:
@@ -52,10 +59,15 @@ class Module:
 
 
 class Kernel:
+    """Call it to launch it. `Module.kernel` makes one."""
+
     def __init__(self, module: Module, function: Function) -> None:
         self._module = module
         self._function = function
-        self.name = function.name
+
+    @property
+    def name(self) -> str:
+        return self._function.name
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name} on {self._module.device}>"
@@ -64,7 +76,7 @@ class Kernel:
         self, grid: Any, block: Any, *arguments: Any, shared_bytes: int = 0, stream: Stream | None = None
     ) -> None:
         """Queues `grid` workgroups of `block` threads. Arguments are Arrays, None and NumPy scalars."""
-        device, function = self._module.device, self._function
+        device, function = self._module._device, self._function
         stream = device._stream_or_default(stream)
         grid, block = _as_dim3("grid", grid, least=0), _as_dim3("block", block, least=1)
         self._check_launch(grid, block, as_integer("shared_bytes", shared_bytes))
@@ -87,7 +99,7 @@ class Kernel:
         )
         if any(count > most for count, most in zip(grid, limits, strict=True)):
             raise BadValue(f"grid is {grid}; expected at most {limits} with this block")
-        room = self._module.device._backend.chip.lds_bytes - function.lds_bytes
+        room = self._module._device._backend.chip.lds_bytes - function.lds_bytes
         if not 0 <= shared_bytes <= room:
             raise BadValue(
                 f"shared_bytes is {shared_bytes}; expected 0 to {room}, the LDS that {self.name} leaves"
@@ -99,13 +111,13 @@ class Kernel:
             raise BadType(f"kernel {self.name} takes {len(parameters)} arguments, not {len(arguments)}")
         packed = b""
         for number, (argument, parameter) in enumerate(zip(arguments, parameters, strict=True), start=1):
-            value = self._bytes_of(f"argument {number} of {self.name}", argument, parameter)
+            value = self._bytes_of(f"argument {number} of {self._function.name}", argument, parameter)
             packed = packed.ljust(parameter.offset, b"\0") + value
         return packed
 
     def _bytes_of(self, name: str, argument: Any, parameter: Parameter) -> bytes:
         is_pointer = argument is None or isinstance(argument, Buffer)
-        if isinstance(argument, Buffer) and argument._device is not self._module.device:
+        if isinstance(argument, Buffer) and argument._device is not self._module._device:
             raise BadValue(f"{name} is on {argument._device!r}; expected {self._module.device!r}")
         if is_pointer:
             value = (0 if argument is None else argument._address).to_bytes(8, "little")

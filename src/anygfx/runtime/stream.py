@@ -49,13 +49,17 @@ class Stream:
     """
 
     def __init__(self, device: Device, handle: Any, lender: Callable[[int], Memory] | None = None) -> None:
-        self.device = device
+        self._device = device
         self._backend = device._backend
         self._handle = handle
         self._lender = lender  # another library's stream takes its memory from that library's pool
 
     def __repr__(self) -> str:
         return f"<Stream {self.handle:#x} on {self._backend.spec}>"
+
+    @property
+    def device(self) -> Device:
+        return self._device
 
     @property
     def handle(self) -> int:
