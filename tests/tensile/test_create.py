@@ -155,6 +155,18 @@ def test_the_release_comes_from_the_source_tree_or_the_library(logic, tmp_path):
     )
 
 
+def test_debians_rocblas_gets_the_names_that_it_opens(logic, tmp_path):
+    folder = tmp_path / "usr/lib/x86_64-linux-gnu"
+    folder.mkdir(parents=True)
+    for name in "librocblas.so.0.1", "libamdhip64.so.5.7.31921":
+        (folder / name).touch()
+    words = (*CMAKE_FLAGS, "--rocblas", tmp_path, "--generate-manifest-and-exit", logic, tmp_path / "out")
+    files = create("--json", *words, gpu="gfx1031").json["files"]
+    assert "TensileLibrary_lazy_gfx1030.dat" in files
+    assert all("gfx1030" in name for name in files)
+    assert "on both gfx1031 and gfx1035" in create(*words, gpu="gfx1031;gfx1035").err
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [
@@ -244,13 +256,12 @@ def test_show_reads_a_stock_library():
     ],
 )
 def test_stock_rocblas_computes_with_it(tmp_path, name, flags, problem_type, arguments):
+    gpu = "gfx1012" if name == "trixie" else "gfx1010"  # trixie takes the first for the second
     rocm, file = stack(name), write_logic(tmp_path / "logic/a.yaml", tiles=[(32, 16)], **problem_type)
-    assert create(*flags, "--rocblas", rocm.root, file.parent, tmp_path, gpu="gfx1010").status == 0
+    assert create(*flags, "--rocblas", rocm.root, file.parent, tmp_path, gpu=gpu).status == 0
     sizes = "-m 68 -n 33 -k 44 --lda 72 --ldb 48 --ldc 70 --ldd 70 --alpha 2 --beta 3 -v 1 -i 1 -j 0"
     command = rocm.command("rocblas-bench", *f"{arguments} {sizes}".split())
-    done = run_on(
-        "gfx1010", command, "--stats", environment={"ROCBLAS_TENSILE_LIBPATH": str(tmp_path / "library")}
-    )
+    done = run_on(gpu, command, "--stats", environment={"ROCBLAS_TENSILE_LIBPATH": str(tmp_path / "library")})
     assert done.status == 0, done.err
     assert "_anygfx" in done.out
     lines = done.out.splitlines()

@@ -112,6 +112,7 @@ def command(
     release = _release(rocblas, rocblas_version, logic, notes)
     headers = None if logic is None else [read_header(path) for path in logic_files(logic)]
     targets = _targets(architecture, headers)
+    labels = _labels(rocblas, targets, notes)
     form = (
         Form.LAZY
         if lazy or complete or logic is None
@@ -129,8 +130,9 @@ def command(
             release,
             form,
             _CODE_OBJECT_VERSIONS[code_object_version.lower()],
+            label,
         )
-        for target in targets
+        for label, target in labels.items()
     ]
     for note in notes:
         say(note)
@@ -139,7 +141,7 @@ def command(
     names = [*(name for library in libraries for name in library.code_files()), *indexes]
     files = {} if manifest_only else _code(libraries, jobs) | indexes
     outranking = [] if manifest_only else list(Form)[: list(Form).index(form)]
-    stale = [each.value.format(target) for each in outranking for target in targets]
+    stale = [each.value.format(label) for each in outranking for label in labels]
     for path in install(folder, files | {MANIFEST: manifest_of(folder, names)}, stale):
         notes.append(f"an older master file would have hidden the new one, and is now {path.name}")
         say(notes[-1])
@@ -215,6 +217,21 @@ def _targets(architecture: str, headers: list[Header] | None) -> list[Target]:
     if not (targets := [target for name, target in TARGETS.items() if name in named]):
         raise BadValue("no GPU is named: give --architecture, such as gfx1031")
     return targets
+
+
+def _labels(rocblas: Path | None, targets: list[Target], notes: list[str]) -> dict[str, Target]:
+    labels: dict[str, Target] = {}
+    for target in targets:
+        label = releases.name_asked_for(rocblas, target) if rocblas else target.name
+        if label in labels:
+            raise BadValue(
+                f"this rocBLAS opens {label}'s files on both {labels[label]} and {target}; "
+                f"build for {label} alone, which serves both"
+            )
+        if label != target.name:
+            notes.append(f"this rocBLAS opens {label}'s files on {target}, so ours are named for {label}")
+        labels[label] = target
+    return labels
 
 
 def _contents(

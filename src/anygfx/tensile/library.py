@@ -53,13 +53,14 @@ class Library:
     release: Release
     form: Form
     code_object_version: int
+    label: str  # the chip in the files' names, by which rocBLAS finds them
 
     @property
     def kernels(self) -> list[Kernel]:
         return [kernel for table in self.contents.tables.values() for kernel in table.kernels]
 
     def _prefix(self, kind: ProblemType) -> str:
-        return f"TensileLibrary_{kind.shard}_{self.target}"
+        return f"TensileLibrary_{kind.shard}_{self.label}"
 
     def _shards(self) -> dict[str, list[ProblemType]]:
         by_name = sorted(self.contents.tables, key=self._prefix) if self.form is Form.LAZY else []
@@ -71,13 +72,13 @@ class Library:
             f"{prefix}.hsaco": [kernel for kind in kinds for kernel in self.contents.tables[kind].kernels]
             for prefix, kinds in self._shards().items()
         }
-        return files | {f"Kernels.so-000-{self.target}.hsaco": [] if self.form is Form.LAZY else self.kernels}
+        return files | {f"Kernels.so-000-{self.label}.hsaco": [] if self.form is Form.LAZY else self.kernels}
 
     def index_files(self) -> dict[str, bytes]:
         """The master is last."""
         index = Index(self.contents.tables, self.release)
         documents = {f"{prefix}.dat": index.shard(kinds) for prefix, kinds in self._shards().items()}
-        documents[self.form.value.format(self.target)] = (
+        documents[self.form.value.format(self.label)] = (
             index.master(self._prefix) if self.form is Form.LAZY else index.whole()
         )
         return {name: msgpack.packb(document) for name, document in documents.items()}

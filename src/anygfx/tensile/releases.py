@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from anygfx.errors import BadValue
+from anygfx.stack.hip_runtime import runtime_for
+from anygfx.targets import Target
 
 
 class Release(NamedTuple):
@@ -71,6 +73,12 @@ def release_of(path: Path) -> Release:
     if not versions:
         raise BadValue(f"--rocblas {path}: found no librocblas.so.X.Y there; give --rocblas-version instead")
     return _of_library(*max(versions))
+
+
+def name_asked_for(path: Path, target: Target) -> str:
+    """The chip whose files this rocBLAS opens on the target. Debian has patched some to take a relative's."""
+    runtime = runtime_for(next(_libraries(path)), None)
+    return (runtime and runtime.fallback(target)) or target.name
 
 
 def _libraries(path: Path) -> Iterator[Path]:
