@@ -18,7 +18,7 @@ from anygfx.compiler import Clang
 from anygfx.compiler.sources import kernel_source
 from anygfx.ops.gemm.choices import tiling_named
 from anygfx.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
-from anygfx.ops.gemm.tiled import Tiling, ranked_tilings
+from anygfx.ops.gemm.tiled import Tiling, ranked_tilings, shares_by_default
 from anygfx.ops.gemm.tiles import Tile, default_tiles
 from anygfx.ops.plan import Tensor
 from anygfx.runtime.backend import Chip
@@ -55,7 +55,7 @@ def tile_kernels(chip):
         for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
             layouts = [dense((side, side), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options(transposes, Tiling(tile)))[0].launches
-        if EVERYTHING or dtype == FLOAT32:
+        if shares_by_default(chip) and (EVERYTHING or dtype == FLOAT32):
             layouts = [dense((1024, 1024), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options("TN", Tiling(tiles[0], shares=80)))[0].launches
 

@@ -23,6 +23,7 @@ from anygfx.ops.plan import Argument, Plan
 from anygfx.runtime.backend import Chip
 from anygfx.runtime.dtypes import UINT32
 from anygfx.runtime.layout import WIDEST_ACCESS
+from anygfx.targets import Generation
 
 AMONG = "-among"
 
@@ -56,13 +57,15 @@ def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
     """By the cost model, the best first."""
     problem = stored_along_n(problem)
     tiles = default_tiles(chip, problem.a.dtype)
-    # Shares are what lets the largest tile fill the GPU. NVIDIA's defaults were timed without them.
-    tilings = (
-        each
-        for each in tilings_of(problem, chip, tiles)
-        if not each.shares or (chip.target and each.tile == tiles[0])
-    )
+    # Shares are what lets the largest tile fill the GPU.
+    shared = tiles[0] if shares_by_default(chip) else None
+    tilings = (each for each in tilings_of(problem, chip, tiles) if not each.shares or each.tile == shared)
     return sorted(tilings, key=lambda each: estimated_cycles(problem, chip, each))
+
+
+def shares_by_default(chip: Chip) -> bool:
+    """NVIDIA's defaults were timed without them, and gfx8 would spill scalar registers."""
+    return chip.target is not None and chip.target.generation > Generation.GFX8
 
 
 def is_buildable(problem: Gemm, tile: Tile) -> bool:
