@@ -1,6 +1,7 @@
 """What two minutes of `anygfx tune` gain on one NVIDIA GPU: python benchmarks/tuner.py
 
 The first three shapes are then searched to the end. All choices are timed again here, on random data.
+Where the choice is `default`, the same kernel is timed twice, and the gain shows the noise.
 """
 
 import json
@@ -64,13 +65,14 @@ def seconds_with(choices: Path, a: torch.Tensor, b: torch.Tensor) -> float:
 
 
 def main(folder: Path) -> None:
-    tune(folder / "budgeted", SHAPES, 120)
+    choices = {each["flops"]: each["choice"] for each in tune(folder / "budgeted", SHAPES, 120)["problems"]}
     if not tune(folder / "whole", SHAPES[:SEARCHED_WHOLE], 3600)["finished"]:
         sys.exit("the exhaustive search didn't finish")
     gains, ratios = [], []
     for place, (m, n, k, batch) in enumerate(SHAPES):
         a, b = torch.randn(batch, m, k, device="cuda"), torch.randn(batch, k, n, device="cuda")
         before, after = (seconds_with(folder / name / "choices", a, b) for name in ("none", "budgeted"))
+        choice = choices[2 * batch * m * n * k]
         gains.append(before / after)
         ratios.append(gpu_seconds(partial(torch.matmul, a, b)) / after)
         line = (
@@ -81,7 +83,7 @@ def main(folder: Path) -> None:
             line += (
                 f"  over the exhaustive search's {after / seconds_with(folder / 'whole/choices', a, b):.3f}"
             )
-        print(line)
+        print(f"{line}  {choice}", flush=True)
     print(f"gain: least {min(gains):.3f}, geometric mean {geometric_mean(gains):.3f}")
     print(f"cuBLAS's time over ours: geometric mean {geometric_mean(ratios):.3f}")
 
