@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +11,9 @@ from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.cli.verify import outcome_fields, print_failure
 from anygfx.errors import BadValue
+from anygfx.limits import LISTING
 from anygfx.runtime.device import Device
-from anygfx.stack.text import decoded
+from anygfx.text import STDIN, read_text
 from anygfx.tuning.bench import STEPS, Measurement, emulation_seconds, measure
 from anygfx.tuning.lines import Line, parse_line
 
@@ -35,7 +35,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Check and time a pasted rocblas-bench or MIOpenDriver line."""
-    line = parse_line(decoded(sys.stdin.buffer.read()) if words == ["-"] else " ".join(words))
+    line = parse_line(read_text(STDIN, LISTING) if words == ["-"] else " ".join(words))
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     if device.is_virtual and not force:
         _refuse_if_too_large(line, device)

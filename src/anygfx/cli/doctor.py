@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import platform
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,10 +16,8 @@ from anygfx.errors import BadValue
 from anygfx.stack import listings
 from anygfx.stack.doctor import Machine, anonymous, examine
 from anygfx.stack.installations import Installation
-from anygfx.stack.text import decoded, printable, sized
+from anygfx.stack.text import printable, sized
 from anygfx.targets.machine import Gpu
-
-_LONGEST_LISTING = 8 << 20
 
 Table = tuple[str, Sequence[str], list[list[str]]]
 
@@ -44,7 +41,7 @@ def command(
         raise BadValue("give --markdown or --json, not both")
     saved = None
     if rocminfo or sysfs:
-        from_rocminfo = _read_rocminfo(rocminfo) if rocminfo else []
+        from_rocminfo = listings.read_rocminfo(rocminfo) if rocminfo else []
         saved = listings.merged(listings.read_topology(sysfs) if sysfs else [], from_rocminfo)
     machine = examine(saved, os.environ)
     if as_json:
@@ -54,18 +51,6 @@ def command(
     else:
         _print(machine)
     raise typer.Exit(FINDING if machine.problems else 0)
-
-
-def _read_rocminfo(path: Path) -> list[Gpu]:
-    if str(path) == "-":
-        data = sys.stdin.buffer.read(_LONGEST_LISTING)
-    else:
-        with open(path, "rb") as file:
-            data = file.read(_LONGEST_LISTING)
-    try:
-        return listings.parse_rocminfo(decoded(data))
-    except BadValue as error:
-        raise BadValue(f"{path} isn't rocminfo's listing: {error}") from error
 
 
 def _tables(machine: Machine) -> Iterator[Table]:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from anygfx.cli.output import FINDING, Json, print_json, say
-from anygfx.errors import BadValue
+from anygfx.limits import ERROR_LOG
 from anygfx.stack.explain import Cause, Log, explain
-from anygfx.stack.text import decoded, printable
+from anygfx.stack.text import printable
 from anygfx.targets import Target, lookup
-
-_MOST_BYTES = 16 << 20
+from anygfx.text import STDIN, read_pieces
 
 
 def command(
     log: Annotated[
-        str | None, typer.Argument(metavar="[LOG | -]", help="A file. By default standard input.")
-    ] = None,
+        Path,
+        typer.Argument(metavar="[LOG | -]", help="A file. By default standard input.", show_default=False),
+    ] = STDIN,
     gpu: Annotated[
         str | None,
         typer.Option("--gpu", metavar="G", help="The GPU that it ran on. By default the one the log names."),
@@ -28,7 +29,9 @@ def command(
 ) -> None:
     """Turn a ROCm program's log into its likely causes, each with a safe fix."""
     target = None if gpu is None else lookup(gpu)
-    parsed = Log(_read(log))
+    if log == STDIN and sys.stdin and sys.stdin.isatty():
+        say("paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter)")
+    parsed = Log(*read_pieces(log, ERROR_LOG))
     if target is None and len(parsed.gpus) == 1:
         target = parsed.gpus[0]
     causes = explain(parsed, target)
@@ -40,21 +43,6 @@ def command(
     else:
         print("This log is not recognised. `anygfx doctor` may still find the fault.")
     raise typer.Exit(0 if causes else FINDING)
-
-
-def _read(name: str | None) -> str:
-    if name is not None and name != "-":
-        with open(name, "rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    else:
-        if sys.stdin.isatty():
-            say("paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter)")
-        data = sys.stdin.buffer.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
-        raise BadValue(
-            f"the log is over {_MOST_BYTES >> 20} MiB: give the part around the error, as with `tail`"
-        )
-    return decoded(data)
 
 
 def _fields(cause: Cause) -> dict[str, str]:

@@ -149,8 +149,8 @@ def _collision(machine: Machine) -> Iterator[Finding]:
     integrated = [gpu for gpu in seen if gpu.integrated]
     discrete = [gpu for gpu in seen if gpu.target and not gpu.integrated]
     if integrated and discrete:
-        indexes = ",".join(str(machine.gpus.index(gpu)) for gpu in discrete)
-        fix = f"export ROCR_VISIBLE_DEVICES={indexes}"
+        indexes = {gpu: str(index) for index, gpu in enumerate(machine.gpus)}
+        fix = f"export ROCR_VISIBLE_DEVICES={','.join(indexes[gpu] for gpu in discrete)}"
         if machine.system.get("system", "").startswith("Windows"):
             fix = "set HIP_VISIBLE_DEVICES to the discrete card's number, which hipInfo.exe shows"
         yield problem(

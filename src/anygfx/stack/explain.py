@@ -2,36 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from anygfx.errors import UnknownGpu
 from anygfx.stack import knowledge
-from anygfx.targets import TARGETS, Target, lookup
+from anygfx.targets import TARGETS, Target
+from anygfx.targets.names import by_product
 
-MOST_CAUSES = 3
-
+_MOST_CAUSES = 3
 _MOST_EVIDENCE_LINES = 3
 _LONGEST_EVIDENCE = 300
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
-_CHIP = r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-f]{3,4})\b"
 # Places where a program names the GPU in use, as against the targets that it was built for.
-_CHIP_IN_USE = re.compile(
-    r"(?:for gpu arch ?: ?|gpu_type=|gfx_target=|compute=|when compiling for |for isa:? |device isa "
-    r"|amd arch: |no compatible code objects found for: "
-    rf"|device \d+: [^\n]{{0,80}}?, |gcnarchname[=:' ]{{1,3}}){_CHIP}"
+_BEFORE_THE_CHIP_IN_USE = (
+    r"for gpu arch ?: ?",
+    r"gpu_type=",
+    r"gfx_target=",
+    r"compute=",
+    r"when compiling for ",
+    r"for isa:? ",
+    r"device isa ",
+    r"amd arch: ",
+    r"no compatible code objects found for: ",
+    r"device \d{1,4}: .{0,80}?, ",
+    r"gcnarchname[=:' ]{1,3}",
 )
-_PRODUCT = re.compile(r"\brx ?\d{3,4}[ms]?(?: ?(?:xtx|xt|gre))?\b|radeon(?:\(tm\))? \d{3,4}[ms]\b")
+_CHIP = r"(?:amdgcn-amd-amdhsa--)?(gfx[0-9a-f]{3,4})\b"
+_PRODUCTS = (r"rx(?<!\wrx) ?\d{3,4}[ms]?(?: ?(?:xtx|xt|gre))?\b", r"radeon(?:\(tm\))? \d{3,4}[ms]\b")
 _CIRCUMSTANCES = {
-    "override": r"hsa_override_gfx_version(_\d+)?[\"']? ?[=:] ?[\"']?\d",
+    "override": r"hsa_override_gfx_version(_\d{1,4})?[\"']? ?[=:] ?[\"']?\d",
     "windows": r"\b[a-z]:\\|\.dll\b|\.exe\b|_windows\.go|exception code: 0x",
 }
-_NVIDIA = re.compile(r"\bsm_\d\d|(?<!found no )nvidia|geforce|libcud")
-_AMD = re.compile(r"\b(amd|radeon|roc[a-z]|hip|gfx\d|hsa_|miopen)")
+_NVIDIA = r"\bsm_\d\d|(?<!found no )nvidia|geforce|libcud"
+_AMD = r"\bamd|\bradeon|\broc[a-z]|\bhip|\bgfx\d|\bhsa_|\bmiopen"
 
 
 @dataclass(frozen=True)
@@ -45,14 +50,22 @@ class Cause:
 
 
 class Log:
-    def __init__(self, text: str) -> None:
-        lines = (" ".join(line.split()) for line in _COLOUR.sub("", text).splitlines())
-        self._lines = list(dict.fromkeys(filter(None, lines)))
+    def __init__(self, *pieces: str) -> None:
+        """From cleaned text, some lines at a time."""
+        lines: dict[str, None] = {}
+        for piece in pieces:
+            lines |= dict.fromkeys(filter(None, map(str.strip, _single_spaced(piece).split("\n"))))
+        self._lines = list(lines)
         self.lower = "\n".join(self._lines).lower()
+        self._has = functools.cache(self.lower.__contains__)
+        self.evidence = functools.cache(self._evidence)
 
-    def evidence(self, pattern: str) -> str | None:
-        """The line that matches. A terminal or a mail program may have wrapped it at any space."""
-        match = _compiled(pattern).search(self.lower)
+    def _evidence(self, pattern: str) -> str | None:
+        """The first line that matches. A terminal or a mail program may have wrapped it at any space."""
+        # Looking for plain words takes a small part of a pattern's time, and rules out nearly every one.
+        possible = [each for each, words in _alternatives(pattern) if all(map(self._has, words))]
+        matches = filter(None, (each.search(self.lower) for each in possible))
+        match = min(matches, key=re.Match.start, default=None)
         if match is None:
             return None
         first = self.lower.count("\n", 0, match.start())
@@ -65,25 +78,27 @@ class Log:
     @functools.cached_property
     def gpus(self) -> list[Target]:
         """The GPUs that it names. A product's name is believed first, as no override changes it."""
-        found = []
-        for product in dict.fromkeys(_PRODUCT.findall(self.lower)):
-            with contextlib.suppress(UnknownGpu):
-                found.append(lookup(product))
-        if not found and not self.evidence(_CIRCUMSTANCES["override"]):
-            found = [TARGETS[name] for name in _CHIP_IN_USE.findall(self.lower) if name in TARGETS]
-        return list(dict.fromkeys(found))
+        names = (name for pattern in _PRODUCTS for name in re.findall(pattern, self.lower))
+        found = list(dict.fromkeys(filter(None, map(by_product, dict.fromkeys(names)))))
+        return found if found or self.evidence(_CIRCUMSTANCES["override"]) else self._chips
+
+    @functools.cached_property
+    def _chips(self) -> list[Target]:
+        names = (
+            name for before in _BEFORE_THE_CHIP_IN_USE for name in re.findall(before + _CHIP, self.lower)
+        )
+        return [TARGETS[name] for name in dict.fromkeys(names) if name in TARGETS]
 
     def circumstances(self) -> set[str]:
         found = {name for name, pattern in _CIRCUMSTANCES.items() if self.evidence(pattern)}
-        chips = [TARGETS[name] for name in _CHIP_IN_USE.findall(self.lower) if name in TARGETS]
-        if len({each.apu for each in (*self.gpus, *chips)}) > 1 and "override" not in found:
+        if len({each.apu for each in (*self.gpus, *self._chips)}) > 1 and "override" not in found:
             found.add("both_kinds")
         return found
 
     @property
     def is_about_nvidia(self) -> bool:
         """PyTorch says "CUDA error" on both makers' GPUs, in the same words."""
-        return bool(_NVIDIA.search(self.lower)) and not _AMD.search(self.lower)
+        return bool(self.evidence(_NVIDIA)) and not self.evidence(_AMD)
 
 
 def explain(log: Log, gpu: Target | None) -> list[Cause]:
@@ -100,8 +115,8 @@ def explain(log: Log, gpu: Target | None) -> list[Cause]:
             score = signs[0][0] + sum(weight for weight, _ in hints)
             scored += [(score, rule, [line for _, line in signs + hints if line])] * (score > 0)
     scored.sort(key=lambda each: -each[0])
-    program = knowledge.program_in_log(log.lower)
-    return [_worded(rule, lines, gpu, circumstances, program) for _, rule, lines in scored[:MOST_CAUSES]]
+    program = next((each for each in knowledge.programs() if log.evidence(each.log)), None)
+    return [_worded(rule, lines, gpu, circumstances, program) for _, rule, lines in scored[:_MOST_CAUSES]]
 
 
 def _matching(clues: list[Mapping[str, Any]], log: Log, have: frozenset[str]) -> Iterator[tuple[int, str]]:
@@ -133,6 +148,25 @@ def _worded(
     return Cause(rule["kind"], " ".join(rule["cause"].split()), evidence, confirm, fix, avoid)
 
 
+def _single_spaced(text: str) -> str:
+    text = text.replace("\t", " ")
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text
+
+
 @functools.cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace(" ", r"\s"))
+def _alternatives(pattern: str) -> list[tuple[re.Pattern[str], list[str]]]:
+    """Each alternative of a pattern, with the plain words that any match of it holds, the longest first."""
+    # Whatever a match need not spell out is blanked, in place.
+    outline = pattern
+    for part in (r"\\x..|\\.", r"\[[^\]]*\]", r"\([^()]*\)", r"[^|](?:[?*]|\{[\d,]*\})"):
+        while match := re.search(part, outline):
+            outline = outline[: match.start()] + " " * len(match[0]) + outline[match.end() :]
+    return [
+        (
+            re.compile(pattern[each.start() : each.end()].replace(" ", r"\s")),
+            sorted(re.findall(r"\w{3,}", each[0]), key=len, reverse=True),
+        )
+        for each in re.finditer(r"[^|]+", outline)
+    ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 import subprocess
@@ -35,8 +34,3 @@ def command_line(*words: object) -> str:
 
 def reason_of(error: Exception) -> str:
     return error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-
-
-def decoded(data: bytes) -> str:
-    """PowerShell saves a program's output as UTF-16."""
-    return data.decode(json.detect_encoding(data), errors="replace")

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from anygfx.stack.findings import Finding, problem
 from anygfx.stack.knowledge import objection_to
@@ -50,11 +50,11 @@ def findings(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool
             yield problem(f"{name}={variables[name]} leaves no GPU visible.", f"unset {name}")
             break
     for name in (each for each in _FOLDERS if each in variables):
-        if not variables[name] or not Path(variables[name]).is_dir():
+        if not os.path.isdir(variables[name]):
             yield problem(f"{name} is stale: {variables[name]!r} is not a folder.", f"unset {name}")
         elif name == "ROCBLAS_TENSILE_LIBPATH":
             yield Finding(f"{name} applies to every rocBLAS started from here, and suits only one release.")
-    for name in variables.keys() & _WITHOUT_EFFECT.keys():
+    for name in (each for each in variables if each in _WITHOUT_EFFECT):
         yield Finding(f"{name} has no effect at run time: {_WITHOUT_EFFECT[name]}.")
     rows = [gpu.target for gpu in gpus if gpu.target]
     if variables.get("HSA_XNACK") == "1" and rows and not any(Feature.XNACK in row.features for row in rows):
@@ -81,6 +81,7 @@ def relabelling(gpu: Gpu, shown: str, cause: str, among_several: bool) -> Findin
 
 
 def _overrides(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool) -> Iterator[Finding]:
+    seen = set(visible(gpus, variables))
     for name in (each for each in variables if each.startswith(OVERRIDE)):
         override = Override(name, variables[name])
         setting = f"{name}={override.value}"
@@ -104,7 +105,7 @@ def _overrides(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bo
         for gpu in affected if override.chip and not on_windows else ():
             if override.chip == gpu.chip:
                 yield Finding(f"{setting} is stale: the GPU at node {gpu.node} is a {gpu.chip} anyway.")
-            elif gpu in visible(gpus, variables):
+            elif gpu in seen:
                 yield relabelling(gpu, str(override.chip), setting, len(gpus) > 1)
 
 
@@ -118,7 +119,7 @@ def _filtered(gpus: list[Gpu], value: str) -> list[Gpu]:
         return gpus  # chosen by an id that the listings don't keep
     chosen = []
     for word in map(str.strip, value.split(",")):
-        if not word.isdecimal() or int(word) >= len(gpus):
+        if not re.fullmatch(r"[0-9]{1,9}", word) or int(word) >= len(gpus):
             break  # as the runtime does, at the first that it can't use
         chosen.append(gpus[int(word)])
     return chosen

@@ -8,15 +8,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from anygfx.errors import BadValue
+from anygfx.limits import LISTING
 from anygfx.targets.table import TARGETS
 from anygfx.targets.target import Target
+from anygfx.text import read_text
 
 TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
-_PROPERTY = re.compile(r"^[ \t]*(\w+)[ \t]+(\d{1,20})[ \t]*$", re.M)
-_VERSION = re.compile(r"\s*(\d{1,3})\.(\d{1,3})\.(\d{1,3})")
-_LONGEST_LISTING = 1 << 16
+_PROPERTY = re.compile(
+    r"^[ \t]*+(simd_count|simd_per_cu|device_id|gfx_target_version|wave_front_size|drm_render_minor"
+    r"|mem_banks_count|heap_type|size_in_bytes)[ \t]++(.*)",
+    re.MULTILINE,
+)
+_VERSION = re.compile(r"\s*(\d{1,3})\.(\d{1,3})\.(\d{1,3})", re.ASCII)
+_MOST_MEMORY_BANKS = 16
 _VIDEO_HEAPS = (1, 2)  # the frame buffer, with and without host access
 
 
@@ -65,12 +72,12 @@ def find_gpus(nodes: Path = TOPOLOGY) -> list[Gpu]:
         numbers = sorted(int(name) for name in os.listdir(nodes) if name.isdecimal())
     except OSError:
         return []
-    return [gpu for number in numbers if (gpu := read_node(nodes / str(number) / "properties", number))]
+    listings = {number: nodes / str(number) / "properties" for number in numbers}
+    return [gpu for node, each in listings.items() if (gpu := gpu_of(read_properties(each), each, node))]
 
 
-def read_node(listing: Path, node: int) -> Gpu | None:
+def gpu_of(facts: Mapping[str, int], listing: Path, node: int) -> Gpu | None:
     """None for a CPU, and for a GPU that a container's device rules hide."""
-    facts = read_properties(listing)
     if not facts.get("simd_count"):
         return None
     by_pci = by_pci_id(facts.get("device_id", 0))
@@ -79,7 +86,7 @@ def read_node(listing: Path, node: int) -> Gpu | None:
     simds_per_unit = facts.get("simd_per_cu") or (by_pci.simds_per_compute_unit if by_pci else None)
     banks = [
         read_properties(listing.parent / "mem_banks" / str(index) / "properties")
-        for index in range(min(facts.get("mem_banks_count", 0), 16))
+        for index in range(min(facts.get("mem_banks_count", 0), _MOST_MEMORY_BANKS))
     ]
     memory = sum(bank.get("size_in_bytes", 0) for bank in banks if bank.get("heap_type") in _VIDEO_HEAPS)
     return Gpu(
@@ -94,11 +101,25 @@ def read_node(listing: Path, node: int) -> Gpu | None:
 
 
 def read_properties(listing: Path) -> dict[str, int]:
+    """Those that anygfx uses, from a file of the driver's or a copy of one."""
     try:
-        with open(listing, encoding="utf-8-sig", errors="replace") as file:
-            return {name: int(value) for name, value in _PROPERTY.findall(file.read(_LONGEST_LISTING))}
+        text = read_text(listing, LISTING).lower()
     except OSError:
         return {}
+
+    def refusal(reason: str) -> BadValue:
+        line = text.count("\n", 0, match.start()) + 1
+        return BadValue(f"{listing}:{line}: {match[1]} {reason}")
+
+    facts: dict[str, int] = {}
+    for match in _PROPERTY.finditer(text):
+        name, value = match[1], match[2].strip()
+        if not (value.isdecimal() and len(value) <= 20):
+            raise refusal(f"is {value[:40]!r}; expected a whole number")
+        if name in facts:
+            raise refusal("is given twice; save each node's properties in a file of its own")
+        facts[name] = int(value)
+    return facts
 
 
 def by_pci_id(pci_id: int) -> Target | None:

@@ -8,7 +8,7 @@ from anygfx.targets.features import Feature, Generation
 from anygfx.targets.table import TARGETS
 from anygfx.targets.target import Target
 
-_TARGET_ID = re.compile(r"(gfx\d{1,2}\d[0-9a-f])((?::[a-z]+[+-])*)")
+_TARGET_ID = re.compile(r"(gfx\d{1,2}\d[0-9a-f])((?::[a-z]+[+-])*)", re.ASCII)
 _VERSION = re.compile(r"(\d{1,2})\.(\d)\.(\d{1,2})")
 _BRAND_WORDS = re.compile(r"\(tm\)|\b(amd|ati|radeon|instinct|graphics|rx(?=\d|\b))|[^a-z0-9]")
 _BY_ELF_MACHINE = {row.elf_machine: row for row in TARGETS.values()}
@@ -19,13 +19,17 @@ def lookup(text: str) -> Target:
     """The row for a target id, an override's version or a product's name, in any case."""
     if not isinstance(text, str):
         raise BadType(f"a GPU's name must be a string, not {type(text).__name__}")
-    target = TARGETS.get(chip_name(text) or "") or _by_product().get(_product_key(text))
+    target = TARGETS.get(chip_name(text) or "") or by_product(text)
     if target is None:
-        raise UnknownGpu(f"unknown GPU {text!r}.{_suggestions(text)} `anygfx targets` lists them all.")
+        raise UnknownGpu(f"unknown GPU {text!r:.100}.{_suggestions(text)} `anygfx targets` lists them all.")
     for setting in re.findall(r":([a-z]+)[+-]", text.lower()):
         if _SETTINGS.get(setting) not in target.features:
             raise UnknownGpu(f"{target} has no {setting} setting: drop it from {text!r}")
     return target
+
+
+def by_product(name: str) -> Target | None:
+    return _products().get(_product_key(name))
 
 
 def chip_name(text: str) -> str | None:
@@ -59,7 +63,7 @@ def _product_key(text: str) -> str:
 
 
 @functools.cache
-def _by_product() -> dict[str, Target]:
+def _products() -> dict[str, Target]:
     products = {_product_key(name): row for row in TARGETS.values() for name in row.products}
     # People say "W7900" for the Pro W7900, but a Pro 5600M is not an RX 5600M.
     return {key.removeprefix("pro"): row for key, row in products.items() if key[:4] == "prow"} | products

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from anygfx.errors import BadValue
-from anygfx.tensile.yaml_files import parse_yaml, read_yaml
+from anygfx.limits import YAML_FILE
+from anygfx.tensile.yaml_files import parse_yaml
+from anygfx.tensile.yaml_values import Value
+from anygfx.text import read_start, read_text
 
 FALLBACK = "fallback"  # the architecture of logic that suits any chip
 OUR_TILE = "AnygfxTile"  # a solution's field, where `anygfx tune` wrote it
@@ -23,7 +25,17 @@ _ITEMS = {
     "Fp16AltImpl": 11,
 }
 _HEADER_BYTES = 1 << 16
-_TOP_ITEM = re.compile(rb"^- ", re.MULTILINE)
+_TOP_ITEM = re.compile(r"^- ", re.MULTILINE)
+_TYPE_CODES = ("DataType", "DestDataType", "F32XdlMathOp")
+_TYPE_FLAGS = (
+    "Batched",
+    "StridedBatched",
+    "UseBeta",
+    "UseInitialStridesAB",
+    "HighPrecisionAccumulate",
+    *(f"{way}{matrix}" for way in ("Transpose", "ComplexConjugate") for matrix in "AB"),
+)
+_MULTIPLES = tuple(f"Assert{axis}ElementMultiple" for axis in ("Free0", "Free1", "Summation"))
 
 
 @dataclass(frozen=True)
@@ -40,7 +52,7 @@ class Solution(NamedTuple):
     macro_tile: tuple[int, int]  # along m and n
     depth: int
     splits: int
-    fields: dict[str, Any]
+    fields: dict[str, Any]  # OUR_TILE, and the multiples that it asks of sizes
 
     @property
     def tile(self) -> str:
@@ -67,7 +79,8 @@ class Logic:
 def logic_files(logic: Path) -> list[Path]:
     if not logic.exists():
         raise BadValue(f"{logic} does not exist; expected a folder of logic files")
-    files = sorted(logic.rglob("*.yaml")) if logic.is_dir() else [logic]
+    # macOS leaves a ._NAME beside each file that it copies.
+    files = sorted(logic.rglob("[!.]*.[yY][aA][mM][lL]")) if logic.is_dir() else [logic]
     if not files:
         raise BadValue(f"{logic} holds no .yaml logic files. Leave it out to build from anygfx's defaults.")
     return files
@@ -75,72 +88,79 @@ def logic_files(logic: Path) -> list[Path]:
 
 def read_header(path: Path) -> Header:
     """rocBLAS's logic is a gigabyte of YAML, most of it for other chips, so this reads only the start."""
-    with path.open("rb") as file:
-        start = file.read(_HEADER_BYTES)
-    items = [match.start() for match in _TOP_ITEM.finditer(start)]
-    solutions = _ITEMS["Solutions"]
-    document = parse_yaml(start[: items[solutions]], path) if len(items) > solutions else None
-    if not (isinstance(document, list) and len(document) == solutions):
-        document = read_yaml(path)
-    with _understanding(path):
-        return _header(path, document)
+    start = read_start(path, _HEADER_BYTES)
+    for solutions in list(_TOP_ITEM.finditer(start))[_ITEMS["Solutions"] :][:1]:
+        with contextlib.suppress(BadValue):  # the whole file may still be sound, and tells better if not
+            return _header(parse_yaml(start[: solutions.start()], path))
+    return _header(parse_yaml(read_text(path, YAML_FILE), path))
 
 
 def read_logic(path: Path) -> Logic:
-    document = read_yaml(path)
-    with _understanding(path):
-        header = _header(path, document)
-        solutions = [_solution(number, fields) for number, fields in enumerate(_item(document, "Solutions"))]
-        places = {each.fields.get("SolutionIndex", place): place for place, each in enumerate(solutions)}
-        table = [
-            Row(int(m), int(n), int(batch), int(k), places[index], float(speed))
-            for (m, n, batch, k, *_), (index, speed) in _item(document, "ExactLogic") or ()
-        ]
-        if any(not 0 <= size < 2**63 for row in table for size in row[:4]):
-            raise ValueError("a size is out of range")
-        return Logic(header, solutions, table, bool(_item(document, "Fp16AltImpl")))
+    document = parse_yaml(read_text(path, YAML_FILE), path)
+    header, entries = _header(document), _item(document, "Solutions").items("a solution")
+    solutions = [_solution(number, each) for number, each in enumerate(entries)]
+    places = {each.get("SolutionIndex").whole(default=place): place for place, each in enumerate(entries)}
+    table = [_row(each, places) for each in _item(document, "ExactLogic").items("a row")]
+    return Logic(header, solutions, table, _item(document, "Fp16AltImpl").flag())
 
 
-@contextlib.contextmanager
-def _understanding(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (TypeError, ValueError, KeyError, AttributeError, OverflowError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise BadValue(f"{path} is not a Tensile logic file: {reason}") from None
+def problem_type_fields(problem_type: Value) -> dict[str, Any]:
+    """What `ProblemType.from_yaml` reads, spelt as Tensile writes it."""
+    fields: dict[str, Any] = {"OperationType": problem_type.get("OperationType").text("").upper() or None}
+    for name in _TYPE_CODES:
+        if code := problem_type.get(name):
+            fields[name] = code.whole() if code.text().isdecimal() else code.text()
+    return fields | {name: flag.flag() for name in _TYPE_FLAGS if (flag := problem_type.get(name))}
 
 
-def _item(document: Any, name: str) -> Any:
-    if isinstance(document, dict):
+def _item(document: Value, name: str) -> Value:
+    if not document.is_list:
         return document.get(name)
-    if not isinstance(document, list):
-        raise ValueError("expected a list that starts with a version, a schedule and an architecture")
-    return document[_ITEMS[name]] if _ITEMS[name] < len(document) else None
+    return next(iter(document.items(name)[_ITEMS[name] :]), Value(None, document.path, document.line, name))
 
 
-def _header(path: Path, document: Any) -> Header:
-    architecture, problem_type = _item(document, "ArchitectureName"), _item(document, "ProblemType")
-    if not architecture or not isinstance(problem_type, dict):
-        raise ValueError("it names no architecture or no problem type")
-    details = architecture if isinstance(architecture, dict) else {"Architecture": architecture}
-    is_for_one_product = details.get("CUCount") is not None or details.get("IsAPU") is not None
+def _header(document: Value) -> Header:
+    is_logic = (document.is_list or document.is_mapping) and _item(document, "ProblemType").is_mapping
+    if not (is_logic and (architecture := _item(document, "ArchitectureName"))):
+        raise BadValue(
+            f"{document.path} is not a Tensile logic file: expected a list that starts with a version, "
+            "a schedule, an architecture, devices and a problem type"
+        )
+    has_details = architecture.is_mapping
     return Header(
-        path,
-        str(_item(document, "ScheduleName")),
-        str(details["Architecture"]),
-        is_for_one_product,
-        problem_type,
+        document.path,
+        _item(document, "ScheduleName").text(""),
+        (architecture.get("Architecture") if has_details else architecture).text().lower(),
+        has_details and bool(architecture.get("CUCount") or architecture.get("IsAPU")),
+        problem_type_fields(_item(document, "ProblemType")),
     )
 
 
-def _solution(number: int, fields: dict[str, Any]) -> Solution:
-    thread_m, thread_n = map(int, fields["ThreadTile"])
-    if "MacroTile0" in fields:
-        macro_tile = int(fields["MacroTile0"]), int(fields["MacroTile1"])
+def _solution(number: int, entry: Value) -> Solution:
+    def pair(name: str) -> list[int]:
+        return [each.whole(least=1) for each in entry.get(name).items(least=2)]
+
+    if entry.get("MacroTile0"):
+        macro_tile = entry.get("MacroTile0").whole(least=1), entry.get("MacroTile1").whole(least=1)
     else:
-        macro_tile = thread_m * int(fields["WorkGroup"][0]), thread_n * int(fields["WorkGroup"][1])
-    depth = int(fields["DepthU"])
-    if min(*macro_tile, thread_m, thread_n, depth) < 1:
-        raise ValueError(f"solution {number} has a tile with no elements")
-    name = str(fields.get("SolutionNameMin", f"solution {number}"))
-    return Solution(name, macro_tile, depth, int(fields.get("GlobalSplitU", 1)), fields)
+        each_thread, threads = pair("ThreadTile"), pair("WorkGroup")
+        macro_tile = each_thread[0] * threads[0], each_thread[1] * threads[1]
+    multiples = {name: entry.get(name).whole(default=1) for name in _MULTIPLES}
+    return Solution(
+        entry.get("SolutionNameMin").text(f"solution {number}"),
+        macro_tile,
+        entry.get("DepthU").whole(least=1),
+        entry.get("GlobalSplitU").whole(least=-1, default=1),
+        {OUR_TILE: entry.get(OUR_TILE).text(""), **multiples},
+    )
+
+
+def _row(entry: Value, places: dict[int, int]) -> Row:
+    sizes, winner, *_ = entry.items(least=2)
+    m, n, batch, k, *_ = (each.whole() for each in sizes.items("a size", least=4))
+    index, speed, *others = winner.items("a row's solution or speed", least=2)
+    if others:
+        raise winner.refusal("a solution's index and its speed")
+    if (place := places.get(index.whole())) is None:
+        raise index.error(f"no solution has the index {index.whole()}")
+    return Row(m, n, batch, k, place, speed.real())

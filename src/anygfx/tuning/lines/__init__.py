@@ -1,28 +1,26 @@
 """Command lines of `rocblas-bench` and `MIOpenDriver`, as people paste them from logs."""
 
-from collections.abc import Sequence
-
 from anygfx.errors import BadValue
+from anygfx.text import cleaned
+from anygfx.tuning.lines.finding import MIOPEN_DRIVER, ROCBLAS_BENCH, commands_in, words_of
 from anygfx.tuning.lines.line import Line
 from anygfx.tuning.lines.miopen import miopen_line
 from anygfx.tuning.lines.rocblas import rocblas_line
-from anygfx.tuning.lines.text import MIOPEN_DRIVER, ROCBLAS_BENCH, commands_in
 
-__all__ = ["Line", "parse_command", "parse_line"]
-
-_PARSERS = {ROCBLAS_BENCH: rocblas_line, MIOPEN_DRIVER: miopen_line}
+__all__ = ["Line", "commands_in", "parse_command", "parse_line"]
 
 
 def parse_line(text: str) -> Line:
     """The one command in `text`, whatever surrounds it."""
-    commands = list(dict.fromkeys(commands_in(text)))
+    commands = {tuple(words_of(each)): each for each in dict.fromkeys(commands_in([cleaned(text)]))}
     if not commands:
         raise BadValue(f"found no {ROCBLAS_BENCH} or {MIOPEN_DRIVER} command in {text.strip()[:80]!r}")
     if len(commands) > 1:
-        raise BadValue(f"found {len(commands)} different commands; expected one")
-    return parse_command(commands[0])
+        raise BadValue(f"found {len(commands):,} different commands; expected one")
+    return parse_command(commands.popitem()[1])
 
 
-def parse_command(command: Sequence[str]) -> Line:
-    program, *words = command
-    return _PARSERS[program](words)
+def parse_command(command: str) -> Line:
+    """One that `commands_in` found."""
+    program, *words = words_of(command)
+    return rocblas_line(words) if program.lower() == ROCBLAS_BENCH else miopen_line(program, words)

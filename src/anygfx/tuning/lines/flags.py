@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,8 @@ from anygfx.errors import BadValue
 
 Choice = TypeVar("Choice")
 
+LARGEST_INT = 2**31 - 1  # both programs keep sizes in a C int
+
 
 @dataclass(frozen=True)
 class Flags:
@@ -20,19 +23,15 @@ class Flags:
     values: Mapping[str, str]
 
     @classmethod
-    def parse(cls, command: str, words: Sequence[str], known: str, switches: Collection[str] = ()) -> Flags:
+    def parse(cls, command: str, words: Sequence[str], known: str, switches: tuple[str, ...] = ()) -> Flags:
         """`known` lists flags as `name` or `name/letter`. `switches` take no value, and are dropped."""
-        letters = {name: letter for name, _, letter in (each.partition("/") for each in known.split())}
-        names = {f"--{name}".lower(): name for name in (*letters, *switches)}
-        names |= {f"-{letter}": name for name, letter in letters.items() if letter}
+        letters, names = _spellings(known, switches)
         values, rest = {}, list(reversed(words))
         while rest:
             flag, equals, value = rest.pop().partition("=")
             name = names.get(flag.lower() if flag.startswith("--") else flag)
             if name is None:
-                nearest = difflib.get_close_matches(flag.lower(), names, n=1, cutoff=0.75)
-                hint = f"; did you mean --{names[nearest[0]]}?" if nearest else ""
-                raise BadValue(f"{command} has no flag {flag[:40]!r}{hint}")
+                raise BadValue(f"{command} has no flag {flag[:40]!r}{_hint(flag[:40], names)}")
             if name not in switches:
                 if not (equals or (rest and rest[-1] not in names)):
                     raise BadValue(f"{flag} has no value after it")
@@ -57,7 +56,9 @@ class Flags:
     def refusal(self, name: str, expected: str) -> BadValue:
         return BadValue(f"{self.spelled(name)} is {self.values[name][:40]!r}; expected {expected}")
 
-    def integers(self, name: str, default: tuple[int, ...], least: int = 0) -> tuple[int, ...]:
+    def integers(
+        self, name: str, default: tuple[int, ...], least: int = 0, most: int = LARGEST_INT
+    ) -> tuple[int, ...]:
         if name not in self:
             return default
         words = self.values[name].removesuffix(",").split(",")
@@ -65,10 +66,12 @@ class Flags:
             raise self.refusal(
                 name, f"{'whole numbers' if len(default) > 1 else 'a whole number'} from {least} up"
             )
+        if max(map(int, words)) > most:
+            raise self.refusal(name, f"at most {most:,}")
         return tuple(map(int, words))
 
-    def integer(self, name: str, default: int, least: int = 0) -> int:
-        number, *others = self.integers(name, (default,), least)
+    def integer(self, name: str, default: int, least: int = 0, most: int = LARGEST_INT) -> int:
+        number, *others = self.integers(name, (default,), least, most)
         if others:
             raise self.refusal(name, "one whole number")
         return number
@@ -92,3 +95,21 @@ class Flags:
 
     def switch(self, name: str) -> bool:
         return self.choice(name, {"0": False, "1": True}, False)
+
+
+@functools.cache
+def _spellings(known: str, switches: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
+    """Each flag's letter, and the flag that each spelling means."""
+    letters = {name: letter for name, _, letter in (each.partition("/") for each in known.split())}
+    names = {f"--{name}".lower(): name for name in (*letters, *switches)}
+    names |= {f"-{letter}": name for name, letter in letters.items() if letter}
+    if "".join(letters.values()).islower():  # then a capital can mean nothing else
+        names |= {f"-{letter.upper()}": name for name, letter in letters.items() if letter}
+    return letters, names
+
+
+def _hint(flag: str, names: Mapping[str, str]) -> str:
+    if flag.swapcase() in names:
+        return f"; did you mean {flag.swapcase()}? Case matters in one-letter flags"
+    nearest = difflib.get_close_matches(flag.lower(), names, n=1, cutoff=0.75)
+    return f"; did you mean --{names[nearest[0]]}?" if nearest else ""

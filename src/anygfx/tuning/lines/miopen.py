@@ -11,10 +11,10 @@ from anygfx.runtime.dtypes import as_dtype, widened
 from anygfx.runtime.layout import Shape
 from anygfx.tuning.cases.batch_norm import BatchNormCase
 from anygfx.tuning.cases.reduce import ReduceCase
+from anygfx.tuning.lines.finding import MIOPEN_DRIVER
 from anygfx.tuning.lines.flags import Flags
 from anygfx.tuning.lines.line import Line
 from anygfx.tuning.lines.miopen_conv import CONV_FLAGS, CONV_TYPES, conv_line
-from anygfx.tuning.lines.text import MIOPEN_DRIVER
 
 _COMMON_FLAGS = "alpha/A beta/B iter/i verify/V time/t wall/w"
 _BATCH_NORM_FLAGS = (
@@ -36,14 +36,22 @@ _COMPUTE_TYPES = {"0": "float16", "1": "float32", "6": "float64"}
 Direction = Literal["training", "inference", "backward"]
 
 
-def miopen_line(words: Sequence[str]) -> Line:
+def miopen_line(program: str, words: Sequence[str]) -> Line:
     operation = words[0].lower()
     if operation not in _OPERATIONS:
         raise BadValue(
             f"anygfx has no {words[0][:40]!r}; of {MIOPEN_DRIVER} it runs {', '.join(_OPERATIONS)}"
         )
     known, understand = _OPERATIONS[operation]
-    return understand(Flags.parse(f"{MIOPEN_DRIVER} {operation}", words[1:], known))
+    flags = Flags.parse(f"{MIOPEN_DRIVER} {operation}", words[1:], known)
+    if (whole := program + "".join(words)).islower() or whole.isupper():
+        for word in words:
+            if len(word) == 2 and word[0] == "-" and word[1].swapcase() in flags.letters.values():
+                raise BadValue(
+                    f"the line is all in one letter case, but {word} and {word.swapcase()} differ. "
+                    f"If {word} is right, write the program's name as {MIOPEN_DRIVER}"
+                )
+    return understand(flags)
 
 
 def _batch_norm(data: str, parameters: str | None, flags: Flags) -> Line:

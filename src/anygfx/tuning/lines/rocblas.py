@@ -11,9 +11,9 @@ from anygfx.runtime.dtypes import DType, as_dtype, widened
 from anygfx.runtime.layout import Shape
 from anygfx.tuning.cases.base import Storage
 from anygfx.tuning.cases.gemm import GemmCase
+from anygfx.tuning.lines.finding import ROCBLAS_BENCH
 from anygfx.tuning.lines.flags import Flags
 from anygfx.tuning.lines.line import Line
-from anygfx.tuning.lines.text import ROCBLAS_BENCH
 
 _LAYOUT_FLAGS = [f"{prefix}{matrix}" for prefix in ("ld", "stride_") for matrix in "abcd"]
 _FLAGS = (
@@ -45,12 +45,13 @@ _TYPES = {
 }
 _SIZE_FLAGS = ("batch_count", "sizem", "sizen", "sizek")
 _DEFAULT_SIDE = 128
+_LARGEST_STRIDE = 2**63 - 1
 
 
 def rocblas_line(words: Sequence[str]) -> Line:
     # Another function's flags would be refused first, which would hide the reason.
     for flag, value in itertools.pairwise(words):
-        if flag in ("-f", "--function") and value.lower() not in _FUNCTIONS:
+        if flag.lower() in ("-f", "--function") and value.lower() not in _FUNCTIONS:
             raise BadValue(f"anygfx has no {value[:40]!r}; of rocBLAS it runs {', '.join(_FUNCTIONS)}")
     return _gemm(Flags.parse(ROCBLAS_BENCH, words, _FLAGS, _SWITCHES))
 
@@ -72,7 +73,7 @@ def _gemm(flags: Flags) -> Line:
         leading = _at_least(flags, f"ld{matrix}", rows, notes)
         stride = leading * columns
         if is_strided and matrix in "ab":  # inputs may overlap, or be shared
-            stride = flags.integer(f"stride_{matrix}", stride)
+            stride = flags.integer(f"stride_{matrix}", stride, most=_LARGEST_STRIDE)
         elif is_strided:
             stride = _at_least(flags, f"stride_{matrix}", stride, notes)
         if (leading, stride) == (rows, rows * columns):
@@ -118,7 +119,7 @@ def _types(flags: Flags, is_extended: bool, notes: list[str]) -> tuple[DType, DT
 
 
 def _at_least(flags: Flags, name: str, least: int, notes: list[str]) -> int:
-    given = flags.integer(name, least)
+    given = flags.integer(name, least, most=_LARGEST_STRIDE)
     if 0 < given < least:
         notes.append(f"--{name} {given} is too small, and is raised to {least} as {ROCBLAS_BENCH} raises it")
     return max(given, least)
