@@ -172,6 +172,13 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def require_writable(folder: Path) -> None:
+    """Fails now as making the folder and writing in it would fail after the work."""
+    existing = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    with scratch_folder(existing):
+        pass
+
+
 def open_regular(path: Path) -> BinaryIO:
     """For reading a file of ours, in whose place a pipe would block for ever."""
     if not stat.S_ISREG(path.stat().st_mode):

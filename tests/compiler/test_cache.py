@@ -6,6 +6,7 @@ import pytest
 import anygfx
 from anygfx.compiler import Clang
 from anygfx.compiler.cache import DiskCache
+from anygfx.compiler.zig import run_zig
 from anygfx.targets import TARGETS
 
 
@@ -33,6 +34,16 @@ def test_a_folder_that_cannot_be_written_costs_only_speed(tmp_path):
     with pytest.warns(anygfx.AnygfxWarning, match="ANYGFX_CACHE_DIR"):
         assert cache.file(["key"], lambda: b"built", ".so").read_bytes() == b"built"
     assert cache.content(["key"], never, ".so") == b"built"
+
+
+def test_the_engines_compiler_needs_no_home(tmp_path, monkeypatch):
+    (tmp_path / "home").touch()
+    (tmp_path / "a.c").write_text("int a;")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("XDG_CACHE_HOME", "ZIG_GLOBAL_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    run_zig("cc", "-c", str(tmp_path / "a.c"), "-o", str(tmp_path / "a.o"))
+    assert (tmp_path / "a.o").exists()
 
 
 def test_processes_share_one_build(tmp_path):

@@ -20,6 +20,7 @@ from anygfx.cli.check import (
 )
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
 from anygfx.errors import BadValue
+from anygfx.files import require_writable
 from anygfx.stack import knowledge
 from anygfx.stack.check import Report
 from anygfx.stack.in_place import undo, write_in_place
@@ -48,6 +49,8 @@ def command(
         raise BadValue("give one of -o DIR, --in-place and --undo")
     if undoing:
         raise typer.Exit(_undo(paths, as_json))
+    if output is not None:
+        require_writable(output)
     question = question_of(gpu, donor)
     cleared = undo(paths, only_overtaken=True).written if in_place else []
     with inventories(paths, skip=output, announce=announce) as found:

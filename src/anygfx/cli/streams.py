@@ -41,10 +41,10 @@ class _Output(io.TextIOWrapper):
 
 def _encoded_anyhow(error: UnicodeError) -> tuple[str | bytes, int]:
     """A file's name goes out as the bytes that it came in as, so that it can be pasted."""
-    try:
-        return codecs.lookup_error("surrogateescape")(error)
-    except UnicodeError:
-        return codecs.lookup_error("backslashreplace")(error)
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    handler = "surrogateescape" if "\udc80" <= character <= "\udcff" else "backslashreplace"
+    return character.encode("ascii", handler), error.start + 1
 
 
 def _guarded(stream: TextIO | None, descriptor: int) -> _Output:

@@ -15,6 +15,7 @@ import typer
 
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.errors import BadValue
+from anygfx.files import require_writable
 from anygfx.targets import TARGETS, Target, lookup
 from anygfx.tensile import contents, releases
 from anygfx.tensile.library import (
@@ -109,6 +110,7 @@ def command(
     if code_object_version.lower() not in _CODE_OBJECT_VERSIONS:
         raise BadValue(f"--code-object-version is {code_object_version!r}; expected default, V4 or V5")
 
+    require_writable(folder)
     release = _release(rocblas, rocblas_version, logic, notes)
     headers = None if logic is None else [read_header(path) for path in logic_files(logic)]
     targets = _targets(architecture, headers)

@@ -39,7 +39,9 @@ def command(
     install: Annotated[
         bool, typer.Option("--install", help="Also store the choices for `import anygfx`.")
     ] = False,
-    jobs: Annotated[int | None, typer.Option("--jobs", "-j", min=1, help="Compilers at once.")] = None,
+    jobs: Annotated[
+        int | None, typer.Option("--jobs", "-j", min=1, max=4096, help="Compilers at once.")
+    ] = None,
     spec: devices.Spec = None,
     gpu: devices.Gpu = None,
     wave: devices.Wave = None,
@@ -50,6 +52,7 @@ def command(
     """Find the best kernels for a workload's GEMMs and convolutions."""
     if config is None and not (merge or install):
         raise BadValue("give a config or a log to tune, or --merge or --install")
+    files.require_writable(output)
     workload = read_workload(config) if config else Workload()
     device = devices.chosen(spec, gpu, wave, strict, compiler) if config else None
     for note, count in workload.notes.items():
