@@ -58,11 +58,10 @@ _LOOKALIKES = {
     **{chr(code + 0xFEE0): chr(code) for code in range(ord("!"), ord("~") + 1)},  # full-width forms
 }
 _LOOKALIKE = re.compile(f"[{''.join(_LOOKALIKES)}]")
-_DASHES = (
-    (re.compile(r"[\u2013\u2014](?<!\S.)(?=[A-Za-z]\w)"), "--"),  # of a long flag
-    (re.compile(r"[\u2013\u2014](?=\S)"), "-"),
-    (re.compile(r"\n([ -]*+)[\u2013\u2014]"), r"\n\1-"),  # of a list's item
-)
+_DASH_OF_A_LONG_FLAG = re.compile(r"[\u2013\u2014](?<!\S.)(?=[A-Za-z]\w)")
+# One that stands between spaces is a sentence's, unless it starts an item of a list.
+_DASHES_FOR_HYPHENS = re.compile(r"[\u2013\u2014](?=\S)|\n[ -]*+[\u2013\u2014][ \u2013\u2014-]*+")
+_HYPHENS = str.maketrans("\u2013\u2014", "--")
 _CURLY = {**dict.fromkeys("\u2018\u2019\u201a", "'"), **dict.fromkeys("\u201c\u201d\u201e", '"')}
 # Between straight quotes, a curly one is content.
 _QUOTE = re.compile(rf"""(?<!\w)(?:"[^"\n]*+"|'[^'\n]*+')|[{"".join(_CURLY)}]""")
@@ -160,8 +159,8 @@ def _without_codes(text: str) -> str:
 
 def _plain_punctuation(text: str) -> str:
     if "\u2013" in text or "\u2014" in text:
-        for dash, plain in _DASHES:
-            text = dash.sub(plain, text)
+        text = _DASH_OF_A_LONG_FLAG.sub("--", text)
+        text = _DASHES_FOR_HYPHENS.sub(lambda match: match[0].translate(_HYPHENS), text)
     if any(quote in text for quote in _CURLY):
         text = _QUOTE.sub(lambda match: _CURLY.get(match[0], match[0]), text)
     return text

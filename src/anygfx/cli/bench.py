@@ -13,6 +13,7 @@ from anygfx.cli.verify import outcome_fields, print_failure
 from anygfx.errors import BadValue
 from anygfx.limits import LISTING
 from anygfx.runtime.device import Device
+from anygfx.stack.text import printable, sized
 from anygfx.text import STDIN, read_text
 from anygfx.tuning.bench import STEPS, Measurement, emulation_seconds, measure
 from anygfx.tuning.lines import Line, parse_line
@@ -38,7 +39,10 @@ def command(
     line = parse_line(read_text(STDIN, LISTING) if words == ["-"] else " ".join(words))
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     if device.is_virtual and not force:
-        _refuse_if_too_large(line, device)
+        # The estimate runs parts of the problem, and some sizes can't be made smaller.
+        _refuse_if_over_memory(line.within(1).least_bytes + line.gap_bytes, device)
+        _refuse_if_too_slow(line, device)
+    _refuse_if_over_memory(line.least_bytes + line.gap_bytes, device)
     with progress(len(STEPS) * len(line.cases)) as step:
         measurements = [measure(case, device, line.iterations, step) for case in line.cases]
     passed = all(each.outcome.passed for each in measurements)
@@ -52,14 +56,19 @@ def command(
     raise typer.Exit(0 if passed else FINDING)
 
 
-def _refuse_if_too_large(line: Line, device: Device) -> None:
+def _refuse_if_over_memory(nbytes: int, device: Device) -> None:
+    if nbytes > (total := device.memory_info().total_bytes):
+        raise BadValue(f"the operands take at least {sized(nbytes)}, and {device} has {sized(total)}")
+
+
+def _refuse_if_too_slow(line: Line, device: Device) -> None:
     say("estimating the time to emulate it")
     seconds = emulation_seconds(line, device)
     if seconds > _PATIENCE_SECONDS:
         smaller = line.within(line.work * _PATIENCE_SECONDS / 4 / seconds)
         raise BadValue(
             f"this is too large to emulate in a minute: it would take about {seconds / 60:,.0f} min. "
-            f"Add --force to run it anyway, or try it smaller:\n  {smaller}"
+            f"Add --force to run it anyway, or try it smaller:\n  {printable(str(smaller))}"
         )
 
 

@@ -84,7 +84,7 @@ def _check_limits(
 
     for event in yaml.parse(data, _LOADER):
         if getattr(event, "tag", None) not in _TAGS:
-            raise yaml.MarkedYAMLError(problem="anygfx reads no such tag", problem_mark=event.start_mark)
+            raise BadValue(f"{place()}: broken YAML: anygfx reads no such tag")
         if isinstance(event, yaml.ScalarEvent):
             done = _Extent(event.anchor, 1 + len(event.value) // _CHARACTERS_A_VALUE)
         elif isinstance(event, yaml.CollectionStartEvent):

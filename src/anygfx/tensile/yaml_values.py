@@ -86,11 +86,11 @@ class Value:
 
     def get(self, key: str) -> Value:
         """In any letter case."""
-        first, *others = self._entries.get(key.lower()) or [None]
-        for other in others:
-            if first and other and other.value != first.value:
+        nodes = self._entries.get(key.lower(), [])
+        for other in nodes[1:]:
+            if other.value != nodes[0].value:
                 raise self._inner(other, key).error(f"{key[:40]} is given twice; keep one")
-        return self._inner(first, key)
+        return self._inner(nodes[0] if nodes else None, key)
 
     def allow_only(self, *keys: str) -> None:
         for key in self._entries:

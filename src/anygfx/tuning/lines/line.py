@@ -20,6 +20,7 @@ class Line:
     sizes: Shape  # the work grows with each; the first is the batch
     resized: Callable[[Shape], Line]
     work_each: int = 1
+    gap_bytes: int = 0  # between the operands' elements
 
     def __str__(self) -> str:
         return str(self.flags)
@@ -27,6 +28,10 @@ class Line:
     @property
     def work(self) -> int:
         return math.prod(self.sizes) * self.work_each
+
+    @property
+    def least_bytes(self) -> int:
+        return max(case.least_bytes for case in self.cases)
 
     def within(self, work: float) -> Line:
         """The command with a smaller batch, or if that isn't enough, with its longest sides halved too."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from anygfx.errors import BadValue
@@ -69,6 +70,8 @@ def _gemm(flags: Flags) -> Line:
     m, n, k = (flags.integer(name, _DEFAULT_SIDE) for name in _SIZE_FLAGS[1:])
     trans_a, trans_b = (flags.choice(f"transpose{each}", {way: way for way in "NTC"}, "N") for each in "AB")
 
+    gaps: list[int] = []
+
     def storage(matrix: str, rows: int, columns: int) -> Storage:
         leading = _at_least(flags, f"ld{matrix}", rows, notes)
         stride = leading * columns
@@ -76,6 +79,9 @@ def _gemm(flags: Flags) -> Line:
             stride = flags.integer(f"stride_{matrix}", stride, most=_LARGEST_STRIDE)
         elif is_strided:
             stride = _at_least(flags, f"stride_{matrix}", stride, notes)
+        count = math.prod(batch)
+        gap = (count - 1) * stride + leading * columns - count * rows * columns
+        gaps.append(max(gap, 0) * (dtype if matrix in "ab" else result_type).itemsize)
         if (leading, stride) == (rows, rows * columns):
             return Storage(order=(0, 2, 1) if batch else (1, 0))
         return Storage(strides=(*[stride] * len(batch), 1, leading))
@@ -102,7 +108,7 @@ def _gemm(flags: Flags) -> Line:
         changes = {name: size for name, size, old in zip(_SIZE_FLAGS, new, sizes, strict=True) if size != old}
         return _gemm(flags.changed(changes, without=() if new[1:] == sizes[1:] else _LAYOUT_FLAGS))
 
-    return Line(flags, (case,), flags.integer("iters", 10), tuple(notes), sizes, resized)
+    return Line(flags, (case,), flags.integer("iters", 10), tuple(notes), sizes, resized, gap_bytes=sum(gaps))
 
 
 def _types(flags: Flags, is_extended: bool, notes: list[str]) -> tuple[DType, DType]:

@@ -1,0 +1,39 @@
+"""YAML, as `tune` reads a config, and as `tensile show` and `tensile create` read logic."""
+
+from fuzzing.texts import in_some_forms, one_use, saved_as, with_odd_word
+from saved_text import LOGIC, SHORT_FORM, TENSILE_CONFIG
+
+from anygfx.cli import tensile_show
+from anygfx.runtime.backend import Chip
+from anygfx.targets import lookup
+from anygfx.tensile.contents import from_logic
+from anygfx.tensile.logic import read_header
+from anygfx.tensile.releases import NEWEST
+from anygfx.tensile.workloads import read_workload
+from anygfx.tuning.search.subjects import DEFAULT
+
+mutate = with_odd_word
+
+_TARGET = lookup("gfx1031")
+_CHIP = Chip(32, _TARGET.compute_units, _TARGET.lds_bytes, _TARGET)
+
+
+def seeds() -> list[bytes]:
+    return in_some_forms(SHORT_FORM, TENSILE_CONFIG, LOGIC)
+
+
+def plan_workload(path):
+    subjects = read_workload(path).subjects
+    for subject in {subjects[0], subjects[-1]}:
+        subject.describe()
+        subject.plan(_CHIP, DEFAULT)
+
+
+def one_input(data: bytes) -> None:
+    with saved_as("a.yaml", data) as path:
+        with one_use():
+            plan_workload(path)
+        for size in (None, "64x64x64"):
+            with one_use():
+                tensile_show.command(path, size, as_json=len(data) % 2 == 0)
+        from_logic(_CHIP, _TARGET, NEWEST, [read_header(path)])
