@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from anygfx.binary.formats import Format, formats_of
-from anygfx.targets import TARGETS, Generation, Target
+from anygfx.targets import TARGETS, Feature, Generation, Target
 
 TABLE = Path(__file__).resolve().parent.parent / "src/anygfx/binary/opcodes.txt"
 PROBE_WORDS = 5  # the longest probe, and enough s_nop after it for the disassembler to find its feet
@@ -71,7 +71,8 @@ def disassemble(llvm: Path, target: Target, words: list[int]) -> dict[int, str]:
         chip = f"--mcpu={target.name}"
         assemble = [str(llvm / "llvm-mc"), "--triple=amdgcn-amd-amdhsa", chip, "--filetype=obj", "-o", path]
         subprocess.run(assemble, input=source, text=True, check=True)
-        listing = subprocess.check_output([str(llvm / "llvm-objdump"), "-d", chip, path], text=True)
+        halves = ["--mattr=+real-true16"] * (Feature.TRUE16 in target.features)  # else v_swap_b16 is missed
+        listing = subprocess.check_output([str(llvm / "llvm-objdump"), "-d", chip, *halves, path], text=True)
     return {int(at, 16): text for text, at in re.findall(r"^\t(.*?)\s*// ([0-9A-F]+):", listing, re.M)}
 
 
