@@ -81,9 +81,8 @@ def test_the_opcode_table_is_what_llvm_says(llvm, chip):
     assert ours == llvms if llvm.parent.name == f"llvm-{TABLES_LLVM}" else ours.keys() <= llvms.keys()
 
 
-def test_every_target_is_in_the_opcode_table():
-    listed = frozenset().union(*(each.elf_machines for each in opcode_table().sets))
-    missing = [name for name, target in TARGETS.items() if target.elf_machine not in listed]
+def test_every_target_has_one_instruction_set():
+    missing = [name for name, target in TARGETS.items() if opcode_table().sets_of(target).bit_count() != 1]
     assert not missing, "run scripts/generate_opcodes.py"
 
 

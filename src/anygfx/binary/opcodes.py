@@ -7,7 +7,7 @@ from functools import cache
 from importlib import resources
 from typing import NamedTuple
 
-from anygfx.targets import Generation, Target
+from anygfx.targets import TARGETS, Generation, Target
 
 
 class Opcode(NamedTuple):
@@ -34,11 +34,17 @@ class OpcodeTable:
         return sum(1 << index for index, each in enumerate(self.sets) if each.generation is generation)
 
     def sets_of(self, target: Target) -> int:
-        """The target has an opcode if all these sets do. An unlisted chip gets what its generation shares."""
-        for index, each in enumerate(self.sets):
-            if target.elf_machine in each.elf_machines:
-                return 1 << index
-        return self.sets_of_generation(target.generation)
+        """The target has an opcode if all these sets do.
+
+        A chip that the table lacks gets what the chips with its features share, or else its generation.
+        """
+        kind = (target.generation, target.features)
+        alike = {row.elf_machine for row in TARGETS.values() if (row.generation, row.features) == kind}
+        own = self._sets_with({target.elf_machine}) or self._sets_with(alike)
+        return own or self.sets_of_generation(target.generation)
+
+    def _sets_with(self, elf_machines: set[int]) -> int:
+        return sum(1 << index for index, each in enumerate(self.sets) if each.elf_machines & elf_machines)
 
 
 def table_text() -> str:
