@@ -22,7 +22,10 @@ class Limit:
 
     def check(self, amount: int, subject: object) -> None:
         if amount > self.most:
-            raise OverLimit(f"{subject} is over the limit of {self}{self.advice and f': {self.advice}'}")
+            raise self.refusal(subject)
+
+    def refusal(self, subject: object) -> OverLimit:
+        return OverLimit(f"{subject} is over the limit of {self}{self.advice and f': {self.advice}'}")
 
 
 ERROR_LOG = Limit(64 << 20, BYTES, "give the part around the error, as with `tail`")
@@ -34,3 +37,19 @@ PROBLEMS = Limit(100_000, "problems")
 YAML_FILE = Limit(256 << 20, BYTES)
 YAML_DEPTH = Limit(64, "levels")
 YAML_ALIASES = Limit(5_000_000, "aliased values")
+
+PIECE = Limit(8 << 30, BYTES)
+EXPANSION = Limit(400, "times", "it is a decompression bomb, or a size in it is false")
+FREE_EXPANSION = Limit(32 << 20, BYTES)
+WHEEL_MEMBERS = Limit(500_000, "files")
+WHEEL_DEPTH = Limit(100, "levels")
+BUNDLES = Limit(20_000, "bundles")
+BUNDLE_ENTRIES = Limit(1024, "entries")
+SEGMENTS = Limit(256, "segments")
+SEGMENT_ALIGNMENT = Limit(16 << 20, BYTES)
+LINKED_LIBRARIES = Limit(4096, "libraries")
+KPACK_OBJECTS = Limit(500_000, "code objects")
+TENSILE_INDEX = Limit(1 << 30, BYTES)
+PACKED_TENSILE_INDEX = Limit(256 << 20, BYTES)
+MESSAGEPACK_VALUES = Limit(4_000_000, "values")
+MESSAGEPACK_DEPTH = Limit(1024, "levels")  # the msgpack package's own

@@ -4,7 +4,7 @@ import pytest
 
 from anygfx.binary.code_object import CodeObject, KernelArgument
 from anygfx.compiler import Clang
-from anygfx.errors import BadBinary
+from anygfx.errors import BadBinary, OverLimit
 from anygfx.targets import TARGETS
 
 SOURCE = """
@@ -81,7 +81,7 @@ def test_a_file_cut_short_is_refused():
             CodeObject(data[:length])
 
 
-def test_damage_raises_nothing_but_bad_binary():
+def test_damage_raises_only_our_errors():
     data, generator, refused = build(), random.Random(0), 0
     for _ in range(2000):
         damaged = bytearray(data)
@@ -89,6 +89,6 @@ def test_damage_raises_nothing_but_bad_binary():
             damaged[generator.randrange(-1500, 3000)] = generator.randrange(256)
         try:
             list(CodeObject(damaged).elf.relocations())
-        except BadBinary:
+        except (BadBinary, OverLimit):
             refused += 1
     assert refused > 200

@@ -1,9 +1,10 @@
 """Any bytes as machine code. The first byte picks the chip."""
 
+from stack import samples
+
 from anygfx.binary.code_object import CodeObject
 from anygfx.binary.decoder import Decoder
 from anygfx.targets import TARGETS
-from stack import samples
 
 CHIPS = list(TARGETS.values())
 DECODERS = [Decoder(chip) for chip in CHIPS]

@@ -168,12 +168,16 @@ def kpack(units, scheme="zstd-per-kernel"):
     return header.ljust(64, b"\0") + data + msgpack.packb(fields | {"compression_scheme": scheme})
 
 
-def kpack_user(search_path):
-    reference = msgpack.packb({"kernel_name": "lib/libsample.so", "kpack_search_paths": [search_path]})
+def kpack_user(*search_paths):
+    reference = msgpack.packb({"kernel_name": "lib/libsample.so", "kpack_search_paths": search_paths})
     values = ",".join(map(str, reference))
     return library(
         extra=f'__attribute__((section(".rocm_kpack_ref"))) const unsigned char r[] = {{{values}}};'
     )
+
+
+def patched(data, offset, value, layout="<Q"):
+    return data[:offset] + struct.pack(layout, value) + data[offset + struct.calcsize(layout) :]
 
 
 def on_chip(chip, *more):
@@ -189,6 +193,38 @@ def index(rows, solutions=()):
 
 ALWAYS = {"type": "TruePred"}
 SHARD = "TensileLibrary_Type_SS"
+
+
+def solution(number, hardware=ALWAYS):
+    """With the fields that `tensile show` reads."""
+    conditions = [
+        {"type": "Free0SizeMultiple", "index": 0, "value": 1 + number},
+        {"type": "SizeInRange", "index": 3, "value": {"min": 2, "max": 4096}},
+        {"type": "MaxProblemSizeGreaterThan", "value": 1},
+    ]
+    return {
+        "name": f"kernel{number}",
+        "index": number,
+        "hardwarePredicate": hardware,
+        "problemPredicate": {"type": "And", "value": conditions},
+        "sizeMapping": {"macroTile": [32, 16 + number, 1], "depthU": 8},
+        "problemType": {
+            "operationIdentifier": "Contraction_l_Ailk_Bljk_Cijk_Dijk",
+            "aType": "Float",
+            "dType": "Float",
+            "highPrecisionAccumulate": False,
+        },
+    }
+
+
+def size_table(*numbers):
+    table = {
+        "type": "Matching",
+        "properties": [{"type": name} for name in ("FreeSizeA", "FreeSizeB", "BoundSize")],
+        "distance": "Ratio",
+        "table": [{"key": [64 + each] * 3, "index": each, "speed": 1.0} for each in numbers],
+    }
+    return {"type": "ProblemMap", "map": {"Contraction_l_Ailk_Bljk_Cijk_Dijk": table}}
 
 
 def tensile(*chips, layout="lazy", folder="rocblas/library"):

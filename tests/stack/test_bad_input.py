@@ -1,41 +1,79 @@
 import os
-import random
 import struct
 import zipfile
 import zlib
 
+import msgpack
 import pytest
 from command_line import anygfx
 from stack.samples import (
-    GREEDY,
+    ALWAYS,
     SHARD,
     bundle,
     code,
     compressed,
     dll,
+    index,
     kpack,
+    kpack_user,
     library,
     linux_only,
+    patched,
+    size_table,
     snapshot,
+    solution,
     tensile,
     tree,
     wheel,
 )
 
-from anygfx.errors import BadBinary
-from anygfx.stack.check import check
-from anygfx.stack.inventory import inventories
-from anygfx.stack.port import jobs_for
-from anygfx.stack.verdicts import Question
-from anygfx.targets.ids import TargetId
+from anygfx.binary.elf import SECTION, Elf
+from anygfx.binary.region import Region
 
 pytestmark = linux_only
 
 BOMB = 40 << 20
 
 
-def patched(data, offset, value):
-    return data[:offset] + struct.pack("<Q", value) + data[offset + 8 :]
+def in_table(archive, change):
+    at = int.from_bytes(archive[8:16], "little")
+    change(table := msgpack.unpackb(archive[at:]))
+    return archive[:at] + msgpack.packb(table)
+
+
+def with_sections(data, choose, times=1, **fields):
+    """An ELF file with a new table of sections, in which the first chosen one is changed and repeated."""
+    sections = Elf(Region.of(data)).sections
+    at = next(number for number, each in enumerate(sections) if choose(each))
+    sections[at] = sections[at]._replace(**fields)
+    sections += [sections[at]] * (times - 1)
+    header = patched(patched(data, 40, len(data)), 60, len(sections), "<H")
+    return header + b"".join(SECTION.pack(*each) for each in sections)
+
+
+def with_endless_names():
+    """Ten thousand symbols, each of whose names runs to the end of a long table."""
+    data = code("gfx1100")
+    data, start = data + bytes(240_000) + b"x" * 100_000, len(data)
+    data = with_sections(data, lambda each: each.kind == 11, offset=start, size=240_000)
+    return with_sections(data, lambda each: each.kind == 3, offset=start + 240_000, size=100_000)
+
+
+def with_shared_code():
+    """A thousand entries that are all the same 64 KiB."""
+    name = b"hipv4-amdgcn-amd-amdhsa--gfx1030"
+    header = (
+        bundle()[:24] + struct.pack("<Q", 1000) + (struct.pack("<QQQ", 1 << 16, 1 << 16, 32) + name) * 1000
+    )
+    return header.ljust(1 << 16, b"\0") + code("gfx1030").ljust(1 << 16, b"\0")
+
+
+def with_infinite_workgroup():
+    data = code("gfx1100")
+    at = data.index(b".max_flat_workgroup_size") + 24
+    # The next key gives up two letters, so that the note keeps its length.
+    assert data[at + 3 : at + 9] == b"\xa5.name"
+    return data[:at] + b"\xca\x7f\x80\0\0\xa3.na" + data[at + 9 :]
 
 
 def refused(path, words):
@@ -73,6 +111,28 @@ def refused(path, words):
             "really for gfx1030",
         ),
         (lambda: b"PK\x03\x04 and no more", "damaged"),
+        (lambda: bundle(payloads=[("gfx1030", code("gfx1030"))]), "what kind of code"),
+        (with_shared_code, "bomb"),
+        (lambda: compressed(bundle().ljust(BOMB // 4, b"\0")) * 4, "bomb"),
+        (lambda: b"data" + compressed(bundle().ljust(BOMB // 4, b"\0")) * 4, "bomb"),
+        (lambda: compressed(bundle().ljust(BOMB, b"\0"), 1) + bytes(BOMB // 100), "bomb"),
+        (
+            lambda: in_table(kpack({"a#0": ["gfx1030"]}), lambda t: t.update(zstd_offset=64.0)),
+            "float in place",
+        ),
+        (
+            lambda: in_table(
+                kpack({"a#0": ["gfx1030"]}), lambda t: t["toc"]["a#0"]["gfx1030"].update(ordinal=-1)
+            ),
+            "-1 in place",
+        ),
+        (
+            lambda: in_table(
+                kpack({"a#0": ["gfx1030"]}), lambda t: t["toc"]["a#0"]["gfx1030"].update(original_size=99999)
+            ),
+            "false size",
+        ),
+        (lambda: kpack_user(7), "int in place of str"),
     ],
 )
 def test_a_damaged_file(tmp_path, make, words):
@@ -94,12 +154,104 @@ def test_a_damaged_file(tmp_path, make, words):
             "Kernels.so-000-gfx1030.hsaco",
         ),
         (f"gfx1030/{SHARD}_gfx1030.dat.zlib", None, "missing files"),
+        (
+            "gfx1030/TensileLibrary_lazy_gfx1030.dat.zlib",
+            lambda: zlib.compress(
+                index([(ALWAYS, {"type": "Placeholder", "value": each}) for each in (1, "a")])
+            ),
+            "int in place of str",
+        ),
     ],
 )
 def test_a_damaged_tensile_library(tmp_path, name, content, words):
     files = tensile("gfx1030", layout="subfolders", folder="library")
     del files[f"library/{name}"]
     refused(tree(tmp_path / "rocm", files | ({f"library/{name}": content()} if content else {})), words)
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (with_infinite_workgroup, "metadata is damaged"),
+        (with_endless_names, "names run into each other"),
+        (lambda: with_sections(code("gfx1100"), lambda each: each.executable, 1000), "more than the whole"),
+    ],
+)
+def test_damage_that_only_a_proof_meets(tmp_path, make, words):
+    done = anygfx("check", tree(tmp_path, {"bad": make()}), "--gpu", "gfx1150")
+    assert (done.status, words in done.err) == (2, True), done.err
+
+
+def far_segment():
+    data = library(bundle("gfx1030"))
+    last = max(at for at, each in enumerate(Elf(Region.of(data)).segments) if each.kind == 1)
+    return patched(data, 64 + 56 * last + 40, 2**64 - 1)
+
+
+def test_damage_that_only_a_port_meets(tmp_path):
+    done = anygfx(
+        "port", tree(tmp_path / "in", {"bad": far_segment()}), "--gpu", "gfx1031", "-o", tmp_path / "out"
+    )
+    assert (done.status, "out of range" in done.err) == (2, True), done.err
+    assert list(tmp_path.glob("out/*")) == []
+
+
+def test_a_pipe_where_a_file_is_looked_for(tmp_path):
+    tree(tmp_path, {"liba.so": kpack_user("a.kpack")} | tensile("gfx1030"))
+    for name in ("a.kpack", "rocblas/library/TensileLibrary_b_gfx1030.co", "a.dat"):
+        os.mkfifo(tmp_path / name)
+    assert anygfx("check", tmp_path, "--gpu", "gfx1031").err.count("is not a plain file") == 2
+    assert "is not a plain file" in anygfx("tensile", "show", tmp_path / "a.dat").err
+
+
+def test_a_search_path_with_many_blanks(tmp_path):
+    files = {"liba.so": kpack_user("@GFXARCH@" * 30 + ".kpack"), "a" * 100: b""}
+    assert "no such file is there" in anygfx("check", tree(tmp_path, files), "--gpu", "gfx1031").out
+
+
+def shown(folder, library, *words, **fields):
+    content = msgpack.packb({"solutions": [solution(0) | fields], "library": library})
+    return anygfx("tensile", "show", tree(folder, {"a.dat": content}) / "a.dat", *words)
+
+
+def table_with(**fields):
+    return next(iter(size_table(0)["map"].values())) | fields
+
+
+@pytest.mark.parametrize(
+    ("library", "fields", "words"),
+    [
+        (table_with(distance=b"bytes"), {}, "damaged"),
+        (table_with(table=[{"key": [float("inf")], "index": 0}]), {}, "damaged"),
+        (
+            table_with(),
+            {"problemPredicate": {"type": "SizeInRange", "index": 0, "value": {"min": 2, "max": ""}}},
+            "damaged",
+        ),
+        ({"type": "Placeholder", "value": "absent"}, {}, "'absent.dat', which is missing"),
+    ],
+)
+def test_show_meets_damage_as_it_reads(tmp_path, library, fields, words):
+    done = shown(tmp_path, library, "--size", "8x8x8", "--json", **fields)
+    assert (done.status, words in done.err) == (2, True), done.err
+
+
+def test_show_takes_odd_but_sound_input(tmp_path):
+    assert "\\x1b[2J" in shown(tmp_path, table_with(), "--size", "8x8x8", name="\x1b[2J").out
+    assert "digits" in shown(tmp_path, table_with(), "--size", "8x8x8", "--batch", 10**400).err
+    tree(tmp_path, {"b.dat": (tmp_path / "a.dat").read_bytes()})
+    rows = [{"predicate": ALWAYS, "library": {"type": "Placeholder", "value": "b"}}] * 100
+    assert len(shown(tmp_path, {"type": "Problem", "rows": rows}, "--json").json["tables"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "words"),
+    [("", zipfile.ZIP_STORED, "outside"), ("a.so", zipfile.ZIP_LZMA, "kind of compression")],
+)
+def test_a_wheel_with_an_odd_member(tmp_path, name, method, words):
+    with zipfile.ZipFile(tmp_path / "bad.whl", "w") as archive:
+        archive.writestr(zipfile.ZipInfo(name), b"", method)
+    refused(tmp_path / "bad.whl", words)
 
 
 @pytest.mark.parametrize(
@@ -145,37 +297,3 @@ def test_a_library_is_never_loaded(tmp_path):
     )
     assert anygfx("port", tmp_path / "in", "--gpu", "gfx1031", "--in-place").status == 0
     assert not marker.exists()
-
-
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: {"file": code("gfx1100", GREEDY)},
-        lambda: {"file": library(bundle("gfx1102"))},
-        lambda: {"file": dll(compressed(bundle("gfx1102")))},
-        lambda: {"file": kpack({"a#0": ["gfx1102"]}, "none")},
-        lambda: tensile("gfx1102", layout="whole"),
-    ],
-    ids=["code", "library", "dll", "kpack", "tensile"],
-)
-def test_random_damage_raises_nothing_but_bad_binary(tmp_path, make):
-    files, generator, noticed = make(), random.Random(0), 0
-    name, content = list(files.items())[-1]
-    places = [at for at, byte in enumerate(content) if byte and not 4096 < at < len(content) - 2000]
-    tree(tmp_path / "in", files)
-    for _ in range(int(os.environ.get("ANYGFX_TEST_DAMAGE_ROUNDS", 100))):
-        damaged = bytearray(content)
-        for _ in range(3):
-            damaged[(generator.choice(places) + generator.randrange(4)) % len(content)] = generator.randrange(
-                256
-            )
-        tree(tmp_path / "in", {name: bytes(damaged)})
-        with inventories([tmp_path / "in"]) as found, open(tmp_path / "out", "wb") as out:
-            report = check(found, Question(TargetId("gfx1103")), len)
-            noticed += report.damaged
-            try:
-                for change in jobs_for(report)[0].changes:
-                    change.write(out, len)
-            except BadBinary:
-                noticed += 1
-    assert noticed > 5

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import io
+import re
 import struct
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
+from anygfx import limits
 from anygfx.binary import compression
 from anygfx.binary.region import Region, pad, round_up
 from anygfx.errors import BadBinary
@@ -19,8 +21,9 @@ PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
 ALIGNMENT = 4096
 
-_MOST_ENTRIES = 1024
+_HEAD_BYTES = 2 * ALIGNMENT
 _LONGEST_ID = 1024
+_AMD_ID = re.compile(r"(?P<triple>.*?-amd-amdhsa-(?:unknown)?+-?+)(?P<target>.+)", re.DOTALL)
 _ENTRY = struct.Struct("<QQQ")
 _ZLIB, _ZSTD = 0, 1
 # After the magic, version and method: the whole size (not in version 1), the raw size and a hash.
@@ -39,12 +42,11 @@ class Entry(NamedTuple):
     @property
     def target(self) -> TargetId | None:
         """None for the host's entry and for other makers' GPUs."""
-        _, amd, rest = self.id.partition("-amd-amdhsa-")
-        name = rest.removeprefix("unknown").removeprefix("-")
-        return TargetId.parse(name) if amd and name else None
+        match = _AMD_ID.fullmatch(self.id)
+        return TargetId.parse(match["target"]) if match else None
 
     def relabelled(self, target: TargetId, code: Region) -> Entry:
-        return Entry(f"{self.id[: self.id.rindex('-gfx')]}-{target}", code)
+        return Entry(_AMD_ID.sub(lambda match: f"{match['triple']}{target}", self.id), code)
 
 
 class Packing(NamedTuple):
@@ -57,10 +59,22 @@ class Bundle:
     stored: Region
     """Its bytes as they lie in the file."""
     packing: Packing | None
+    content_bytes: int
 
     def entries(self) -> list[Entry]:
         """This unpacks a compressed bundle, so hold one bundle's entries at a time."""
-        return _plain_entries(Region.of(_unpack(self.stored)[0]) if self.packing else self.stored)[0]
+        plain = Region.of(_unpack(self.stored)[0]) if self.packing else self.stored
+        entries, _ = _plain_entries(plain, plain[:_HEAD_BYTES])
+        compression.refuse_bomb(len(self.stored), _content_bytes(entries))  # as entries may overlap
+        return entries
+
+
+class _CompressedHeader(NamedTuple):
+    packing: Packing
+    size: int
+    whole_size: int | None
+    raw_size: int
+    hash: bytes
 
 
 BundleWriter = Callable[[BinaryIO, int, Bundle], None]
@@ -73,24 +87,30 @@ def is_bundle(start: bytes) -> bool:
 
 def read_bundle(data: Region) -> Bundle:
     """The bundle at the start of `data`, which may go on past it."""
-    if data[:24] == PLAIN_MAGIC:
-        return Bundle(data.part(0, _plain_entries(data)[1]), None)
-    if data[:4] != COMPRESSED_MAGIC:
-        raise BadBinary(f"GPU data in a format that anygfx doesn't know: it starts with {data[:8]!r}")
-    packing, _, size, _, _ = _compressed_header(data)
-    return Bundle(data.part(0, _unpack(data)[1] if size is None else size), packing)
+    head = data[:_HEAD_BYTES]
+    if head.startswith(PLAIN_MAGIC):
+        entries, size = _plain_entries(data, head)
+        return Bundle(data.part(0, size), None, _content_bytes(entries))
+    if not head.startswith(COMPRESSED_MAGIC):
+        raise BadBinary(f"GPU data in a format that anygfx doesn't know: it starts with {head[:8]!r}")
+    header = _compressed_header(Region.of(head))
+    return Bundle(data.part(0, header.whole_size or _unpack(data)[1]), header.packing, header.raw_size)
 
 
-def read_bundles(data: Region) -> Iterator[Bundle]:
+def read_bundles(data: Region) -> list[Bundle]:
     """Bundles that follow each other with zeros between, as in a library's section."""
-    offset = 0
-    while window := data[offset : offset + 2 * ALIGNMENT]:
-        content = window.lstrip(b"\0")
-        offset += len(window) - len(content)
-        if content:
-            bundle = read_bundle(data.part(offset))
-            yield bundle
+    bundles: list[Bundle] = []
+    offset = content_bytes = 0
+    while window := data[offset : offset + _HEAD_BYTES]:
+        rest = window.lstrip(b"\0")
+        offset += len(window) - len(rest)
+        if rest:
+            bundles.append(bundle := read_bundle(data.part(offset)))
             offset += len(bundle.stored)
+            content_bytes += bundle.content_bytes
+            limits.BUNDLES.check(len(bundles), "its GPU code")
+            compression.refuse_bomb(offset, content_bytes)
+    return bundles
 
 
 def write_bundle(file: BinaryIO, entries: Sequence[Entry], packing: Packing | None) -> None:
@@ -133,14 +153,14 @@ def _write_plain(file: BinaryIO, entries: Sequence[Entry]) -> None:
         entry.code.copy_to(file)
 
 
-def _plain_entries(data: Region) -> tuple[list[Entry], int]:
-    """The entries, and the bundle's length, which its header doesn't give."""
-    if data[:24] != PLAIN_MAGIC:
+def _plain_entries(data: Region, head: bytes) -> tuple[list[Entry], int]:
+    """The entries, and the bundle's length, which its header doesn't give. `head` saves a read."""
+    if not head.startswith(PLAIN_MAGIC):
         raise BadBinary("the compressed bundle is damaged: it doesn't hold a bundle")
-    (count,) = data.unpack("<Q", 24)
-    if count > _MOST_ENTRIES:
-        raise BadBinary(f"the bundle is damaged: it claims {count} entries")
-    header = Region.of(data[: 32 + count * (_ENTRY.size + _LONGEST_ID)])
+    (count,) = Region.of(head).unpack("<Q", len(PLAIN_MAGIC))
+    limits.BUNDLE_ENTRIES.check(count, "a bundle")
+    longest = 32 + count * (_ENTRY.size + _LONGEST_ID)
+    header = Region.of(head if longest <= _HEAD_BYTES else data[:longest])
     entries, at, end = [], 32, 32
     for _ in range(count):
         offset, size, id_size = header.unpack(_ENTRY.format, at)
@@ -153,7 +173,11 @@ def _plain_entries(data: Region) -> tuple[list[Entry], int]:
     return entries, end
 
 
-def _compressed_header(data: Region) -> tuple[Packing, int, int | None, int, bytes]:
+def _content_bytes(entries: list[Entry]) -> int:
+    return sum(len(entry.code) for entry in entries)
+
+
+def _compressed_header(data: Region) -> _CompressedHeader:
     packing = Packing(*data.unpack("<HH", 4))
     if packing.version not in _SIZE_FIELDS or packing.method not in (_ZLIB, _ZSTD):
         raise BadBinary(
@@ -165,17 +189,16 @@ def _compressed_header(data: Region) -> tuple[Packing, int, int | None, int, byt
     header_size = 8 + struct.calcsize(fields)
     if size and size[0] <= header_size:
         raise BadBinary(f"the compressed bundle is damaged: it claims to be {size[0]} bytes long")
-    return packing, header_size, size[0] if size else None, raw_size, digest
+    return _CompressedHeader(packing, header_size, size[0] if size else None, raw_size, digest)
 
 
 def _unpack(data: Region) -> tuple[bytearray, int]:
-    packing, header_size, _, raw_size, digest = _compressed_header(data)
-    packed = data.part(header_size)
-    compression.refuse_bomb(len(packed), raw_size)
-    raw, used = (compression.unzstd if packing.method == _ZSTD else compression.inflate)(packed, raw_size)
-    if len(raw) != raw_size or (any(digest) and digest != _hash(raw)):
-        raise BadBinary("the compressed bundle is damaged: its content doesn't match its size and hash")
-    return raw, header_size + used
+    header = _compressed_header(data)
+    unpack = compression.unzstd if header.packing.method == _ZSTD else compression.inflate
+    raw, used = unpack(data.part(header.size), header.raw_size)
+    if any(header.hash) and header.hash != _hash(raw):
+        raise BadBinary("the compressed bundle is damaged: its content doesn't match its hash")
+    return raw, header.size + used
 
 
 def _hash(raw: bytes | bytearray) -> bytes:

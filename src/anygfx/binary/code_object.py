@@ -3,23 +3,41 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgpack
-
-from anygfx.binary.elf import SHARED_OBJECT, Elf
+from anygfx.binary.elf import MACHINE_AMDGPU, SHARED_OBJECT, Elf
+from anygfx.binary.messagepack import fields_in, interpreting, items_in, typed
+from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
 from anygfx.targets import Generation, Target, by_elf_machine
 
-MACHINE_AMDGPU = 224
+VERSIONS = range(3, 7)
+DAMAGED_METADATA = "the code object's metadata is damaged"
+
 _OS_ABI_HSA = 64
 _NOTE_METADATA = 32
-_VERSIONS = range(3, 7)
-
-# Of the 64-byte kernel descriptor: LDS, scratch, the distance to the code, and the code's properties.
-_DESCRIPTOR = struct.Struct("<II8xq32xH6x")
+_DESCRIPTOR = struct.Struct("<II8xq24xIIH6x")
 _PROPERTY_WAVE32 = 1 << 10
+
+
+class Descriptor(NamedTuple):
+    """The 64 bytes that tell a GPU how to start a kernel."""
+
+    lds_bytes: int
+    scratch_bytes: int
+    code_distance: int
+    resources1: int
+    resources2: int
+    properties: int
+
+    @classmethod
+    def at(cls, elf: Elf, address: int) -> Descriptor:
+        return cls(*_DESCRIPTOR.unpack(elf.read_at_address(address, _DESCRIPTOR.size)))
+
+    def wave_size(self, target: Target) -> int:
+        return 32 if target.generation >= Generation.GFX10_1 and self.properties & _PROPERTY_WAVE32 else 64
 
 
 @dataclass(frozen=True)
@@ -60,48 +78,42 @@ class CodeObject:
 
     def __init__(self, data: bytes) -> None:
         self.data = bytes(data)
-        self.elf = Elf(self.data)
+        self.elf = Elf(Region.of(self.data))
         if (self.elf.machine, self.elf.os_abi) != (MACHINE_AMDGPU, _OS_ABI_HSA):
             raise BadBinary("not a code object: this ELF file isn't for an AMD GPU under HSA")
         if self.elf.kind != SHARED_OBJECT:
             raise BadBinary("the code object isn't linked: pass it through `ld.lld -shared`")
         self.version = self.elf.abi_version + 2
-        if self.version not in _VERSIONS:
+        if self.version not in VERSIONS:
             raise BadBinary(f"code object version {self.version} isn't supported; versions 3 to 6 are")
         self.target = _target_of(self.elf.flags & 0xFF)
         self.symbols = {symbol.name: symbol for symbol in self.elf.symbols() if symbol.defined}
-        try:
+        with interpreting(DAMAGED_METADATA):
             kernels = [self._read_kernel(entry) for entry in kernel_metadata(self.elf)]
-        except BadBinary:
-            raise
-        except (ValueError, TypeError, KeyError, AttributeError, msgpack.UnpackException) as error:
-            raise BadBinary(f"the code object's metadata is damaged: {error!r}") from error
         self.kernels = {kernel.name: kernel for kernel in kernels}
 
     def __repr__(self) -> str:
         return f"<CodeObject v{self.version} for {self.target.name}, {len(self.kernels)} kernels>"
 
     def _read_kernel(self, entry: dict[str, Any]) -> KernelInfo:
-        symbol = self.symbols.get(entry[".symbol"])
+        symbol = self.symbols.get(typed(entry[".symbol"], str))
         if symbol is None:
             raise BadBinary(f"the code object is damaged: the descriptor {entry['.symbol']} is missing")
-        descriptor = self.elf.read_at_address(symbol.address, _DESCRIPTOR.size)
-        lds_bytes, scratch_bytes, code_distance, properties = _DESCRIPTOR.unpack(descriptor)
-        is_wave32 = self.target.generation >= Generation.GFX10_1 and properties & _PROPERTY_WAVE32
+        descriptor = Descriptor.at(self.elf, symbol.address)
         kernarg_bytes = int(entry[".kernarg_segment_size"])
         arguments = tuple(
-            KernelArgument(int(argument[".offset"]), int(argument[".size"]), str(argument[".value_kind"]))
-            for argument in entry.get(".args", ())
+            KernelArgument(int(each[".offset"]), int(each[".size"]), typed(each[".value_kind"], str))
+            for each in entry.get(".args", ())
         )
         if any(min(each.offset, each.size) < 0 for each in arguments):
             raise BadBinary(f"the code object is damaged: an argument of {symbol.name} has no place")
         return KernelInfo(
             name=symbol.name.removesuffix(".kd"),
-            wave_size=32 if is_wave32 else 64,
+            wave_size=descriptor.wave_size(self.target),
             vgprs=int(entry[".vgpr_count"]),
             sgprs=int(entry[".sgpr_count"]),
-            lds_bytes=lds_bytes,
-            scratch_bytes=scratch_bytes,
+            lds_bytes=descriptor.lds_bytes,
+            scratch_bytes=descriptor.scratch_bytes,
             vgpr_spills=int(entry.get(".vgpr_spill_count", 0)),
             sgpr_spills=int(entry.get(".sgpr_spill_count", 0)),
             max_workgroup_size=int(entry[".max_flat_workgroup_size"]),
@@ -109,14 +121,16 @@ class CodeObject:
             arguments=arguments,
             uses_dynamic_stack=bool(entry.get(".uses_dynamic_stack", False)),
             descriptor_address=symbol.address,
-            code_address=symbol.address + code_distance,
+            code_address=symbol.address + descriptor.code_distance,
         )
 
 
-def kernel_metadata(elf: Elf) -> list[dict[str, Any]]:
+def kernel_metadata(elf: Elf) -> Iterator[Any]:
     # A library linked from assembled kernels has one note for each.
-    notes = [note for note in elf.notes() if (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA)]
-    return [entry for note in notes for entry in msgpack.unpackb(note.content).get("amdhsa.kernels", ())]
+    for note in elf.notes():
+        is_metadata = (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA)
+        if is_metadata and (kernels := fields_in(note.content).get("amdhsa.kernels")):
+            yield from items_in(kernels)
 
 
 def _target_of(elf_machine: int) -> Target:

@@ -4,60 +4,39 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import zstandard
 
+from anygfx import limits
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
 
-# GPU code shrinks 12 to 25 times, and more with many like targets. Only a bomb gets near this.
-_MOST_RATIO = 400
-_ALWAYS_PLAUSIBLE_BYTES = 32 << 20
 _LARGEST_WINDOW_LOG = 31
 _ZSTD_LEVEL = 3  # as clang's bundler has it
-
-
-def most_plausible_size(packed_bytes: int) -> int:
-    return max(_ALWAYS_PLAUSIBLE_BYTES, packed_bytes * _MOST_RATIO)
+_ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+_READ_BYTES = 128 << 10
+_PIECE_BYTES = 1024
 
 
 def refuse_bomb(packed_bytes: int, raw_bytes: int) -> None:
-    if raw_bytes > most_plausible_size(packed_bytes):
-        raise BadBinary(
-            f"a decompression bomb or a false size: {packed_bytes} bytes claim to unpack to {raw_bytes}"
-        )
+    """GPU code shrinks 12 to 25 times, and more with many like targets."""
+    if raw_bytes > max(limits.FREE_EXPANSION.most, packed_bytes * limits.EXPANSION.most):
+        raise limits.EXPANSION.refusal(f"unpacking {packed_bytes:,} bytes to {raw_bytes:,}")
 
 
-def inflate(packed: Region, most_bytes: int) -> tuple[bytearray, int]:
-    """A zlib stream's content, and how many bytes the stream takes."""
-    stream, raw, used = zlib.decompressobj(), bytearray(), 0
-    try:
-        for chunk in packed.chunks():
-            raw += stream.decompress(chunk, most_bytes + 1 - len(raw))
-            _refuse_excess(raw, most_bytes)
-            used += len(chunk)
-            if stream.eof:
-                return raw, used - len(stream.unused_data)
-    except zlib.error as error:
-        raise BadBinary(f"the compressed data is damaged: {error}") from error
-    raise BadBinary("the compressed data is cut short")
+def inflate(packed: Region, size: int | limits.Limit) -> tuple[bytearray, int]:
+    """A zlib or gzip stream's content, and how many bytes the stream takes.
+
+    `size` is what the container promises, or else the limit for such content.
+    """
+    return _unpacked(packed, zlib.decompressobj(_ZLIB_OR_GZIP), size)
 
 
-def unzstd(packed: Region, most_bytes: int) -> tuple[bytearray, int]:
-    """A Zstandard frame's content, and how many bytes the frame takes."""
-    raw = bytearray()
-    try:
-        stream = zstandard.ZstdDecompressor(max_window_size=1 << _LARGEST_WINDOW_LOG).decompressobj()
-        used = 0
-        for piece in _small_pieces(packed):
-            raw += stream.decompress(piece)
-            _refuse_excess(raw, most_bytes)
-            used += len(piece)
-            if stream.eof:
-                return raw, used - len(stream.unused_data)
-    except zstandard.ZstdError as error:
-        raise BadBinary(f"the compressed data is damaged: {error}") from error
-    raise BadBinary("the compressed data is cut short")
+def unzstd(packed: Region, size: int) -> tuple[bytearray, int]:
+    """A Zstandard frame's content, which was promised to be `size` bytes, and how many the frame takes."""
+    decompressor = zstandard.ZstdDecompressor(max_window_size=1 << _LARGEST_WINDOW_LOG)
+    return _unpacked(packed, decompressor.decompressobj(), size)
 
 
 def zstd(raw: bytes) -> bytes:
@@ -72,13 +51,29 @@ def zstd(raw: bytes) -> bytes:
     return zstandard.ZstdCompressor(compression_params=settings).compress(raw)
 
 
+def _unpacked(packed: Region, stream: Any, size: int | limits.Limit) -> tuple[bytearray, int]:
+    if isinstance(size, int):
+        refuse_bomb(len(packed), size)
+        limits.PIECE.check(size, "the unpacked data")
+    raw, used = bytearray(), 0
+    for piece in _small_pieces(packed):
+        try:
+            raw += stream.decompress(piece)
+        except (zlib.error, zstandard.ZstdError) as error:
+            raise BadBinary(f"the compressed data is damaged: {error}") from error
+        used += len(piece)
+        refuse_bomb(used, len(raw))
+        if not isinstance(size, int):
+            size.check(len(raw), "the unpacked data")
+        elif len(raw) > size or (stream.eof and len(raw) < size):
+            raise BadBinary(f"a decompression bomb or a false size: the data doesn't unpack to {size} bytes")
+        if stream.eof:
+            return raw, used - len(stream.unused_data)
+    raise BadBinary("the compressed data is cut short")
+
+
 def _small_pieces(packed: Region) -> Iterator[bytes]:
-    # The decoder takes no limit on its output, and four bytes can stand for 128 KiB.
-    for chunk in packed.chunks():
-        for offset in range(0, len(chunk), 1024):
-            yield chunk[offset : offset + 1024]
-
-
-def _refuse_excess(raw: bytearray, most_bytes: int) -> None:
-    if len(raw) > most_bytes:
-        raise BadBinary(f"a decompression bomb or a false size: the data unpacks past {most_bytes} bytes")
+    # Zstandard's decoder takes no limit on its output, and four bytes can stand for 128 KiB.
+    for chunk in packed.chunks(_READ_BYTES):
+        for offset in range(0, len(chunk), _PIECE_BYTES):
+            yield chunk[offset : offset + _PIECE_BYTES]

@@ -6,24 +6,30 @@ Importing pyelftools and opening a file with it takes longer than a cached kerne
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from anygfx import limits
+from anygfx.binary.region import Region, round_up
 from anygfx.errors import BadBinary
 
-if TYPE_CHECKING:
-    from anygfx.binary.region import Region
+MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
+MACHINE_AMDGPU = 224
+RELOCATABLE, EXECUTABLE, SHARED_OBJECT = 1, 2, 3
+SEGMENT_LOAD, SEGMENT_INTERPRETER, SEGMENT_NOTE, SEGMENT_TABLE = 1, 3, 4, 6
+SECTION_SYMBOLS, SECTION_RELOCATIONS, SECTION_DYNAMIC = 2, 4, 6
+SECTION_NO_BITS, SECTION_DYNAMIC_SYMBOLS = 8, 11
+SEGMENT, SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ")
+SYMBOL, RELOCATION = struct.Struct("<IBxHQQ"), struct.Struct("<QIIq")
 
-SHARED_OBJECT = 3
-_SEGMENT_LOAD = 1
-_SEGMENT_NOTE = 4
+_HEADER = struct.Struct("<7xBB7xHH12xQQI4xH2xHH")
+_NOTE = struct.Struct("<III")
 _SEGMENT_WRITABLE = 2
-_SECTION_SYMBOLS = 2
-_SECTION_RELOCATIONS = 4
-_SECTION_DYNAMIC_SYMBOLS = 11
 _SECTION_ALLOCATED = 2
 _SECTION_EXECUTABLE = 4
 _SYMBOL_FUNCTION = 2
+_NAME_SHARING = 8  # names share their endings, so together they may be longer than their table
 
 
 class Segment(NamedTuple):
@@ -67,7 +73,7 @@ class Symbol(NamedTuple):
     address: int
     size: int
     defined: bool
-    is_function: bool = False
+    is_function: bool
 
 
 class Relocation(NamedTuple):
@@ -80,35 +86,37 @@ class Relocation(NamedTuple):
 class Note(NamedTuple):
     owner: bytes
     kind: int
-    content: bytes
+    content: Region
 
 
 class Elf:
-    def __init__(self, data: bytes | Region, what: str = "code object") -> None:
+    def __init__(self, data: Region, what: str = "code object") -> None:
         self._data, self._what = data, what
-        if data[:6] != b"\x7fELF\x02\x01":
+        if data[: len(MAGIC)] != MAGIC:
             raise BadBinary(f"not a {what}: it doesn't start as a little-endian 64-bit ELF file does")
-        (header,) = self.table("<7xBB7xHH12xQQI4xH2xHH", 0, 1)
+        (header,) = self._table(_HEADER, 0, 1)
         self.os_abi: int = header[0]
         self.abi_version: int = header[1]
         self.kind: int = header[2]
         self.machine: int = header[3]
+        self.sections_offset: int = header[5]
         self.flags: int = header[6]
         self._names_index: int = header[9]
-        self.segments = [Segment(*row) for row in self.table("<IIQQQQQQ", header[4], header[7])]
-        self.sections = [Section(*row) for row in self.table("<IIQQQQIIQQ", header[5], header[8])]
-        self.loaded_segments = [segment for segment in self.segments if segment.kind == _SEGMENT_LOAD]
+        if self.machine == MACHINE_AMDGPU:  # a host's core dump has thousands, and is never searched
+            limits.SEGMENTS.check(header[7], f"the {what}")
+        self.segments = [Segment(*row) for row in self._table(SEGMENT, header[4], header[7])]
+        self._section_table = self._part(self.sections_offset, header[8] * SECTION.size)
+        self.loaded_segments = [segment for segment in self.segments if segment.kind == SEGMENT_LOAD]
         for segment in self.loaded_segments:
             if segment.file_size > segment.memory_size or segment.offset + segment.file_size > len(data):
-                raise BadBinary(f"the {self._what} is damaged: a segment doesn't fit the file")
+                raise self._damaged("a segment doesn't fit the file")
+
+    @cached_property
+    def sections(self) -> list[Section]:
+        return [Section(*row) for row in SECTION.iter_unpack(self._section_table.read())]
 
     def read(self, offset: int, size: int) -> bytes:
-        if offset + size > len(self._data):
-            raise BadBinary(
-                f"the {self._what} is cut short or damaged: it has {len(self._data)} bytes "
-                f"and refers to byte {offset + size}"
-            )
-        return self._data[offset : offset + size]
+        return self._part(offset, size).read()
 
     def read_at_address(self, address: int, size: int) -> bytes:
         return self.read(self.offset_of(address, size), size)
@@ -117,55 +125,93 @@ class Elf:
         for segment in self.loaded_segments:
             if segment.address <= address <= segment.address + segment.file_size - size:
                 return segment.offset + address - segment.address
-        raise BadBinary(f"the {self._what} is damaged: no segment holds address {address:#x}")
+        raise self._damaged(f"no segment holds address {address:#x}")
 
     def section_names(self) -> list[str]:
         if self._names_index >= len(self.sections):
             return [""] * len(self.sections)
-        strings = self.sections[self._names_index]
-        names = self.read(strings.offset, strings.size)
-        return [_string_at(names, section.name_offset) for section in self.sections]
+        offsets = (section.name_offset for section in self.sections)
+        return self.names(self.sections[self._names_index], offsets)
 
-    def notes(self) -> Iterator[Note]:
-        for segment in self.segments:
-            at = segment.offset
-            while segment.kind == _SEGMENT_NOTE and at + 12 <= segment.offset + segment.file_size:
-                ((owner_size, size, kind),) = self.table("<III", at, 1)
-                content_at = at + 12 + (owner_size + 3 & ~3)
-                yield Note(self.read(at + 12, owner_size).rstrip(b"\0"), kind, self.read(content_at, size))
-                at = content_at + (size + 3 & ~3)
-
-    def symbols(self) -> Iterator[Symbol]:
-        for section in self.sections:
-            if section.kind in (_SECTION_SYMBOLS, _SECTION_DYNAMIC_SYMBOLS):
-                yield from self._symbols_in(section)
-
-    def relocations(self) -> Iterator[Relocation]:
-        """The relocations that a loader applies."""
-        for section in self.sections:
-            if section.kind == _SECTION_RELOCATIONS and section.allocated:
-                symbols = self._symbols_in(self.linked(section))
-                for address, kind, index, addend in self.table("<QIIq", section.offset, section.size // 24):
-                    if index >= len(symbols):
-                        raise BadBinary(f"the {self._what} is damaged: a relocation names a missing symbol")
-                    yield Relocation(address, kind, symbols[index], addend)
-
-    def _symbols_in(self, section: Section) -> list[Symbol]:
-        strings = self.linked(section)
-        names = self.read(strings.offset, strings.size)
-        return [
-            Symbol(_string_at(names, at), address, size, home != 0, info & 0xF == _SYMBOL_FUNCTION)
-            for at, info, home, address, size in self.table("<IBxHQQ", section.offset, section.size // 24)
-        ]
+    def section_of(self, kind: int) -> Section | None:
+        """For the kinds of which ELF allows one."""
+        return next((section for section in self.sections if section.kind == kind), None)
 
     def linked(self, section: Section) -> Section:
         if section.link >= len(self.sections):
-            raise BadBinary(f"the {self._what} is damaged: a section refers to one that is missing")
+            raise self._damaged("a section refers to one that is missing")
         return self.sections[section.link]
 
-    def table(self, row: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
-        return struct.iter_unpack(row, self.read(offset, count * struct.calcsize(row)))
+    def rows(self, section: Section, row: struct.Struct) -> Iterator[tuple[Any, ...]]:
+        return self._table(row, section.offset, section.size // row.size)
 
+    def names(self, strings: Section, offsets: Iterable[int]) -> list[str]:
+        table, names, room = self.read(strings.offset, strings.size), [], _NAME_SHARING * len(self._data)
+        for offset in offsets:
+            name = table[offset : table.find(0, offset)]
+            if (room := room - len(name)) < 0:
+                raise self._damaged("its names run into each other")
+            names.append(name.decode(errors="replace"))
+        return names
 
-def _string_at(strings: bytes, offset: int) -> str:
-    return strings[offset : strings.find(0, offset)].decode(errors="replace")
+    def code_sections(self) -> list[Section]:
+        sections = [section for section in self.sections if section.executable]
+        self._refuse_overlap(section.size for section in sections)
+        return sections
+
+    def relocation_sections(self) -> list[Section]:
+        """Those that a loader applies."""
+        sections = [each for each in self.sections if each.kind == SECTION_RELOCATIONS and each.allocated]
+        self._refuse_overlap(section.size for section in sections)
+        return sections
+
+    def notes(self) -> Iterator[Note]:
+        segments = [segment for segment in self.segments if segment.kind == SEGMENT_NOTE]
+        self._refuse_overlap(segment.file_size for segment in segments)
+        for segment in segments:
+            at = segment.offset
+            while at + _NOTE.size <= segment.offset + segment.file_size:
+                ((owner_size, size, kind),) = self._table(_NOTE, at, 1)
+                content_at = at + _NOTE.size + round_up(owner_size, 4)
+                owner = self.read(at + _NOTE.size, owner_size).rstrip(b"\0")
+                yield Note(owner, kind, self._part(content_at, size))
+                at = content_at + round_up(size, 4)
+
+    def symbols(self) -> list[Symbol]:
+        return self._symbols(SECTION_DYNAMIC_SYMBOLS) + self._symbols(SECTION_SYMBOLS)
+
+    def relocations(self) -> Iterator[Relocation]:
+        symbols = self._symbols(SECTION_DYNAMIC_SYMBOLS)
+        for section in self.relocation_sections():
+            for address, kind, index, addend in self.rows(section, RELOCATION):
+                if index >= len(symbols):
+                    raise self._damaged("a relocation names a missing symbol")
+                yield Relocation(address, kind, symbols[index], addend)
+
+    def _symbols(self, kind: int) -> list[Symbol]:
+        if (section := self.section_of(kind)) is None:
+            return []
+        names = self.names(self.linked(section), (row[0] for row in self.rows(section, SYMBOL)))
+        return [
+            Symbol(name, address, size, home != 0, info & 0xF == _SYMBOL_FUNCTION)
+            for name, (_, info, home, address, size) in zip(names, self.rows(section, SYMBOL), strict=True)
+        ]
+
+    def _table(self, row: struct.Struct, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
+        return row.iter_unpack(self.read(offset, count * row.size))
+
+    def _part(self, offset: int, size: int) -> Region:
+        if offset + size > len(self._data):
+            raise BadBinary(
+                f"the {self._what} is cut short or damaged: it has {len(self._data)} bytes "
+                f"and refers to byte {offset + size}"
+            )
+        return self._data.part(offset, size)
+
+    def _refuse_overlap(self, sizes: Iterable[int]) -> None:
+        """Or a small file could be read thousands of times over."""
+        if sum(sizes) > len(self._data):
+            raise self._damaged("its parts add up to more than the whole")
+
+    def _damaged(self, how: str) -> BadBinary:
+        return BadBinary(f"the {self._what} is damaged: {how}")

@@ -41,7 +41,7 @@ class HostFile:
         return None
 
     def bundles(self) -> list[Bundle]:
-        return list(read_bundles(self.fat_binary)) if self.fat_binary else []
+        return read_bundles(self.fat_binary) if self.fat_binary else []
 
     def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
         """Writes a copy in which the bundles, now longer, lie in a new section at the end."""

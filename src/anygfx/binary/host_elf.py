@@ -6,21 +6,21 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from anygfx import limits
+from anygfx.binary import elf
 from anygfx.binary.bundle import ALIGNMENT, BundleWriter
 from anygfx.binary.elf import Elf, Section, Segment
 from anygfx.binary.host import HostFile, pointer_offsets
-from anygfx.binary.region import Region, overwrite, pad, round_up
+from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
 from anygfx.errors import BadBinary
 
-MAGIC = b"\x7fELF\x02\x01"
-
-_SEGMENT, _SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ")
-_RELOCATION, _SYMBOL = struct.Struct("<QIIq"), struct.Struct("<6xHQ8x")
-_LOAD, _INTERPRETER, _SEGMENT_TABLE, _READABLE = 1, 3, 6, 4
-_SYMBOL_TABLES, _RELOCATIONS, _DYNAMIC, _NO_BITS = (2, 11), 4, 6, 8
+_READABLE = 4
+_TAG = struct.Struct("<qQ")
 _NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
-_RELOCATABLE, _EXECUTABLE = 1, 2
-_LARGEST_PAGE = 1 << 30
+_LONGEST_PATH = 4096
+# Offsets in the file's header, a symbol and a relocation
+_SEGMENTS_OFFSET, _SECTIONS_OFFSET, _SEGMENT_COUNT = 32, 40, 56
+_SYMBOL_VALUE, _ADDEND = 8, 16
 
 
 class HostElf(HostFile):
@@ -36,20 +36,19 @@ class HostElf(HostFile):
         self.soname = single.get(_SONAME)
         self.search_path = [each for each in single.get(_RUNPATH, single.get(_RPATH, "")).split(":") if each]
         self.search_path_wins = _RUNPATH not in single and _RPATH in single
-        has_interpreter = any(each.kind == _INTERPRETER for each in self._elf.segments)
-        self.is_program = self._elf.kind == _EXECUTABLE or (has_interpreter and not self.soname)
+        has_interpreter = any(each.kind == elf.SEGMENT_INTERPRETER for each in self._elf.segments)
+        self.is_program = self._elf.kind == elf.EXECUTABLE or (has_interpreter and not self.soname)
 
     def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
-        if self._elf.kind == _RELOCATABLE:
+        if self._elf.kind == elf.RELOCATABLE:
             raise BadBinary("an object file can't be ported: link it first")
         index = self.section_names.index(".hip_fatbin")
         old = self._elf.sections[index]
         holder = next((each for each in self._elf.loaded_segments if _holds(each, old)), None)
         page = max([ALIGNMENT, *(each.alignment for each in self._elf.loaded_segments)])
-        if page > _LARGEST_PAGE:
-            raise BadBinary(f"the file is damaged: it asks for pages of {page} bytes")
+        limits.SEGMENT_ALIGNMENT.check(page, "a segment's alignment")
         registered = self._registered(old)
-        table_bytes = (len(self._elf.segments) + 2) * _SEGMENT.size
+        table_bytes = (len(self._elf.segments) + 2) * elf.SEGMENT.size
         # Once nothing points at the old bundles, their place takes the longer table of segments, where
         # kernels before 5.18 also find it, and their remaining whole pages leave the file.
         vacated = holder is not None and registered and old.size >= table_bytes + 8
@@ -78,47 +77,48 @@ class HostElf(HostFile):
         if holder is not None:
             top = round_up(max(each.address + each.memory_size for each in self._elf.loaded_segments), page)
             size = file.tell() - segment_offset
-            added = Segment(_LOAD, _READABLE, segment_offset, top, top, size, size, page)
+            added = Segment(elf.SEGMENT_LOAD, _READABLE, segment_offset, top, top, size, size, page)
             new = new._replace(address=top + section_offset - segment_offset)
             moved = {old.address + before: new.address + after for before, after in moves.items()}
             for offset, value in self._repointed(index, moved):
-                overwrite(file, shifted(offset), struct.pack("<q", value))
+                overwrite(file, shifted(offset), "<q", value)
             segments = [
                 each._replace(offset=shifted(each.offset)) for each in self._split(holder, cut_at, cut)
             ]
-            segments.insert(max(at for at, each in enumerate(segments) if each.kind == _LOAD) + 1, added)
+            last_loaded = max(at for at, each in enumerate(segments) if each.kind == elf.SEGMENT_LOAD)
+            segments.insert(last_loaded + 1, added)
             home = holder if vacated else added
             _write_segments(file, segments, table_offset, home.address + table_offset - home.offset)
         sections = [each._replace(offset=shifted(each.offset)) for each in self._elf.sections]
         sections[index] = new
-        sections_offset = shifted(self.data.unpack("<Q", 40)[0])
-        overwrite(file, sections_offset, b"".join(_SECTION.pack(*each) for each in sections))
-        overwrite(file, 40, struct.pack("<Q", sections_offset))
+        sections_offset = shifted(self._elf.sections_offset)
+        overwrite_table(file, sections_offset, elf.SECTION, sections)
+        overwrite(file, _SECTIONS_OFFSET, "<Q", sections_offset)
 
     def _section(self, name: str) -> Section | None:
         section = self._elf.sections[self.section_names.index(name)] if name in self.section_names else None
-        return section if section and section.kind != _NO_BITS else None  # as in a file of debug symbols
+        return section if section and section.kind != elf.SECTION_NO_BITS else None  # as in debug symbols
 
     def _content(self, name: str) -> Region | None:
         section = self._section(name)
         return self.data.part(section.offset, section.size) if section else None
 
     def _dynamic_strings(self) -> Iterator[tuple[int, str]]:
-        for section in self._elf.sections:
-            if section.kind == _DYNAMIC:
-                strings = self._elf.linked(section)
-                for tag, value in self._elf.table("<qQ", section.offset, section.size // 16):
-                    if tag in (_NEEDED, _SONAME, _RPATH, _RUNPATH):
-                        text = self.data[strings.offset + value : strings.offset + value + 4096]
-                        yield tag, text.partition(b"\0")[0].decode(errors="replace")
+        if (section := self._elf.section_of(elf.SECTION_DYNAMIC)) is None:
+            return
+        strings, wanted = self._elf.linked(section), (_NEEDED, _SONAME, _RPATH, _RUNPATH)
+        for count, (tag, value) in enumerate(
+            row for row in self._elf.rows(section, _TAG) if row[0] in wanted
+        ):
+            limits.LINKED_LIBRARIES.check(count + 1, "what it links to")
+            text = self.data[strings.offset + value : strings.offset + value + _LONGEST_PATH]
+            yield tag, text.partition(b"\0")[0].decode(errors="replace")
 
-    def _rows(
-        self, kinds: tuple[int, ...], row: struct.Struct
-    ) -> Iterator[tuple[Section, int, tuple[int, ...]]]:
-        for section in self._elf.sections:
-            if section.kind in kinds:
-                rows = self._elf.table(row.format, section.offset, section.size // row.size)
-                yield from ((section, section.offset + at * row.size, each) for at, each in enumerate(rows))
+    def _symbols(self, kind: int) -> Iterator[tuple[int, int, int]]:
+        """The file offset of each one's value, its section's index and its value."""
+        if section := self._elf.section_of(kind):
+            for number, (_, _, home, value, _) in enumerate(self._elf.rows(section, elf.SYMBOL)):
+                yield section.offset + number * elf.SYMBOL.size + _SYMBOL_VALUE, home, value
 
     def _record_pointers(self) -> Iterator[tuple[int, int, int]]:
         """The address, file offset and stored value of each record's pointer."""
@@ -129,10 +129,12 @@ class HostElf(HostFile):
 
     def _relocations(self) -> Iterator[tuple[int, int, int, int]]:
         """The address that each fills, its addend's file offset, its symbol's value and its addend."""
-        for section, offset, (address, _, symbol, addend) in self._rows((_RELOCATIONS,), _RELOCATION):
-            if section.allocated:
-                at = self._elf.linked(section).offset + symbol * _SYMBOL.size
-                yield address, offset + 16, self.data.unpack(_SYMBOL.format, at)[1] if symbol else 0, addend
+        values = [value for _, _, value in self._symbols(elf.SECTION_DYNAMIC_SYMBOLS)] or [0]
+        for section in self._elf.relocation_sections():
+            for number, (address, _, symbol, addend) in enumerate(self._elf.rows(section, elf.RELOCATION)):
+                if symbol >= len(values):
+                    raise BadBinary("the file is damaged: a relocation names a missing symbol")
+                yield address, section.offset + number * elf.RELOCATION.size + _ADDEND, values[symbol], addend
 
     def _registered(self, fat: Section) -> bool:
         """Whether HIP's records account for every bundle, so that no code finds one by itself."""
@@ -149,9 +151,10 @@ class HostElf(HostFile):
         for _, offset, base, addend in self._relocations():
             if base + addend in moved:
                 yield offset, moved[base + addend] - moved.get(base, base)
-        for _, offset, (home, value) in self._rows(_SYMBOL_TABLES, _SYMBOL):
-            if home == fat_index and value in moved:
-                yield offset + 8, moved[value]
+        for kind in (elf.SECTION_DYNAMIC_SYMBOLS, elf.SECTION_SYMBOLS):
+            for offset, home, value in self._symbols(kind):
+                if home == fat_index and value in moved:
+                    yield offset, moved[value]
 
     def _split(self, holder: Segment, cut_at: int, cut: int) -> Iterator[Segment]:
         for segment in self._elf.segments:
@@ -177,9 +180,9 @@ def _holds(segment: Segment, section: Section) -> bool:
 
 
 def _write_segments(file: BinaryIO, segments: list[Segment], offset: int, address: int) -> None:
-    size = len(segments) * _SEGMENT.size
-    table = Segment(_SEGMENT_TABLE, _READABLE, offset, address, address, size, size, 8)
-    rows = (table if each.kind == _SEGMENT_TABLE else each for each in segments)
-    overwrite(file, offset, b"".join(_SEGMENT.pack(*each) for each in rows))
-    overwrite(file, 32, struct.pack("<Q", offset))
-    overwrite(file, 56, struct.pack("<H", len(segments)))
+    size = len(segments) * elf.SEGMENT.size
+    table = Segment(elf.SEGMENT_TABLE, _READABLE, offset, address, address, size, size, 8)
+    rows = (table if each.kind == elf.SEGMENT_TABLE else each for each in segments)
+    overwrite_table(file, offset, elf.SEGMENT, rows)
+    overwrite(file, _SEGMENTS_OFFSET, "<Q", offset)
+    overwrite(file, _SEGMENT_COUNT, "<H", len(segments))

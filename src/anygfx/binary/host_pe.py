@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
+from anygfx import limits
 from anygfx.binary.bundle import BundleWriter
 from anygfx.binary.host import HostFile, pointer_offsets
-from anygfx.binary.region import Region, overwrite, pad, round_up
+from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
 from anygfx.errors import BadBinary
 
 _SECTION = struct.Struct("<8sIIII12xI")
@@ -17,7 +19,6 @@ _DLL = 0x2000
 _IMPORTS, _CERTIFICATE, _DEBUG, _BOUND_IMPORTS = 1, 4, 6, 11
 _RESERVED_ONLY = 0x40000080  # readable, with no bytes in the file
 _LARGEST_IMAGE = 1 << 31
-_MOST_IMPORTS = 4096
 _DEBUG_ENTRY_BYTES = 28
 # Offsets in the optional header
 _IMAGE_BASE, _IMAGE_SIZE, _HEADERS_SIZE, _CHECKSUM, _DIRECTORY_COUNT, _DIRECTORIES = 24, 56, 60, 64, 108, 112
@@ -32,19 +33,26 @@ class _Section(NamedTuple):
     flags: int
 
 
+def has_pe_header(data: Region) -> bool:
+    at = _signature_offset(data)
+    return data[:2] == b"MZ" and data[at : at + 4] == b"PE\0\0"
+
+
 def is_pe(data: Region) -> bool:
     """Whether this is a 64-bit Windows file; no other kind can use HIP."""
-    if data[:2] != b"MZ" or len(data) < 64:
-        return False
-    (start,) = data.unpack("<I", 60)
-    return data[start : start + 4] == b"PE\0\0" and data.unpack("<H", start + 24) == (_PE32_PLUS,)
+    return has_pe_header(data) and data.unpack("<H", _signature_offset(data) + 24) == (_PE32_PLUS,)
+
+
+def _signature_offset(data: Region) -> int:
+    return int.from_bytes(data[60:64], "little")
 
 
 class HostPe(HostFile):
     def __init__(self, data: Region) -> None:
         super().__init__(data, is_windows=True)
-        self._file_header = data.unpack("<I", 60)[0] + 4
+        self._file_header = _signature_offset(data) + 4
         count, optional_size, flags = data.unpack("<2xH12xHH", self._file_header)
+        limits.SEGMENTS.check(count, "the file")
         self._optional = self._file_header + 20
         self._table = self._optional + optional_size
         rows = _SECTION.iter_unpack(data.read(self._table, count * _SECTION.size))
@@ -64,7 +72,8 @@ class HostPe(HostFile):
         old = self._sections[index]
         base, page, block = self.data.unpack("<QII", self._optional + _IMAGE_BASE)
         (headers_size,) = self.data.unpack("<I", self._optional + _HEADERS_SIZE)
-        if not 0 < block <= page <= 1 << 24 or old.offset < headers_size:
+        limits.SEGMENT_ALIGNMENT.check(page, "a section's alignment")
+        if not 0 < block <= page or old.offset < headers_size:
             raise BadBinary("the file is damaged: its sections' alignment can't be true")
         growth = round_up(
             max(self._table + (len(self._sections) + 1) * _SECTION.size - headers_size, 0), block
@@ -96,25 +105,26 @@ class HostPe(HostFile):
         sections = [each._replace(offset=shifted(each.offset)) for each in self._sections]
         sections[index] = old._replace(name=b".hip_old", file_size=0, offset=0, flags=_RESERVED_ONLY)
         sections.append(_Section(old.name, size, address, file.tell() - offset, offset, old.flags))
-        overwrite(file, self._table, b"".join(_SECTION.pack(*each) for each in sections))
+        overwrite_table(file, self._table, _SECTION, sections)
         for at, place in pointers.items():
             if place in moves:
-                overwrite(file, shifted(at), struct.pack("<Q", base + address + moves[place]))
-        overwrite(file, self._file_header + 2, struct.pack("<H", len(sections)))
-        sizes = struct.pack("<III", round_up(address + size, page), headers_size + growth, 0)
-        overwrite(file, self._optional + _IMAGE_SIZE, sizes)  # and the checksum, which only drivers need
+                overwrite(file, shifted(at), "<Q", base + address + moves[place])
+        overwrite(file, self._file_header + 2, "<H", len(sections))
+        sizes = round_up(address + size, page), headers_size + growth
+        overwrite(file, self._optional + _IMAGE_SIZE, "<II", *sizes)
+        overwrite(file, self._optional + _CHECKSUM, "<I", 0)  # which only drivers need
         self._mend_file_offsets(file, shifted)
 
     def _mend_file_offsets(self, file: BinaryIO, shifted: Callable[[int], int]) -> None:
         symbols = self._file_header + 8
-        overwrite(file, symbols, struct.pack("<I", shifted(self.data.unpack("<I", symbols)[0])))
+        overwrite(file, symbols, "<I", shifted(self.data.unpack("<I", symbols)[0]))
         for dropped in (_CERTIFICATE, _BOUND_IMPORTS):
             if any(self._directory(dropped)):
-                overwrite(file, self._optional + _DIRECTORIES + 8 * dropped, bytes(8))
+                overwrite(file, self._optional + _DIRECTORIES + 8 * dropped, "<II", 0, 0)
         address, size = self._directory(_DEBUG)
         for entry in range(size // _DEBUG_ENTRY_BYTES):
             at = self._offset_of(address + entry * _DEBUG_ENTRY_BYTES + 24)
-            overwrite(file, shifted(at), struct.pack("<I", shifted(self.data.unpack("<I", at)[0])))
+            overwrite(file, shifted(at), "<I", shifted(self.data.unpack("<I", at)[0]))
 
     def _content(self, name: str) -> Region | None:
         if name not in self.section_names:
@@ -143,9 +153,10 @@ class HostPe(HostFile):
         address, _ = self._directory(_IMPORTS)
         if not any(each.address <= address < each.address + each.file_size for each in self._sections):
             return  # it imports nothing, or is a file of debug symbols
-        for entry in range(_MOST_IMPORTS):
+        for entry in itertools.count():
             (name,) = self.data.unpack("<I", self._offset_of(address + 20 * entry + 12))
             if not name:
                 return
+            limits.LINKED_LIBRARIES.check(entry + 1, "what it links to")
             at = self._offset_of(name)
             yield self.data[at : at + 260].partition(b"\0")[0].decode("latin-1")

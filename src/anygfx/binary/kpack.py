@@ -8,48 +8,45 @@ from typing import Any, BinaryIO
 
 import msgpack
 
+from anygfx import limits
 from anygfx.binary import compression
+from anygfx.binary.messagepack import interpreting, typed, value_in
 from anygfx.binary.region import Region, overwrite
 from anygfx.errors import BadBinary
 
 MAGIC = b"KPAK"
 _VERSION = 1
-_HEADER = struct.Struct("<4sIQ")
+_HEADER = "<4sIQ"
 _DATA_OFFSET = 64
 _PLAIN, _ZSTD = "none", "zstd-per-kernel"
-_MALFORMED = (ValueError, TypeError, KeyError, IndexError, AttributeError, msgpack.UnpackException)
 
 
 class Kpack:
     """`units` maps each library's bundle, such as `lib/libx.so#0`, to the targets that it has code for."""
 
     def __init__(self, data: Region) -> None:
-        _, version, toc_offset = data.unpack(_HEADER.format, 0)
+        _, version, toc_offset = data.unpack(_HEADER, 0)
         if version != _VERSION:
             raise BadBinary(f"a kpack archive of version {version}, which anygfx doesn't know")
-        try:
-            self._fields: dict[str, Any] = msgpack.unpackb(data.read(toc_offset))
-            self._compressed = self._fields["compression_scheme"] == _ZSTD
+        with interpreting("the kpack archive's table of contents is damaged"):
+            self._fields: dict[str, Any] = value_in(data.part(toc_offset))
+            msgpack.packb(self._fields)  # a port writes back the fields that it doesn't know
+            self._compressed = typed(self._fields["compression_scheme"], str) == _ZSTD
             blobs = self._blobs(data)
-            self._stored: dict[tuple[str, str], tuple[Region, int]] = {
-                (str(unit), str(target)): (blobs[row["ordinal"]], int(row.get("original_size", 0)))
+            self._stored = {
+                (typed(unit, str), typed(target, str)): self._stored_at(row, blobs)
                 for unit, targets in self._fields["toc"].items()
                 for target, row in targets.items()
             }
-        except BadBinary:
-            raise
-        except _MALFORMED as error:
-            raise BadBinary(f"the kpack archive's table of contents is damaged: {error!r}") from error
+        # Rows may share a code object, so each can look modest while the sum is not.
+        compression.refuse_bomb(len(data), sum(size for _, size in self._stored.values()))
         self.units: dict[str, list[str]] = {}
         for unit, target in self._stored:
             self.units.setdefault(unit, []).append(target)
 
     def code(self, unit: str, target: str) -> Region:
         stored, size = self._stored[unit, target]
-        if not self._compressed:
-            return stored
-        compression.refuse_bomb(len(stored), size)
-        return Region.of(compression.unzstd(stored, size)[0])
+        return Region.of(compression.unzstd(stored, size)[0]) if self._compressed else stored
 
     def write_like(
         self, file: BinaryIO, codes: Iterable[tuple[str, str, Region]], family: str | None
@@ -71,23 +68,28 @@ class Kpack:
         if family is not None:
             fields["gfx_arch_family"] = family
         if self._compressed:
-            overwrite(file, _DATA_OFFSET, struct.pack("<I", len(blobs)))
+            overwrite(file, _DATA_OFFSET, "<I", len(blobs))
             fields |= {"zstd_offset": _DATA_OFFSET, "zstd_size": file.tell() - _DATA_OFFSET}
         else:
             fields["blobs"] = blobs
-        overwrite(file, 0, _HEADER.pack(MAGIC, _VERSION, file.tell()))
+        overwrite(file, 0, _HEADER, MAGIC, _VERSION, file.tell())
         file.write(msgpack.packb(fields))
+
+    def _stored_at(self, row: dict[str, Any], blobs: list[Region]) -> tuple[Region, int]:
+        """A code object's bytes in the archive, and its size."""
+        blob = blobs[_natural(row["ordinal"])]
+        return blob, _natural(row["original_size"]) if self._compressed else len(blob)
 
     def _blobs(self, data: Region) -> list[Region]:
         fields = self._fields
         if fields["compression_scheme"] == _PLAIN:
-            return [data.part(blob["offset"], blob["size"]) for blob in fields["blobs"]]
+            limits.KPACK_OBJECTS.check(len(fields["blobs"]), "the kpack archive")
+            return [data.part(_natural(each["offset"]), _natural(each["size"])) for each in fields["blobs"]]
         if not self._compressed:
-            raise BadBinary(f"a kpack scheme that anygfx doesn't know: {fields['compression_scheme']!r}")
-        frames = data.part(fields["zstd_offset"], fields["zstd_size"])
+            raise BadBinary(f"a kpack scheme that anygfx doesn't know: {fields['compression_scheme']!r:.100}")
+        frames = data.part(_natural(fields["zstd_offset"]), _natural(fields["zstd_size"]))
         (count,) = frames.unpack("<I", 0)
-        if count > len(frames) // 4:
-            raise BadBinary(f"the kpack archive is damaged: it claims {count} code objects")
+        limits.KPACK_OBJECTS.check(count, "the kpack archive")
         blobs, at = [], 4
         for _ in range(count):
             (size,) = frames.unpack("<I", at)
@@ -96,12 +98,15 @@ class Kpack:
         return blobs
 
 
-def read_reference(section: Region) -> tuple[str, list[str]]:
-    """The name under which a library's code is filed, and the paths at which it looks for archives."""
-    reader = msgpack.Unpacker()
-    reader.feed(section[: 1 << 16])
-    try:
-        fields = reader.unpack()
-        return str(fields["kernel_name"]), [str(path) for path in fields["kpack_search_paths"]]
-    except _MALFORMED as error:
-        raise BadBinary(f"the reference to a kpack archive is damaged: {error!r}") from error
+def search_paths(reference: Region) -> list[str]:
+    """Where a library looks for the archives that hold its code."""
+    with interpreting("the reference to a kpack archive is damaged"):
+        paths = typed(value_in(reference)["kpack_search_paths"], list)
+        limits.LINKED_LIBRARIES.check(len(paths), "what it links to")
+        return [typed(path, str) for path in paths]
+
+
+def _natural(value: Any) -> int:
+    if typed(value, int) < 0:
+        raise ValueError(f"{value} in place of a size")
+    return int(value)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import stat
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from anygfx import limits
 from anygfx.errors import BadBinary
 
 CHUNK_BYTES = 4 << 20
@@ -24,7 +26,12 @@ class Region:
 
     @classmethod
     def of(cls, source: Path | bytes | bytearray) -> Region:
-        return cls(source, 0, os.stat(source).st_size if isinstance(source, Path) else len(source))
+        if not isinstance(source, Path):
+            return cls(source, 0, len(source))
+        status = os.stat(source)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise BadBinary(f"{source.name} is not a plain file")
+        return cls(source, 0, status.st_size)
 
     def __len__(self) -> int:
         return self.size
@@ -42,6 +49,7 @@ class Region:
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         part = self.part(offset, size)
+        limits.PIECE.check(part.size, "a code object or table")
         if not isinstance(self.source, Path):
             return bytes(memoryview(self.source)[part.start : part.start + part.size])
         with open(self.source, "rb") as file:
@@ -54,9 +62,9 @@ class Region:
     def unpack(self, layout: str, offset: int) -> tuple[Any, ...]:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
-    def chunks(self) -> Iterator[bytes]:
-        for offset in range(0, self.size, CHUNK_BYTES):
-            yield self[offset : offset + CHUNK_BYTES]
+    def chunks(self, size: int = CHUNK_BYTES) -> Iterator[bytes]:
+        for offset in range(0, self.size, size):
+            yield self[offset : offset + size]
 
     def copy_to(self, file: BinaryIO) -> None:
         for chunk in self.chunks():
@@ -81,8 +89,20 @@ def pad(file: BinaryIO, alignment: int, origin: int = 0) -> None:
     file.write(bytes(-(file.tell() - origin) % alignment))
 
 
-def overwrite(file: BinaryIO, offset: int, data: bytes) -> None:
-    position = file.tell()
+def overwrite(file: BinaryIO, offset: int, layout: str, *values: Any) -> None:
+    """Changes what is written already. Offset and values may be worked out from a damaged file's."""
+    end = file.tell()
+    if not 0 <= offset <= end - struct.calcsize(layout):
+        raise BadBinary(f"the file is damaged: its copy of {end} bytes would refer to byte {offset}")
+    try:
+        data = struct.pack(layout, *values)
+    except struct.error as error:
+        raise BadBinary("the file is damaged: an address or a size in it is out of range") from error
     file.seek(offset)
     file.write(data)
-    file.seek(position)
+    file.seek(end)
+
+
+def overwrite_table(file: BinaryIO, offset: int, row: struct.Struct, rows: Iterable[Iterable[Any]]) -> None:
+    for number, values in enumerate(rows):
+        overwrite(file, offset + number * row.size, row.format, *values)

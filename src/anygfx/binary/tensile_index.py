@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,13 +9,14 @@ from typing import Any, BinaryIO
 
 import msgpack
 
+from anygfx import limits
 from anygfx.binary import compression
+from anygfx.binary.messagepack import fields_in, interpreting, items_in, typed, value_in
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
+
+Node = dict[str, Any]
 
 _ALWAYS = {"type": "TruePred"}
-_LARGEST_VALUE_BYTES = 1 << 30
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, msgpack.UnpackException)
 
 
 def is_index(start: bytes) -> bool:
@@ -27,11 +26,30 @@ def is_index(start: bytes) -> bool:
     )
 
 
+def fields_of(path: Path) -> dict[Any, Region]:
+    """Where an index's `solutions` and `library` lie. Call it while `interpreting`."""
+    data = Region.of(path)
+    limits.TENSILE_INDEX.check(len(data), path.name)
+    if path.suffix in (".zlib", ".gz"):
+        data = Region.of(compression.inflate(data, limits.PACKED_TENSILE_INDEX)[0])
+    return fields_in(data)
+
+
+def library_in(data: Region) -> Node:
+    """Its `rows` can be gone through once: an index for all chips has a large one for each."""
+    return {key: (items_in if key == "rows" else value_in)(part) for key, part in fields_in(data).items()}
+
+
+def processors(predicate: Any) -> list[str]:
+    """The chips that a predicate names."""
+    return [typed(node["value"], str) for node in _nodes(predicate) if node.get("type") == "Processor"]
+
+
 def shards_named(path: Path, chip: str) -> set[str]:
     """The file prefixes that an index may load on this chip. It raises if the index is damaged."""
-    with _reader(path) as reader:
-        rows = [row for row in _hardware_rows(reader) if _processors(row) <= {chip}]
-        return {node["value"] for node in _nodes(rows) if node.get("type") == "Placeholder"}
+    with interpreting(f"{path.name} is cut short or damaged"):
+        rows = _rows_for(library_in(fields_of(path)["library"]), chip)
+        return {typed(node["value"], str) for row in rows for node in _placeholders(row)}
 
 
 def write_for_another_chip(path: Path, donor: str, rename: Callable[[str], str], file: BinaryIO) -> None:
@@ -39,28 +57,20 @@ def write_for_another_chip(path: Path, donor: str, rename: Callable[[str], str],
 
     A chip's name can't just be swapped in: many releases fail to parse, or never match, the newer names.
     """
-    with _reader(path) as reader:
-        fields: dict[str, Any] = {}
-        for _ in range(reader.read_map_header()):
-            key = reader.unpack()
-            fields[key] = _read_library(reader, donor, rename) if key == "library" else reader.skip()
-    wanted = {node["index"] for node in _nodes(fields["library"]) if isinstance(node.get("index"), int)}
-    # Only an index for all chips has solutions to spare, and other kinds of table name theirs differently.
-    prune = not _has_chip_in_name(path, donor) and fields["library"].get("type") == "Hardware"
-    with _reader(path) as reader:
-        for _ in range(reader.read_map_header()):
-            key = reader.unpack()
-            if key == "library":
-                reader.skip()
-            elif key == "solutions" and prune and _only_matching_tables(fields["library"]):
-                solutions = (reader.unpack() for _ in range(reader.read_array_header()))
-                fields[key] = [each for each in solutions if each["index"] in wanted]
+    with interpreting(f"{path.name} is cut short or damaged"):
+        parts = fields_of(path)
+        library = _library_for(library_in(parts["library"]), donor, rename)
+        # Only an index for all chips has solutions to spare, and other tables name theirs differently.
+        is_for_all = not _has_chip_in_name(path, donor) and library.get("type") == "Hardware"
+        wanted = _solution_numbers(library) if is_for_all and _only_matching_tables(library) else None
+        fields: dict[Any, Any] = {}
+        for key, part in parts.items():
+            if key == "solutions":
+                kept = (each for each in items_in(part) if wanted is None or each["index"] in wanted)
+                fields[key] = [_for_any_chip(each, donor) for each in kept]
             else:
-                fields[key] = reader.unpack()
-        for solution in fields.get("solutions", ()):
-            if isinstance(solution, dict) and _processors(solution, "hardwarePredicate") == {donor}:
-                solution["hardwarePredicate"] = _ALWAYS
-    packed = msgpack.packb(fields)
+                fields[key] = library if key == "library" else value_in(part)
+        packed = msgpack.packb(fields)
     file.write(zlib.compress(packed) if path.suffix == ".zlib" else packed)
 
 
@@ -68,55 +78,45 @@ def _has_chip_in_name(path: Path, chip: str) -> bool:
     return chip in path.name or path.parent.name.startswith(chip)
 
 
-def _only_matching_tables(library: Any) -> bool:
+def _only_matching_tables(library: Node) -> bool:
     kinds = {node["library"].get("type") for node in _nodes(library) if isinstance(node.get("library"), dict)}
     return kinds <= {"ProblemMap", "Problem", "Matching", "Single", "Placeholder"}
 
 
-def _read_library(reader: Any, donor: str, rename: Callable[[str], str]) -> dict[str, Any]:
-    library: dict[str, Any] = {}
-    for _ in range(reader.read_map_header()):
-        key = reader.unpack()
-        if key == "rows":
-            rows = (reader.unpack() for _ in range(reader.read_array_header()))
-            library[key] = [row for row in rows if _processors(row) <= {donor}]
-        else:
-            library[key] = reader.unpack()
+def _solution_numbers(library: Node) -> set[int]:
+    return {node["index"] for node in _nodes(library) if isinstance(node.get("index"), int)}
+
+
+def _for_any_chip(solution: Node, donor: str) -> Node:
+    is_donors = set(processors(solution.get("hardwarePredicate"))) == {donor}
+    return solution | {"hardwarePredicate": _ALWAYS} if is_donors else solution
+
+
+def _library_for(library: Node, donor: str, rename: Callable[[str], str]) -> Node:
+    if "rows" in library:
+        library["rows"] = list(_rows_for(library, donor))
     if library.get("type") == "Hardware":
         # A row for a certain number of compute units is for one product; the plain row serves the rest.
         plain = [row for row in library["rows"] if not _is_for_one_product(row)]
         library["rows"] = [row | {"predicate": _ALWAYS} for row in plain]
-    for node in _nodes(library):
-        if node.get("type") == "Placeholder":
-            node["value"] = rename(node["value"])
+    for node in _placeholders(library):
+        node["value"] = rename(node["value"])
     return library
 
 
-def _hardware_rows(reader: Any) -> Iterator[Any]:
-    found = False
-    for _ in range(reader.read_map_header()):
-        if reader.unpack() != "library":
-            reader.skip()
-            continue
-        found = True
-        for _ in range(reader.read_map_header()):
-            if reader.unpack() == "rows":
-                yield from (reader.unpack() for _ in range(reader.read_array_header()))
-            else:
-                reader.skip()
-    if not found:
-        raise KeyError("library")
+def _rows_for(library: Node, chip: str) -> Iterator[Node]:
+    return (row for row in library.get("rows", ()) if set(processors(row["predicate"])) <= {chip})
 
 
-def _processors(holder: dict[str, Any], key: str = "predicate") -> set[str]:
-    return {node["value"] for node in _nodes(holder.get(key)) if node.get("type") == "Processor"}
+def _placeholders(tree: Node) -> Iterator[Node]:
+    return (node for node in _nodes(tree) if node.get("type") == "Placeholder")
 
 
-def _is_for_one_product(row: dict[str, Any]) -> bool:
+def _is_for_one_product(row: Node) -> bool:
     return any(node.get("type") in ("CUCount", "IsAPU", "PciChipId") for node in _nodes(row["predicate"]))
 
 
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
+def _nodes(tree: Any) -> Iterator[Node]:
     pending = [tree]
     while pending:
         node = pending.pop()
@@ -125,24 +125,3 @@ def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
             pending.extend(value for key, value in node.items() if key != "key")
         elif isinstance(node, list):
             pending.extend(node)
-
-
-@contextlib.contextmanager
-def _reader(path: Path) -> Iterator[Any]:
-    """Reads value by value: one index for all chips is over 100 MB, and many times that as objects."""
-    with contextlib.ExitStack() as stack:
-        stream: BinaryIO
-        if path.suffix == ".zlib":
-            packed = Region.of(path)
-            raw, _ = compression.inflate(packed, compression.most_plausible_size(len(packed)))
-            stream, size = io.BytesIO(raw), len(raw)
-        else:
-            stream, size = stack.enter_context(open(path, "rb")), path.stat().st_size
-        try:
-            # No count in the file can exceed its size, so a false one allocates nothing.
-            limit = min(max(size, 1), _LARGEST_VALUE_BYTES)
-            yield msgpack.Unpacker(stream, max_buffer_size=limit, strict_map_key=False)
-        except BadBinary:
-            raise
-        except _MALFORMED as error:
-            raise BadBinary(f"{path.name} is cut short or damaged: {error!r}") from error

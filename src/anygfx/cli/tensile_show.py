@@ -11,7 +11,10 @@ import typer
 
 from anygfx.cli.output import Json, print_json, print_table
 from anygfx.errors import BadValue
-from anygfx.tensile.reading import Size, SizeTable, size_tables
+from anygfx.stack.text import printable
+from anygfx.tensile.reading import Choice, Size, SizeTable, size_tables
+
+_MOST_DIGITS = 18
 
 
 def command(
@@ -31,9 +34,8 @@ def command(
     words = only.lower().split()
     tables = [each for each in every if re.split(r",? ", each.problem_type.lower())[: len(words)] == words]
     if every and not tables:
-        raise BadValue(
-            f"--type is {only!r}; it has {'; '.join(dict.fromkeys(each.problem_type for each in every))}"
-        )
+        types = "; ".join(dict.fromkeys(each.problem_type for each in every))
+        raise BadValue(f"--type is {only!r}; it has {printable(types)}")
     reports = [_fields(table, wanted) for table in tables]
     if as_json:
         print_json({"file": str(file), "tables": reports})
@@ -41,31 +43,38 @@ def command(
     if not reports:
         print(f"{file} has no size tables.")
     for report in reports:
-        print("{problem_type} for {hardware}: a table of {sizes}, by {distance} distance".format_map(report))
-        if wanted is None:
-            print_table(
-                ("  Tile", "Kernels", "Sizes", "From"),
-                [
-                    (f"  {each['tile']}", each["kernels"], each["sizes"], ", ".join(each["origins"]))
-                    for each in report["tiles"]
-                ],
-            )
-        elif pick := report["pick"]:
-            key = "x".join(map(str, pick["key"]))
-            print(f"  {size} gets tile {pick['tile']}, from the entry for {key}: {pick['kernel']}")
-        else:
-            print(f"  no kernel here takes {size}")
+        _print_table(report, size)
+
+
+def _print_table(report: dict[str, Any], size: str | None) -> None:
+    heading = "{problem_type} for {hardware}: a table of {sizes}, by {distance} distance"
+    print(printable(heading.format_map(report)))
+    if size is None:
+        rows = [
+            (f"  {each['tile']}", each["kernels"], each["sizes"], printable(", ".join(each["origins"])))
+            for each in report["tiles"]
+        ]
+        print_table(("  Tile", "Kernels", "Sizes", "From"), rows)
+    elif pick := report["pick"]:
+        key = "x".join(map(str, pick["key"]))
+        print(printable(f"  {size} gets tile {pick['tile']}, from the entry for {key}: {pick['kernel']}"))
+    else:
+        print(f"  no kernel here takes {size}")
 
 
 def _size(text: str, batch: int) -> Size:
-    if not (match := re.fullmatch(r"(\d{1,18})[x,](\d{1,18})[x,](\d{1,18})", text.strip().lower())):
+    if not (match := re.fullmatch("[x,]".join([rf"(\d{{1,{_MOST_DIGITS}}})"] * 3), text.strip().lower())):
         raise BadValue(f"--size is {text!r}; expected MxNxK, such as 1024x1024x512")
+    if batch >= 10**_MOST_DIGITS:
+        raise BadValue(f"--batch has more than {_MOST_DIGITS} digits")
     return Size(int(match[1]), int(match[2]), batch, int(match[3]))
 
 
 def _fields(table: SizeTable, size: Size | None) -> dict[str, Any]:
     sizes = Counter(tile for tile, _ in dict.fromkeys((choice.tile, key) for key, choice, _ in table.rows))
-    choices = list(dict.fromkeys(choice for _, choice, _ in table.rows))
+    choices: dict[str, set[Choice]] = {tile: set() for tile in sizes}
+    for _, choice, _ in table.rows:
+        choices[choice.tile].add(choice)
     picked = table.pick(size) if size else None
     return {
         "problem_type": table.problem_type,
@@ -75,11 +84,9 @@ def _fields(table: SizeTable, size: Size | None) -> dict[str, Any]:
         "tiles": [
             {
                 "tile": tile,
-                "kernels": sum(each.tile == tile for each in choices),
+                "kernels": len(choices[tile]),
                 "sizes": count,
-                "origins": sorted(
-                    {origin for each in choices if each.tile == tile for origin in each.origins}
-                ),
+                "origins": sorted({origin for each in choices[tile] for origin in each.origins}),
             }
             for tile, count in sizes.most_common()
         ],

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from anygfx.errors import BadValue
 from anygfx.stack import knowledge, manifest
+from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
 from anygfx.stack.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
 from anygfx.stack.rocblas import TensileLibrary
@@ -23,22 +24,23 @@ from anygfx.targets.machine import find_gpus
 _ROCM_RELEASE_IN_NAME = re.compile(r"(?<=[_-]rocm)\d+(?=\.)")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Report:
     gpu: TargetId
     inventories: list[Inventory]
     judgements: list[list[Judgement]]
     """For each inventory."""
-    has_unusable_build: bool = False
+    has_unusable_build: bool
 
     @property
     def files(self) -> list[Judgement]:
         return [each for group in self.judgements for each in group]
 
-    @property
-    def needed(self) -> list[Judgement]:
+    @cached_property
+    def needed(self) -> Collection[Judgement]:
+        """In order, and quick to search."""
         with_code = [each for each in self.files if each.verdict is not Verdict.NO_GPU_CODE]
-        return [each for each in with_code if not each.optional] or with_code
+        return dict.fromkeys([each for each in with_code if not each.optional] or with_code).keys()
 
     @property
     def damaged(self) -> bool:
@@ -144,16 +146,15 @@ def count_steps(inventories: Sequence[Inventory]) -> int:
 
 
 def check(inventories: Sequence[Inventory], question: Question, step: Step) -> Report:
-    groups = [
-        [judge(part, each.shown(part.path), question, step) for part in each.parts] for each in inventories
-    ]
-    report = Report(question.gpu, list(inventories), groups)
-    for group in groups:
+    glob, groups, has_unusable_build = cache(matching), [], False
+    for inventory in inventories:
+        group = [judge(part, inventory.shown(part.path), question, step, glob) for part in inventory.parts]
         _choose_among_siblings(group, question.gpu)
         _follow_kpack_references(group)
         _set_extras_aside(group, question.gpu)
-        report.has_unusable_build |= _set_other_releases_aside(group)
-    return report
+        has_unusable_build |= _set_other_releases_aside(group)
+        groups.append(group)
+    return Report(question.gpu, list(inventories), groups, has_unusable_build)
 
 
 def is_rocblas(judgement: Judgement) -> bool:
@@ -201,7 +202,7 @@ def _follow_kpack_references(judgements: list[Judgement]) -> None:
     by_path = {each.part.path: each for each in judgements}
     for each in judgements:
         if isinstance(each.part, KpackUser) and not each.optional:
-            archives = [by_path[path] for path in each.part.archives() if path in by_path]
+            archives = [by_path[path] for path in each.part.archives if path in by_path]
             each.targets = {target for archive in archives for target in archive.targets}
             if used := [archive for archive in archives if not archive.optional]:
                 worst = max(used, key=lambda archive: archive.verdict.rank)
@@ -215,10 +216,11 @@ def _set_extras_aside(judgements: list[Judgement], gpu: TargetId) -> None:
     with_code = [each for each in judgements if each.targets]
     usable = any(each.verdict is not Verdict.UNSUPPORTED for each in with_code if not each.optional)
     runtimes = [each for each in judgements if isinstance(each.part, RuntimeFile)]
+    has_native_runtime = any(each.verdict is Verdict.NATIVE for each in runtimes)
     for each in judgements:
         if isinstance(each.part, Opaque) and each.part.maker and with_code:
             each.optional = True
-        elif each in runtimes and any(other.verdict is Verdict.NATIVE for other in runtimes):
+        elif isinstance(each.part, RuntimeFile) and has_native_runtime:
             each.optional = each.verdict is not Verdict.NATIVE
         elif usable and not each.optional and each.part.host is None and not each.damaged:
             targets = map(TargetId.parse, each.targets)

@@ -76,7 +76,7 @@ def anonymous(text: str) -> str:
     """Without the names of the user, the host and the GPUs' serial numbers."""
     with contextlib.suppress(RuntimeError):
         if len(home := str(Path.home())) > 1:
-            text = re.sub(re.escape(home) + r"(?![\w.-])", "~", text)
+            text = re.sub(rf"(?<![\w.-]){re.escape(home)}(?![\w.-])", "~", text)
     text = re.sub(r"(/home/|/Users/|\\Users\\)[^/\\\s:;|`]+", r"\1USER", text)
     names = {platform.node(): "HOST", platform.node().partition(".")[0]: "HOST"}
     with contextlib.suppress(OSError, KeyError):

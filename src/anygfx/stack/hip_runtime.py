@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from anygfx.binary.host import HostFile
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
+from anygfx.errors import BadValue
 from anygfx.files import real
 from anygfx.targets import TARGETS, Target, ecosystem
 
@@ -22,6 +23,8 @@ _MULTIARCH = re.compile(r"\w+-linux-gnu\w*")
 _DEBIAN_WITH_FALLBACK = (5, 7)
 _WINDOWS_UNNUMBERED = (5,)
 _FOLDERS_UP = 4
+
+Glob = Callable[[Path, str], list[Path]]
 
 
 @dataclass(frozen=True)
@@ -64,27 +67,35 @@ def is_hip_file(name: str) -> bool:
     return _HIP.fullmatch(name) is not None
 
 
-def runtime_for(path: Path, host: HostFile | None) -> HipRuntime | None:
-    """Looks where the loader would: beside the file, on its search path and in its installation."""
-    own = [each for each in runtimes_in(path.parent) if each.path == real(path)]
+def matching(folder: Path, pattern: str) -> list[Path]:
+    with contextlib.suppress(OSError):
+        return list(folder.glob(pattern))
+    return []
+
+
+def runtime_for(path: Path, host: HostFile | None, glob: Glob = matching) -> HipRuntime | None:
+    """Looks where the loader would: beside the file, on its search path and in its installation.
+
+    For many files pass a `glob` that remembers, or their folder is listed once for each.
+    """
+    own = [each for each in _runtimes_in(path.parent, glob) if each.path == real(path)]
     if own:
         return own[0]
     linked = next(filter(None, map(_version_in, host.needed)), None) if host else None
-    for folder in _likely_folders(path, host, bool(linked)):
-        for runtime in runtimes_in(folder):
+    for folder in _likely_folders(path, host, bool(linked), glob):
+        for runtime in _runtimes_in(folder, glob):
             if not linked or runtime.version[0] == linked[0]:
                 return runtime
     return HipRuntime(linked[:1]) if linked else None
 
 
-def runtimes_in(folder: Path) -> list[HipRuntime]:
+def _runtimes_in(folder: Path, glob: Glob) -> list[HipRuntime]:
     found = {}
-    with contextlib.suppress(OSError):
-        for path in folder.glob("*amdhip64*"):
-            if is_hip_file(path.name) and path.is_file():
-                resolved = real(path)
-                if version := _version_in(resolved.name) or _version_in_soname(resolved):
-                    found[resolved] = HipRuntime(version, resolved)
+    for path in glob(folder, "*amdhip64*"):
+        if is_hip_file(path.name) and os.path.isfile(path):
+            resolved = real(path)
+            if version := _version_in(resolved.name) or _version_in_soname(resolved):
+                found[resolved] = HipRuntime(version, resolved)
     return sorted(found.values(), key=lambda each: each.version, reverse=True)
 
 
@@ -94,14 +105,14 @@ def search_folders(path: Path, host: HostFile) -> list[Path]:
     return [real(Path(text)) for text in texts if Path(text).is_absolute()]
 
 
-def _likely_folders(path: Path, host: HostFile | None, links_to_hip: bool) -> Iterator[Path]:
+def _likely_folders(path: Path, host: HostFile | None, links_to_hip: bool, glob: Glob) -> Iterator[Path]:
     yield path.parent
     if host and links_to_hip:
         yield from search_folders(path, host)
     for folder in path.parents[1:_FOLDERS_UP]:
         yield folder
         if links_to_hip:
-            yield from (folder / "lib", folder / "lib64", folder / "bin", *folder.glob("lib/*-linux-gnu*"))
+            yield from (folder / "lib", folder / "lib64", folder / "bin", *glob(folder, "lib/*-linux-gnu*"))
 
 
 def _version_in(name: str) -> tuple[int, ...] | None:
@@ -114,7 +125,7 @@ def _version_in(name: str) -> tuple[int, ...] | None:
 
 
 def _version_in_soname(path: Path) -> tuple[int, ...] | None:
-    with contextlib.suppress(BadBinary, OSError):
+    with contextlib.suppress(BadValue, OSError):
         return _version_in(HostElf(Region.of(path)).soname or "")
     return None
 
@@ -122,7 +133,7 @@ def _version_in_soname(path: Path) -> tuple[int, ...] | None:
 def _chips_named_in(path: Path) -> frozenset[str]:
     try:
         return _read_chip_names(path, path.stat().st_mtime_ns)
-    except OSError:
+    except (BadValue, OSError):
         return frozenset()
 
 

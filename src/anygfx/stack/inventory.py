@@ -6,7 +6,6 @@ import contextlib
 import errno
 import os
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,8 +13,8 @@ from typing import Literal
 
 from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary, BadValue
-from anygfx.files import real
+from anygfx.errors import BadValue
+from anygfx.files import real, scratch_folder
 from anygfx.stack import knowledge, rocblas, wheels
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
@@ -90,9 +89,7 @@ class _Walk:
             elif not resolved.is_file():
                 raise BadValue("not a file or a folder")
             elif wheels.is_zip(resolved, Region.of(resolved)[:4]):
-                unpacked = Path(
-                    cleanup.enter_context(tempfile.TemporaryDirectory(prefix="anygfx-"))
-                ).resolve()
+                unpacked = real(cleanup.enter_context(scratch_folder()))
                 self._announce(f"unpacking {given.name}")
                 wheels.unpack(resolved, unpacked, is_named_only)
                 inventory.shape, inventory.root = "wheel", unpacked
@@ -102,7 +99,7 @@ class _Walk:
             else:
                 self._add(resolved)
         except (BadValue, OSError) as error:
-            self._found[given] = Opaque(given, _said(error), damaged=True)
+            self._found[given] = _unreadable(given, error)
         inventory.parts = list(self._found.values())
         return inventory
 
@@ -111,8 +108,8 @@ class _Walk:
         for path in files:
             try:
                 self._file(path, rocblas.is_index_name(path.name))
-            except (BadBinary, OSError) as error:
-                self._found[path] = Opaque(path, _said(error), damaged=True)
+            except (BadValue, OSError) as error:
+                self._found[path] = _unreadable(path, error)
         inventory.parts = list(self._found.values())
         return inventory
 
@@ -124,7 +121,7 @@ class _Walk:
             try:
                 entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             except OSError as error:
-                self._found[folder] = Opaque(folder, _said(error), damaged=True)
+                self._found[folder] = _unreadable(folder, error)
                 continue
             has_index = any(rocblas.is_index_name(entry.name) for entry in entries)
             subfolders = [each for entry in entries if (each := self._entry(entry, has_index))]
@@ -145,8 +142,8 @@ class _Walk:
                 return path if unseen else None
             elif entry.is_file():
                 self._file(path, beside_index)
-        except (BadBinary, OSError) as error:
-            self._found[path] = Opaque(path, _said(error), damaged=True)
+        except (BadValue, OSError) as error:
+            self._found[path] = _unreadable(path, error)
         return None
 
     def _follows(self, link: Path, beside_index: bool) -> bool:
@@ -193,18 +190,18 @@ class _Walk:
             return
         try:
             part = RuntimeFile(path) if is_runtime_file(path.name) else recognise(path)
-        except (BadBinary, OSError) as error:
-            part = Opaque(path, _said(error), damaged=True)
+        except (BadValue, OSError) as error:
+            part = _unreadable(path, error)
         if part.host:
             self._inventory.hosts[path] = part.host
         if quietly and isinstance(part, Opaque) and part.why is None:
             self._inventory.passed_over += 1
             return
         self._found[path] = part
-        for archive in part.archives() if isinstance(part, KpackUser) else ():
+        for archive in part.archives if isinstance(part, KpackUser) else ():
             self._add(archive)
 
 
-def _said(error: Exception) -> str:
+def _unreadable(path: Path, error: Exception) -> Part:
     is_loop = isinstance(error, OSError) and error.errno == errno.ELOOP
-    return "a symbolic link loop" if is_loop else reason_of(error)
+    return Opaque(path, "a symbolic link loop" if is_loop else reason_of(error), damaged=True)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-import re
+import fnmatch
+import glob
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +15,7 @@ from anygfx.binary.device_code import DeviceCode
 from anygfx.binary.host import HostFile
 from anygfx.binary.kpack import Kpack
 from anygfx.binary.region import Region
+from anygfx.errors import BadBinary
 from anygfx.files import real
 from anygfx.stack.proof import Proof
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
@@ -201,15 +204,14 @@ class KpackUser(Part):
     def __init__(self, path: Path, host: HostFile, search_paths: list[str]) -> None:
         super().__init__(path)
         self.host, self.search_paths = host, search_paths
+        self.archives = sorted({each for text in search_paths for each in _archives_at(path.parent / text)})
 
-    def archives(self) -> list[Path]:
-        found: list[Path] = []
-        for text in self.search_paths:
-            pattern = self.path.parent / text
-            name = re.compile(".+".join(map(re.escape, pattern.name.split("@GFXARCH@"))))
-            if pattern.parent.is_dir():
-                found += [each for each in real(pattern.parent).iterdir() if name.fullmatch(each.name)]
-        return sorted(found)
+
+def _archives_at(pattern: Path) -> list[Path]:
+    if not os.path.isdir(pattern.parent):
+        return []
+    name = glob.escape(pattern.name).replace("@GFXARCH@", "?*")
+    return [each for each in real(pattern.parent).iterdir() if fnmatch.fnmatchcase(each.name, name)]
 
 
 def choice_of(target: TargetId, code: Region) -> Choice:
@@ -219,6 +221,8 @@ def choice_of(target: TargetId, code: Region) -> Choice:
 def choices_in(bundle: Bundle) -> list[Choice]:
     """An entry for some other kind of device goes by its whole id."""
     devices = [entry for entry in bundle.entries() if not entry.is_host]
+    if bare := next((entry.id for entry in devices if TargetId(entry.id).has_row), None):
+        raise BadBinary(f"the bundle is damaged: its entry {bare} doesn't say what kind of code it is")
     return [choice_of(entry.target or TargetId(entry.id), entry.code) for entry in devices]
 
 

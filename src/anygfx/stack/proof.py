@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from anygfx.binary.device_code import RETARGETABLE_VERSIONS, DeviceCode, KernelNeeds
+from anygfx.binary.code_object import VERSIONS
+from anygfx.binary.device_code import DeviceCode, KernelNeeds
 from anygfx.binary.foreign_instructions import Foreign, finder, has_foreign_opcodes
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
@@ -52,7 +53,7 @@ def prove(between: Relation, objects: Iterable[Region]) -> Proof:
         code = labelled(data, between.donor)
         # A file's name may say less about xnack and sramecc than its header does.
         exact = relation(code.target, between.gpu)
-        if code.version not in RETARGETABLE_VERSIONS:
+        if code.version not in VERSIONS:
             proof.obstacles.append(f"anygfx can't retarget code objects of version {code.version}")
         elif exact.obstacles:
             proof.obstacles += exact.obstacles

@@ -6,11 +6,13 @@ import contextlib
 import itertools
 from pathlib import Path
 
-from anygfx.binary import bundle, device_code, host_elf, kpack, tensile_index
+from anygfx import limits
+from anygfx.binary import bundle, compression, device_code, elf, kpack, tensile_index
 from anygfx.binary.host import HostFile
-from anygfx.binary.host_pe import HostPe, is_pe
+from anygfx.binary.host_elf import HostElf
+from anygfx.binary.host_pe import HostPe, has_pe_header, is_pe
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
+from anygfx.errors import BadBinary, BadValue
 from anygfx.stack.parts import (
     Bundles,
     Choice,
@@ -29,6 +31,8 @@ SNIFFED_BYTES = 32
 _GPU_SUFFIXES = (".hsaco", ".co", ".kpack", ".hipfb")
 _BINARY_MAGICS = (b"\x7fELF", b"MZ", kpack.MAGIC, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
 _ARCHIVE_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"\xed\xab\xee\xdb")
+_PACKAGE_SUFFIXES = (".o", ".obj", ".a", ".lib", ".whl")
+_PACKAGE_MAGICS = (b"\x7fE", b"d\x86", b"!<", b"PK")
 _DEBIAN_PACKAGE = b"!<arch>\ndebian-binary"
 _OFFLOAD_BINARY = b"\x10\xff\x10\xad"
 _OTHER_GPU_MAGICS = {
@@ -38,7 +42,6 @@ _OTHER_GPU_MAGICS = {
     b"AKS2": "an AOTriton archive",
 }
 _OTHER_GPU_SECTIONS = (".llvm.offloading", ".omp_offloading", "__CLANG_OFFLOAD_BUNDLE__")
-_MOST_EMBEDDED = 4096
 
 
 def may_hold_code(name: str, start: bytes) -> bool:
@@ -48,23 +51,18 @@ def may_hold_code(name: str, start: bytes) -> bool:
 
 def is_dormant(name: str, start: bytes) -> bool:
     """Whether a file may hold GPU code, but not in a form that a program beside it would load."""
-    is_package = name.endswith((".o", ".obj", ".a", ".lib", ".whl")) and start[:2] in (
-        b"\x7fE",
-        b"d\x86",
-        b"!<",
-        b"PK",
-    )
+    is_package = name.endswith(_PACKAGE_SUFFIXES) and start.startswith(_PACKAGE_MAGICS)
     return is_package or start.startswith(_OFFLOAD_BINARY) or tensile_index.is_index(start)
 
 
 def recognise(path: Path) -> Part:
-    """Raises `BadBinary` if the file is damaged."""
+    """Raises `BadValue` if the file is damaged or over a limit."""
     data = Region.of(path)
     start = data[:SNIFFED_BYTES]
     if device_code.is_code_object(start):
         return CodeObjectFile(path)
     if bundle.is_bundle(start):
-        return Bundles(path, list(bundle.read_bundles(data)))
+        return Bundles(path, bundle.read_bundles(data))
     if start.startswith(kpack.MAGIC):
         return KpackFile(path)
     if host := read_host(data):
@@ -84,25 +82,20 @@ def recognise(path: Path) -> Part:
         raise BadBinary(
             f"named as GPU code, but in no format that anygfx knows: it starts with {start[:8]!r}"
         )
-    if start.startswith(b"MZ") and path.suffix.lower() in (".dll", ".pyd") and not _has_pe_header(data):
+    if start.startswith(b"MZ") and path.suffix.lower() in (".dll", ".pyd") and not has_pe_header(data):
         raise BadBinary("cut short or damaged: the DLL's header is missing")
     return _search(path, data)
 
 
 def read_host(data: Region) -> HostFile | None:
-    if data[:6] == host_elf.MAGIC:
-        return host_elf.HostElf(data)
+    if data[: len(elf.MAGIC)] == elf.MAGIC:
+        return HostElf(data)
     return HostPe(data) if is_pe(data) else None
-
-
-def _has_pe_header(data: Region) -> bool:
-    at = int.from_bytes(data[60:64], "little")
-    return data[at : at + 4] == b"PE\0\0"
 
 
 def _host_part(path: Path, host: HostFile) -> Part:
     if host.kpack_reference:
-        return KpackUser(path, host, kpack.read_reference(host.kpack_reference)[1])
+        return KpackUser(path, host, kpack.search_paths(host.kpack_reference))
     if host.fat_binary is not None:
         if bundles := host.bundles():
             return Bundles(path, bundles, host)
@@ -120,12 +113,18 @@ def _host_part(path: Path, host: HostFile) -> Part:
 def _search(path: Path, data: Region) -> Part:
     """Programs also keep code objects and bundles in plain arrays. A magic number counts if it parses."""
     magics = (device_code.HEADER_START, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
+    offsets = list(itertools.islice(data.find_all(*magics), limits.BUNDLES.most + 1))
+    limits.BUNDLES.check(len(offsets), "its GPU code")
     choices: list[Choice] = []
-    for offset in itertools.islice(data.find_all(*magics), _MOST_EMBEDDED):
-        rest = data.part(offset)
-        with contextlib.suppress(BadBinary):
-            if rest[:4] == device_code.HEADER_START[:4]:
+    bundles = []
+    for rest in map(data.part, offsets):
+        with contextlib.suppress(BadValue):
+            if device_code.is_code_object(rest[:SNIFFED_BYTES]):
                 choices.append(choice_of(device_code.DeviceCode(rest).target, rest))
             else:
-                choices += choices_in(bundle.read_bundle(rest))
+                bundles.append(bundle.read_bundle(rest))
+    compression.refuse_bomb(len(data), sum(each.content_bytes for each in bundles))
+    for each in bundles:
+        with contextlib.suppress(BadValue):
+            choices += choices_in(each)
     return Embedded(path, choices) if choices else Opaque(path)

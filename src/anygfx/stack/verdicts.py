@@ -9,9 +9,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from anygfx.errors import BadBinary
+from anygfx.errors import BadValue
 from anygfx.stack import knowledge
-from anygfx.stack.hip_runtime import HipRuntime, runtime_for
+from anygfx.stack.hip_runtime import Glob, HipRuntime, runtime_for
 from anygfx.stack.parts import Choice, KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.proof import Blocked, Proof, labelled, offending_instruction, prove
 from anygfx.stack.text import chips, counted, reason_of
@@ -81,7 +81,7 @@ class Question:
     """For a quick look at a large library."""
 
 
-def judge(part: Part, path: str, question: Question, step: Step) -> Judgement:
+def judge(part: Part, path: str, question: Question, step: Step, glob: Glob) -> Judgement:
     judgement = Judgement(part, path, optional=part.dormant)
     gpu = question.gpu
     if isinstance(part, Opaque):
@@ -93,11 +93,11 @@ def judge(part: Part, path: str, question: Question, step: Step) -> Judgement:
         served = any(fnmatch.fnmatch(gpu.processor[3:], name[3:].replace("x", "?")) for name in part.names)
         judgement.verdict = Verdict.NATIVE if served else Verdict.UNSUPPORTED
     else:
-        judgement.runtime = runtime_for(part.path, part.host)
+        judgement.runtime = runtime_for(part.path, part.host, glob)
         try:
             if not isinstance(part, KpackUser):  # which gets its archives' verdict
                 _Judge(judgement, question).run(step)
-        except (BadBinary, OSError) as error:
+        except (BadValue, OSError) as error:
             judgement.reasons, judgement.damaged = [], True
             judgement.refuse(reason_of(error))
     if optional := knowledge.optional_part(part.path.as_posix() + "/" * isinstance(part, NamedOnly)):
@@ -191,10 +191,8 @@ class _Judge:
         present = by_target.get(proof.relation.ported_id)
         if present is None:
             return False
-        wanted = itertools.starmap(
-            lambda position, code: proof.ported(code, position),
-            enumerate(by_target[proof.relation.donor].objects()),
-        )
+        originals = by_target[proof.relation.donor].objects()
+        wanted = (proof.ported(code, position) for position, code in enumerate(originals))
         pairs = itertools.zip_longest(wanted, present.objects())
         return all(
             ours is not None and theirs is not None and ours.read() == theirs.read() for ours, theirs in pairs

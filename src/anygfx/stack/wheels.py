@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import csv
+import errno
 import hashlib
 import io
 import re
@@ -15,16 +16,19 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
+from anygfx import limits
 from anygfx.binary import compression
-from anygfx.binary.region import CHUNK_BYTES
-from anygfx.errors import BadBinary
+from anygfx.binary.region import CHUNK_BYTES, Region
+from anygfx.errors import BadBinary, Error
 from anygfx.stack.disk import require_room
 from anygfx.stack.recognition import SNIFFED_BYTES, may_hold_code
 from anygfx.stack.rocblas import is_member_name
 
 RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, UnicodeDecodeError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
+_ZIP64_END = b"PK\x06\x06"
+_END_BYTES = 1 << 17  # the closing records, and the longest comment
 _SIGNATURES = re.compile(r"[^/]+\.dist-info/RECORD\.(jws|p7s)")
 
 
@@ -35,10 +39,7 @@ def is_zip(path: Path, start: bytes) -> bool:
 def unpack(wheel: Path, folder: Path, only_the_name: Callable[[str], bool]) -> None:
     """Members that matter only by their names become empty files; those that don't matter are left out."""
     with _opened(wheel) as archive:
-        members = [each for each in archive.infolist() if not each.is_dir()]
-        for member in members:
-            _refuse_escape(member.filename)
-            compression.refuse_bomb(member.compress_size, member.file_size)
+        members = [each for each in archive.infolist() if not each.filename.endswith("/")]
         # Members may overlap, so each can look modest while the sum is not.
         compression.refuse_bomb(wheel.stat().st_size, sum(each.file_size for each in members))
         named = [each for each in members if only_the_name(each.filename)]
@@ -108,16 +109,37 @@ def _matters(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bool:
         return is_member_name(name) or may_hold_code(name, content.read(SNIFFED_BYTES))
 
 
-def _refuse_escape(name: str) -> None:
+def _check_member(member: zipfile.ZipInfo) -> None:
+    name = member.filename
     path = PureWindowsPath(name)  # which splits at both kinds of slash
-    if path.anchor or ".." in path.parts:
-        raise BadBinary(f"the member {name!r} would land outside the folder that it is unpacked in")
+    if path.anchor or ".." in path.parts or not (path.parts or name.endswith("/")):
+        raise BadBinary(f"the member {name!r:.200} would land outside the folder that it is unpacked in")
+    # `zipfile` puts no bound on what the other methods unpack to.
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise BadBinary("a kind of compression that anygfx doesn't open: unpack it, and give the folder")
+    limits.WHEEL_DEPTH.check(len(path.parts), "a member's path")
+    compression.refuse_bomb(member.compress_size, member.file_size)
+
+
+def _claimed_members(wheel: Path) -> int:
+    """`zipfile` tells only when it has read every name. Past 65,535 there is a Zip64 record."""
+    end = Region.of(wheel)[-_END_BYTES:]
+    at = end.rfind(_ZIP64_END)
+    return int.from_bytes(end[at + 32 : at + 40], "little") if at >= 0 else 0
 
 
 @contextlib.contextmanager
 def _opened(wheel: Path) -> Iterator[zipfile.ZipFile]:
+    limits.WHEEL_MEMBERS.check(_claimed_members(wheel), "the archive")
     try:
         with zipfile.ZipFile(wheel) as archive:
+            limits.WHEEL_MEMBERS.check(len(archive.filelist), "the archive")
+            for member in archive.filelist:
+                _check_member(member)
             yield archive
-    except _DAMAGE as error:
+    except Error:
+        raise
+    except (OSError, *_DAMAGE) as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which a false offset gives
+            raise
         raise BadBinary(f"the archive is cut short or damaged: {error}") from error

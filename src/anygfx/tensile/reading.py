@@ -3,23 +3,32 @@
 from __future__ import annotations
 
 import math
-import zlib
+import operator
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import msgpack
-
+from anygfx.binary.messagepack import interpreting, items_in, typed
+from anygfx.binary.tensile_index import Node, fields_of, library_in, processors
 from anygfx.errors import BadValue
-from anygfx.tensile.index import ORIGIN, Node
+from anygfx.tensile.index import ORIGIN
 from anygfx.tensile.logic import read_logic
 from anygfx.tensile.problem_types import ELEMENTS, ProblemType
 
-_MOST_BYTES = 1 << 30
 _PROPERTIES = {"FreeSizeA": 0, "FreeSizeB": 1, "BatchSize": 2, "BoundSize": 3}
+_AXES = {"Free0": 0, "Free1": 1, "Batch": 2, "Bound": 3}
+_LOGIC_AXES = {"Free0": 0, "Free1": 1, "Summation": 3}
 _LETTERS = {element.name: element.letter for element in ELEMENTS}
+# By the ending of a predicate's type
+_TESTS: dict[str, Callable[[int, int], bool]] = {
+    "Multiple": lambda length, step: length % max(step, 1) == 0,
+    "GreaterOrEqual": operator.ge,
+    "Equal": operator.eq,
+    "GreaterThan": operator.gt,
+    "LessThan": operator.lt,
+}
 
 
 class Size(NamedTuple):
@@ -29,12 +38,24 @@ class Size(NamedTuple):
     k: int
 
 
+class _Condition(NamedTuple):
+    axis: int | None  # of a Size; None for its longest
+    test: str
+    bound: int
+
+    def holds(self, size: Size) -> bool:
+        return _TESTS[self.test](max(size) if self.axis is None else size[self.axis], self.bound)
+
+
 @dataclass(frozen=True, eq=False)
 class Choice:
     name: str
     tile: str
     origins: tuple[str, ...]
-    suits: Callable[[Size], bool]
+    conditions: tuple[_Condition, ...]
+
+    def suits(self, size: Size) -> bool:
+        return all(each.holds(size) for each in self.conditions)
 
 
 @dataclass(frozen=True)
@@ -66,23 +87,7 @@ class SizeTable:
 def size_tables(path: Path) -> list[SizeTable]:
     if path.suffix.lower() in (".yaml", ".yml"):
         return [_logic_table(path)]
-    try:
-        return list(_tables_in(path, "any chip", follow=True))
-    except BadValue:
-        raise
-    except (
-        ValueError,
-        TypeError,
-        KeyError,
-        IndexError,
-        AttributeError,
-        EOFError,
-        RecursionError,
-        zlib.error,
-    ) as error:
-        raise BadValue(
-            f"{path} is neither a logic file nor a Tensile .dat, or it is damaged: {error!r:.100}"
-        ) from None
+    return _tables_in(path, "any chip", follow=True)
 
 
 def _logic_table(path: Path) -> SizeTable:
@@ -92,69 +97,75 @@ def _logic_table(path: Path) -> SizeTable:
     except BadValue as reason:
         problem_type = f"a problem type that anygfx can't build ({reason})"
 
-    def suits(fields: dict[str, Any]) -> Callable[[Size], bool]:
-        m, n, k = (
-            fields.get(f"Assert{name}ElementMultiple") or 1 for name in ("Free0", "Free1", "Summation")
-        )
-        return lambda size: not (size.m % m or size.n % n or size.k % k)
+    def multiples(fields: dict[str, Any]) -> tuple[_Condition, ...]:
+        steps = {axis: fields[f"Assert{name}ElementMultiple"] for name, axis in _LOGIC_AXES.items()}
+        return tuple(_Condition(axis, "Multiple", step) for axis, step in steps.items())
 
-    choices = [Choice(each.name, each.tile, (), suits(each.fields)) for each in logic.solutions]
+    choices = [Choice(each.name, each.tile, (), multiples(each.fields)) for each in logic.solutions]
     rows = [((row.m, row.n, row.k), choices[row.solution], row.speed) for row in logic.table]
     hardware = f"{logic.header.architecture} ({logic.header.schedule})"
     return SizeTable(problem_type, hardware, (0, 1, 3), "Euclidean", list(rows))
 
 
-def _unpacked(path: Path) -> Any:
-    with path.open("rb") as file:
-        data = file.read(_MOST_BYTES)
-    if path.suffix in (".gz", ".zlib"):
-        data = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(data, _MOST_BYTES)
-    if len(data) == _MOST_BYTES:
-        raise BadValue(f"{path} holds more than {_MOST_BYTES >> 30} GiB")
-    return msgpack.unpackb(data, strict_map_key=False)
-
-
-def _tables_in(path: Path, hardware: str, follow: bool) -> Iterator[SizeTable]:
+def _tables_in(path: Path, hardware: str, follow: bool) -> list[SizeTable]:
     """A master's placeholders lead to the shards beside it."""
-    document = _unpacked(path)
-    solutions = {
-        each["index"]: (_problem_type(each["problemType"]), _choice(each)) for each in document["solutions"]
-    }
-
-    def walk(node: Node, hardware: str) -> Iterator[SizeTable]:
-        for row in node.get("rows", ()):
-            yield from walk(row["library"], ", ".join(_processors(row["predicate"])) or hardware)
-        for child in node.get("map", {}).values():
-            yield from walk(child, hardware)
-        if node["type"] == "Placeholder" and follow:
-            shard = path.with_name(Path(node["value"]).name + path.name[path.name.rindex(".dat") :])
-            yield from _tables_in(shard, hardware, follow=False)
-        if node["type"] == "Matching":
-            axes = tuple(_PROPERTIES[each["type"]] for each in node["properties"])
-            by_type: dict[str, list[Any]] = {}
-            for row in node["table"]:
-                problem_type, choice = solutions[row.get("value", row)["index"]]
-                by_type.setdefault(problem_type, []).append(
-                    (tuple(map(int, row["key"])), choice, float(row.get("speed", 0)))
-                )
-            for problem_type, rows in by_type.items():
-                yield SizeTable(problem_type, hardware, axes, node.get("distance", "Euclidean"), rows)
-
-    return walk(document["library"], hardware)
+    tables, followed = [], set()
+    with interpreting(f"{path} is neither a logic file nor a Tensile .dat, or it is damaged"):
+        fields = fields_of(path)
+        solutions = {
+            each["index"]: (_problem_type(each["problemType"]), _choice(each))
+            for each in items_in(fields["solutions"])
+        }
+        for node, chips in _libraries(library_in(fields["library"]), hardware):
+            if node["type"] == "Matching":
+                tables += _matching_tables(node, chips, solutions)
+            elif node["type"] == "Placeholder" and follow and (node["value"], chips) not in followed:
+                followed.add((node["value"], chips))
+                tables += _tables_in(_shard(path, node["value"]), chips, follow=False)
+    return tables
 
 
-def _processors(predicate: Node) -> Iterator[str]:
-    value: Any = predicate.get("value")
-    if predicate["type"] == "Processor":
-        yield str(value)
-    elif predicate["type"] in ("And", "AMDGPU"):
-        yield from (
-            name for each in (value if isinstance(value, list) else [value]) for name in _processors(each)
-        )
+def _libraries(root: Node, hardware: str) -> Iterator[tuple[Node, str]]:
+    """Each with the chips that it is for, in the file's order. They may nest deeper than Python recurses."""
+    pending = [iter([(root, hardware)])]
+    while pending:
+        if found := next(pending[-1], None):
+            yield found
+            pending.append(_children(*found))
+        else:
+            pending.pop()
+
+
+def _children(node: Node, hardware: str) -> Iterator[tuple[Node, str]]:
+    for row in node.get("rows", ()):
+        yield row["library"], ", ".join(processors(row["predicate"])) or hardware
+    for child in node.get("map", {}).values():
+        yield child, hardware
+
+
+def _shard(master: Path, prefix: str) -> Path:
+    shard = master.with_name(Path(prefix).name + master.name[master.name.rindex(".dat") :])
+    if not os.path.isfile(shard):
+        raise BadValue(f"{master} names {shard.name!r:.200}, which is missing")
+    return shard
+
+
+def _matching_tables(node: Node, hardware: str, solutions: dict[Any, tuple[str, Choice]]) -> list[SizeTable]:
+    axes = tuple(_PROPERTIES[each["type"]] for each in node["properties"])
+    distance = typed(node.get("distance", "Euclidean"), str)
+    tables: dict[str, SizeTable] = {}
+    for row in node["table"]:
+        problem_type, choice = solutions[row.get("value", row)["index"]]
+        if problem_type not in tables:
+            tables[problem_type] = SizeTable(problem_type, hardware, axes, distance, [])
+        key = tuple(map(int, typed(row["key"], list)))
+        tables[problem_type].rows.append((key, choice, float(row.get("speed", 0))))
+    return list(tables.values())
 
 
 def _problem_type(fields: Node) -> str:
-    inputs, outputs = (_LETTERS.get(fields[name], fields[name]) for name in ("aType", "dType"))
+    names = (typed(fields[name], str) for name in ("aType", "dType"))
+    inputs, outputs = (_LETTERS.get(name, name) for name in names)
     is_wider = fields["highPrecisionAccumulate"] or inputs != outputs
     types = f"{inputs}{outputs}{'I' if outputs == 'I' else 'S'}" if is_wider else inputs
     ways = {"Ailk": "N", "Alik": "T", "AlikC": "C", "Bljk": "N", "Bjlk": "T", "BjlkC": "C"}
@@ -163,30 +174,32 @@ def _problem_type(fields: Node) -> str:
 
 
 def _choice(solution: Node) -> Choice:
-    mapping, predicate = solution["sizeMapping"], solution["problemPredicate"]
-    tile = f"{mapping['macroTile'][0]}x{mapping['macroTile'][1]}x{mapping['depthU']}"
-    _holds(predicate, Size(1, 1, 1, 1))  # so that damage shows now
+    mapping = solution["sizeMapping"]
+    lengths = mapping["macroTile"][0], mapping["macroTile"][1], mapping["depthU"]
     return Choice(
-        str(solution["name"]), tile, tuple(map(str, solution.get(ORIGIN, ()))), partial(_holds, predicate)
+        name=typed(solution["name"], str),
+        tile="x".join(str(typed(each, int)) for each in lengths),
+        origins=tuple(typed(each, str) for each in solution.get(ORIGIN, ())),
+        conditions=tuple(_conditions(solution["problemPredicate"])),
     )
 
 
-def _holds(predicate: Node, size: Size) -> bool:
-    """Conditions on anything but the size, such as strides, are taken to hold."""
-    kind, value = predicate["type"], predicate.get("value", 0)
-    if kind == "And":
-        return all([_holds(each, size) for each in value])  # noqa: C419
-    axis = {"Free0": 0, "Free1": 1, "Batch": 2, "Bound": 3}.get(kind.removeprefix("Leading")[:5])
-    if axis is None and not kind.startswith("Size"):
-        return kind != "MaxProblemSizeGreaterThan" or bool(max(size) > value)
-    if kind == "SizeInRange":
-        return bool(value.get("min", 0) <= size[predicate["index"]] < value.get("max", math.inf))
-    length = size[predicate["index"] if axis is None else axis]
-    tests: dict[str, Callable[[], Any]] = {
-        "Multiple": lambda: length % max(value, 1) == 0,
-        "GreaterOrEqual": lambda: length >= value,
-        "Equal": lambda: length == value,
-        "GreaterThan": lambda: length > value,
-        "LessThan": lambda: length < value,
-    }
-    return next((bool(test()) for ending, test in tests.items() if kind.endswith(ending)), True)
+def _conditions(root: Node) -> Iterator[_Condition]:
+    """Those on anything but the size, such as strides, are taken to hold."""
+    pending = [root]
+    while pending:
+        predicate = pending.pop()
+        kind, value = predicate["type"], predicate.get("value", 0)
+        axis = _AXES.get(kind.removeprefix("Leading")[:5])
+        if axis is None and kind.startswith("Size"):
+            axis = range(len(Size._fields))[typed(predicate["index"], int)]
+        if kind == "And":
+            pending += value
+        elif kind == "MaxProblemSizeGreaterThan":
+            yield _Condition(None, "GreaterThan", typed(value, int))
+        elif kind == "SizeInRange":
+            for end, test in (("min", "GreaterOrEqual"), ("max", "LessThan")):
+                if end in value:
+                    yield _Condition(axis, test, typed(value[end], int))
+        elif axis is not None and (ending := next(filter(kind.endswith, _TESTS), None)):
+            yield _Condition(axis, ending, typed(value, int))

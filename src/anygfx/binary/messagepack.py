@@ -1,0 +1,111 @@
+"""MessagePack that anyone may have written, read a piece at a time.
+
+One of Tensile's indexes is over 100 MB, and six times that as objects. A hostile one is seventy times.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator, Sized
+from typing import Any, TypeVar
+
+import msgpack
+
+from anygfx import limits
+from anygfx.binary.region import Region
+from anygfx.errors import BadBinary, Error
+
+T = TypeVar("T")
+
+_READ_BYTES = 1 << 20
+_MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError, msgpack.UnpackException)
+
+
+@contextlib.contextmanager
+def interpreting(complaint: str) -> Iterator[None]:
+    """Around all code that reads a document. What it hands on must have passed through `typed`."""
+    try:
+        yield
+    except Error:
+        raise
+    except msgpack.StackError:
+        raise limits.MESSAGEPACK_DEPTH.refusal("the nesting of its MessagePack") from None
+    except _MISSHAPEN as error:
+        if "exceeds max_" in str(error):  # msgpack's words for a list or map that is too long
+            raise limits.MESSAGEPACK_VALUES.refusal("a table") from None
+        raise BadBinary(f"{complaint}: {error!r:.100}") from error
+
+
+def typed(value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{type(value).__name__} in place of {kind.__name__}")
+    return value
+
+
+def value_in(data: Region) -> Any:
+    return _Reader(data).value()
+
+
+def items_in(data: Region) -> Iterator[Any]:
+    """The values of a list."""
+    reader = _Reader(data)
+    for _ in range(reader.unpacker.read_array_header()):
+        yield reader.value()
+
+
+def fields_in(data: Region) -> dict[Any, Region]:
+    """Where each value of a map lies."""
+    reader, fields = _Reader(data), {}
+    count = reader.unpacker.read_map_header()
+    limits.MESSAGEPACK_VALUES.check(count, "a table")
+    for _ in range(count):
+        key, start = reader.value(), reader.unpacker.tell()
+        reader.unpacker.skip()
+        fields[key] = data.part(start, reader.unpacker.tell() - start)
+    return fields
+
+
+class _Stream:
+    def __init__(self, data: Region) -> None:
+        self._data, self._at = data, 0
+
+    def read(self, size: int) -> bytes:
+        self._at += size
+        return self._data[self._at - size : self._at]
+
+
+class _Reader:
+    def __init__(self, data: Region) -> None:
+        # A list is allocated as soon as its length is read, so first prove every length true.
+        _unpacker(data).skip()
+        self._values = 0
+        self.unpacker = _unpacker(data, list_hook=self._counted, object_hook=self._counted)
+
+    def value(self) -> Any:
+        self._values = 0
+        was_collecting = gc.isenabled()
+        gc.disable()  # a document has no cycles, and looking for them takes longer than reading it
+        try:
+            return self.unpacker.unpack()
+        finally:
+            if was_collecting:
+                gc.enable()
+
+    def _counted(self, collection: Sized) -> Sized:
+        self._values += 1 + len(collection)
+        if self._values > limits.MESSAGEPACK_VALUES.most:
+            raise limits.MESSAGEPACK_VALUES.refusal("a table")
+        return collection
+
+
+def _unpacker(data: Region, **hooks: Any) -> Any:
+    longest = limits.MESSAGEPACK_VALUES.most
+    return msgpack.Unpacker(
+        _Stream(data),
+        read_size=min(len(data) + 1, _READ_BYTES),
+        strict_map_key=False,
+        max_array_len=longest,
+        max_map_len=longest,
+        **hooks,
+    )
