@@ -87,7 +87,7 @@ def test_verify_catches_an_lds_race():
 
 
 def test_verify_catches_a_lost_term():
-    one_short = sabotaged("own_k + j * K_STEP < depth", "own_k + j * K_STEP < depth - 4")
+    one_short = sabotaged("own_k + k_of(j) < depth", "own_k + k_of(j) < depth - 4")
     assert "elements of the product are wrong" in problems(GEMM, one_short)
 
 

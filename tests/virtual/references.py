@@ -37,6 +37,10 @@ def parts(kind, raw):
     return [read(kind, raw >> low) for low in range(0, 32, width(kind))]
 
 
+def differences(kind, a, b):
+    return sum(map(abs, map(operator.sub, parts(kind, a), parts(kind, b))))
+
+
 def rounded(kind, value):
     """Rounds a float or an exact fraction to nearest even, once."""
     info = ml_dtypes.finfo(FLOATS[kind])
@@ -268,7 +272,8 @@ raw(rf"v_mad_([iu]32)_{N}", lambda to, t, a, b, c: read(t, a) * read(t, b) + rea
 raw(rf"v_mad_{N}_{N}", lambda to, t, a, b, c: (d := read(t, a) * read(t, b) + read(to, c), d >> 64 & 1))
 typed(rf"v_(min|max)3?_{N}", lambda op, t, *values: extreme(op, *values))
 typed(rf"v_(min|max)(min|max)_{N}", lambda p, q, t, a, b, c: extreme(q, extreme(p, a, b), c))
-raw(r"v_sad_(u\d+)", lambda t, a, b, c: sum(map(abs, map(operator.sub, parts(t, a), parts(t, b)))) + c)
+raw(r"v_sad_(u\d+)", lambda t, a, b, c: differences(t, a, b) + c)
+raw(r"v_sad_hi_u8", lambda a, b, c: (differences("u8", a, b) << 16) + c)
 raw(
     r"v_lerp_u8",
     lambda *x: packed([a + b + c % 2 >> 1 for a, b, c in zip(*(parts("u8", y) for y in x), strict=True)], 8),

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import platform
 import sys
-import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
 
 from anygfx.compiler.cache import DiskCache
+from anygfx.compiler.tools import workspace
 from anygfx.compiler.zig import run_zig
-from anygfx.errors import CompileError
 
 _PACKAGE = Path(__file__).parent.parent
 ENGINE_FOLDER = _PACKAGE / "virtual" / "engine"
@@ -41,15 +42,16 @@ _FLAGS = (
     "-Wno-pass-failed",  # effects that call libm can't be vectorised
 )
 _SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+_BUNDLED_CC = partial(run_zig, "cc")
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def library_path() -> Path:
+def library_path(build: Callable[[], bytes] | None = None) -> Path:
     inputs = [path.read_bytes() for pattern in _INPUTS for path in sorted(_PACKAGE.glob(pattern))]
-    return DiskCache().file(["engine", _host(), *inputs], build_library, _SUFFIX)
+    return DiskCache().file(["engine", _host(), *inputs], build or build_library, _SUFFIX)
 
 
 def _host() -> str:
@@ -62,31 +64,26 @@ def _host() -> str:
     return " ".join([sys.platform, platform.machine(), *platform.libc_ver(), cpu])
 
 
-def build_library(*extra_flags: str) -> bytes:
+def build_library(*extra_flags: str, cc: Callable[..., object] = _BUNDLED_CC) -> bytes:
     from anygfx.virtual.generate import generate
 
-    try:
-        with tempfile.TemporaryDirectory(prefix="anygfx-") as name:
-            folder = Path(name)
-            for file_name, text in generate().items():
-                (folder / file_name).write_text(text + "\n")
-            flags = [*_FLAGS, *extra_flags, f"-I{folder}", f"-I{ENGINE_FOLDER}"]
-            objects = _compile_all(
-                [*sorted(folder.glob("*.c")), *sorted(ENGINE_FOLDER.glob("*.c"))], flags, folder
-            )
-            library = folder / f"engine{_SUFFIX}"
-            run_zig("cc", "-shared", *flags, *objects, "-lm", "-lpthread", "-o", str(library))
-            return library.read_bytes()
-    except OSError as error:
-        raise CompileError(f"building the virtual GPU needs a writable temporary folder: {error}") from error
+    with workspace() as folder:
+        for file_name, text in generate().items():
+            (folder / file_name).write_text(text + "\n")
+        flags = [*_FLAGS, *extra_flags, f"-I{folder}", f"-I{ENGINE_FOLDER}"]
+        sources = [*sorted(folder.glob("*.c")), *sorted(ENGINE_FOLDER.glob("*.c"))]
+        objects = _compile_all(partial(cc, *flags), sources, folder)
+        library = folder / f"engine{_SUFFIX}"
+        cc("-shared", *flags, *objects, "-lm", "-lpthread", "-o", str(library))
+        return library.read_bytes()
 
 
-def _compile_all(sources: list[Path], flags: list[str], folder: Path) -> list[str]:
+def _compile_all(cc: Callable[..., object], sources: list[Path], folder: Path) -> list[str]:
     objects = [str(folder / f"{source.stem}.o") for source in sources]
     pool = ThreadPoolExecutor(usable_cores())
     try:
         jobs = [
-            pool.submit(run_zig, "cc", "-c", *flags, str(source), "-o", output)
+            pool.submit(cc, "-c", str(source), "-o", output)
             for source, output in zip(sources, objects, strict=True)
         ]
         _show_progress(0, len(jobs))

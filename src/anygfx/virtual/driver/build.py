@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import platform
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from anygfx.compiler.cache import DiskCache
+from anygfx.compiler.tools import workspace
 from anygfx.compiler.zig import run_zig
 from anygfx.virtual.build import ENGINE_FOLDER
 
@@ -27,14 +28,14 @@ _FLAGS = (
 )
 
 
-def driver_path() -> Path:
+def driver_path(build: Callable[[], bytes] | None = None) -> Path:
     inputs = [path.read_bytes() for path in (*sorted(_FOLDER.glob("*.[ch]")), *_SHARED_HEADERS)]
-    return DiskCache().file(["driver", *_FLAGS, *inputs], build_driver, ".so")
+    return DiskCache().file(["driver", *_FLAGS, *inputs], build or build_driver, ".so")
 
 
 def build_driver(*extra_flags: str) -> bytes:
     sources = map(str, sorted(_FOLDER.glob("*.c")))
-    with tempfile.TemporaryDirectory(prefix="anygfx-") as folder:
-        library = Path(folder) / "driver.so"
+    with workspace() as folder:
+        library = folder / "driver.so"
         run_zig("cc", "-shared", *_FLAGS, *extra_flags, f"-I{ENGINE_FOLDER}", *sources, "-o", str(library))
         return library.read_bytes()

@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,7 +15,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+from anygfx import files
 from anygfx.errors import BadValue, DeviceError
+from anygfx.processes import kill_descendants
 from anygfx.targets import Target
 from anygfx.virtual.build import library_path, usable_cores
 from anygfx.virtual.driver import topology
@@ -64,8 +65,7 @@ def run_program(
         raise DeviceError("the stand-in kernel driver needs Linux, as ROCm's own does")
     _check_program(command, environment)
     run = Run(target)
-    with tempfile.TemporaryDirectory(prefix="anygfx-run-") as name:
-        folder = Path(name).absolute()
+    with files.scratch_folder() as folder:
         environment |= _prepare(folder, target, options, environment.get("LD_PRELOAD", ""))
         started = time.monotonic()
         with (
@@ -134,21 +134,12 @@ def _watch(process: subprocess.Popen[bytes]) -> Iterator[bool]:
 def _stop_for_time(
     process: subprocess.Popen[bytes], run: Run, seconds: float, say: Callable[[str], None]
 ) -> None:
-    for descendant in _family(process.pid):
-        with contextlib.suppress(OSError):
-            os.kill(descendant, signal.SIGKILL)
+    process.send_signal(signal.SIGSTOP)
+    kill_descendants(process.pid)
+    process.kill()
     process.wait()
     run.faults.append(Problem("timeout", f"the program was stopped after {seconds:g} s"))
     say(run.faults[-1].message)
-
-
-def _family(process_id: int) -> list[int]:
-    """A process and its descendants, which share our process group so that the terminal serves them too."""
-    children: list[str] = []
-    with contextlib.suppress(OSError):
-        for path in Path(f"/proc/{process_id}/task").glob("*/children"):
-            children += path.read_text().split()
-    return [process_id, *(member for child in children for member in _family(int(child)))]
 
 
 @contextlib.contextmanager

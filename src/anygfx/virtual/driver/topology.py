@@ -13,6 +13,7 @@ from anygfx.targets import Feature, Generation, Target
 from anygfx.virtual.gpu import host_memory_bytes
 
 GPU_ID = 0x4146
+_MARK = "(anygfx)"
 _MIB = 1 << 20
 _CARVE_OUT_BYTES = 512 * _MIB  # what a BIOS commonly sets aside for an APU
 _AMD, _RENDER_MINOR, _PCI_BUS, _FIRST_SIMD = 0x1002, 128, 3, 1 << 31
@@ -38,7 +39,12 @@ def family_id(target: Target) -> int:
 
 
 def product_name(target: Target) -> str:
-    return f"Virtual {target.products[0] if target.products else target.name} (anygfx)"
+    return f"Virtual {target.products[0] if target.products else target.name} {_MARK}"
+
+
+def is_stand_in(device_name: str) -> bool:
+    """Whether a GPU that ROCm reports is `anygfx run`'s."""
+    return _MARK in device_name
 
 
 def write_topology(root: Path, target: Target) -> None:

@@ -24,11 +24,11 @@ static __attribute__((noinline)) STEP(link_and_retry) {
   JUMP(step);
 }
 
-// Only a jump that can close a loop uses fuel.
-#define ENTER(target, uses_fuel)                                                                     \
+// `loop_cost` is 0 for a jump that can't close a loop.
+#define ENTER(target, loop_cost)                                                                     \
   wave->block = target;                                                                              \
   for (u32 kind = 0; kind < INSTRUCTION_CLASSES; kind++) wave->counts[kind] += target->counts[kind]; \
-  if (LIKELY((wave->fuel -= (uses_fuel)) > 0)) JUMP(target->steps);                                  \
+  if (LIKELY((wave->fuel -= target->cost + (loop_cost)) > 0 || !(loop_cost))) JUMP(target->steps);   \
   wave->resume = target->steps;                                                                      \
   return WAVE_YIELDED
 
@@ -50,7 +50,8 @@ JUMP_STEP(jump_if_mask_set, mask_at(wave, step->a))
 
 static void emit_jump(Translator *t, Handler handler, Offset mask, u64 address) {
   Link link = {.address = address, .mode = t->mode};
-  EMIT(t, handler, .a = mask, .data = attach(t, &link, sizeof link), .e = address < next_address(t));
+  EMIT(t, handler, .a = mask, .data = attach(t, &link, sizeof link),
+       .e = address < next_address(t) ? LOOP_COST : 0);
   t->ends_block = true;
 }
 
@@ -80,7 +81,7 @@ void lower_branch(Translator *t) {
 // `a` holds the address and `b` the mode.
 static STEP(jump_to_computed) {
   const Block *target = find_block(wave, step, load64(at(wave, step->a)), *at(wave, step->b));
-  ENTER(target, 1);
+  ENTER(target, LOOP_COST);
 }
 
 void lower_get_pc(Translator *t) {
@@ -243,7 +244,8 @@ enum {
   REGISTER_FLAT_SCRATCH_HIGH = 21,
   REGISTER_CYCLES = 29
 };
-static const u32 MODE_BITS = (1u << MODE_INDEX_SHIFT) - 1;
+// The other bits read as 0. Keeping them would let a loop ask for a new translation each time round.
+static const u32 MODE_BITS = 0x3ff | MODE_F16_SATURATES;
 
 typedef struct {
   u32 id, low, mask;

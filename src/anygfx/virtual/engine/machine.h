@@ -47,13 +47,15 @@ typedef struct Attachment {
 } Attachment;
 
 enum { LONGEST_BLOCK = 256 };  // in instructions
+// A wave's turn ends at a backward jump, once its fuel is spent. An ordinary instruction costs 1.
+enum { FUEL = 1 << 16, LOOP_COST = 32, MATRIX_COST = 32 };
 
 // Instructions up to and including a jump.
 struct Block {
   u64 counts[INSTRUCTION_CLASSES];
   u64 address;
   u32 mode;
-  u32 code_bytes;
+  u32 code_bytes, cost;
   const u8 *code;  // a copy of what was translated, to notice when it is overwritten
   Attachment *attachments;
   _Atomic u64 reported[LONGEST_BLOCK * LONGEST_INSTRUCTION / 4 / 64];  // a bit for each dword with a finding

@@ -152,6 +152,8 @@ Block *translate_block(const Program *program, Regions *regions, u64 address, u3
     if (!t.ends_block && instructions == LONGEST_BLOCK) jump_to(&t, next_address(&t));
     t.position += t.in.bytes;
   }
+  for (u32 kind = 0; kind < INSTRUCTION_CLASSES; kind++)
+    header.cost += header.counts[kind] * (kind == COUNT_matrix ? MATRIX_COST : 1);
   header.code_bytes = t.position;
   header.code = attach(&t, code, t.position);
   header.attachments = t.attachments;

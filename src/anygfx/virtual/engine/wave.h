@@ -77,7 +77,7 @@ struct Wave {
   u64 all_lanes;
   // In strict mode, this far beyond each register lies its shadow, with a 1 for each bit that nothing wrote.
   u32 shadow;
-  i32 fuel;  // backward jumps left before the wave must yield
+  i32 fuel;  // about how many instructions it may run before it must yield
   const Block *block;
   _Alignas(32) u64 counts[COUNT_KINDS];
   _Alignas(32) u32 active_row[MAX_LANES];  // `active` as whole dwords, unless `all_active`

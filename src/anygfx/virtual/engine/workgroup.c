@@ -3,11 +3,20 @@
 
 #include "access.h"
 
-enum { FUEL = 2048 };       // loop iterations in one turn
 enum { GARBAGE = 0xff };    // what fresh memory holds: a NaN as any float, and "unwritten" as a shadow
 enum { LDS_PADDING = 16 };  // the race check looks at 16 bytes at a time
 
 // ---- Layout: one allocation holds the workgroup, its waves and its LDS.
+
+// AddressSanitizer sees only whole allocations, unless it is told of gaps between their parts.
+#if __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+enum { GAP = 1024 };
+static void guard_gap_before(u8 *part) { ASAN_POISON_MEMORY_REGION(part - GAP, GAP); }
+#else
+enum { GAP = 0 };
+static void guard_gap_before(u8 *part) {}
+#endif
 
 static size_t register_bytes(const Program *program) { return program->register_bytes + program->shadow; }
 static size_t copies(const AnygfxJob *job) { return job->gpu->config.checks_unwritten ? 2 : 1; }
@@ -20,9 +29,9 @@ Workgroup *new_workgroup(Worker *worker) {
   const AnygfxJob *job = worker->job;
   const Program *program = job->program;
   bool strict = job->gpu->config.checks_order;
-  size_t registers_end = slot_offset(0) + register_bytes(program),
-         scratch_end = registers_end + copies(job) * scratch_bytes(job);
-  size_t wave_bytes = round_up_to(scratch_end + (strict ? sizeof(Scoreboard) : 0), 64);
+  size_t scratch = slot_offset(0) + register_bytes(program) + GAP,
+         scoreboard = scratch + copies(job) * scratch_bytes(job) + GAP;
+  size_t wave_bytes = round_up_to(scoreboard + (strict ? sizeof(Scoreboard) : 0), 64) + GAP;
   size_t header = round_up_to(sizeof(Workgroup), 64), lds = lds_stride(job->packet.lds_bytes);
   if (lds > LDS_PADDING && !worker->lds_patterns) {
     if (!(worker->lds_patterns = allocate_aligned(LDS_PATTERNS * sizeof(LdsPattern)))) return NULL;
@@ -46,8 +55,11 @@ Workgroup *new_workgroup(Worker *worker) {
                    .index = index,
                    .group = group,
                    .worker = worker,
-                   .scratch = start + registers_end,
-                   .scoreboard = strict ? (Scoreboard *)(start + scratch_end) : NULL};
+                   .scratch = start + scratch,
+                   .scoreboard = strict ? (Scoreboard *)(start + scoreboard) : NULL};
+    guard_gap_before(start + scratch);
+    guard_gap_before(start + scoreboard);
+    guard_gap_before(start + wave_bytes);
   }
   return group;
 }

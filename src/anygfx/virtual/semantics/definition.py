@@ -54,6 +54,11 @@ def shifted(moved: str, amount: str) -> str:
     return f"({moved}) | all_if({amount})"
 
 
+def sum_ulps(products: int) -> int:
+    """The manuals don't say where a sum of products rounds: at worst after each step, and toward zero."""
+    return 2 * products + 2
+
+
 class Trait(Flag):
     NONE = 0
     WRITES_EXEC = auto()  # the result goes to EXEC
@@ -94,6 +99,10 @@ class Definition:
     traits: Trait = Trait.NONE
     argument: str = "0"
     """A C constant for the lowering function."""
+    ulps: int = 0
+    """How far a card's result may be from the effect's. For a sum, that holds if its terms have one sign."""
+    absolute_error: float = 0
+    """The same, where the error doesn't shrink with the result."""
     first: Generation = _OLDEST
     last: Generation = _NEWEST
 
@@ -105,6 +114,9 @@ class Definition:
 
     def until(self, generation: Generation) -> Definition:
         return replace(self, last=generation)
+
+    def within(self, ulps: int, absolute_error: float = 0) -> Definition:
+        return replace(self, ulps=ulps, absolute_error=absolute_error)
 
 
 def parse_signature(signature: str) -> tuple[str, tuple[Source, ...]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from anygfx.virtual.semantics.definition import Definition, Trait, vector
+from anygfx.virtual.semantics.definition import Definition, Trait, sum_ulps, vector
 
 FORMATS = {"fp8": "EIGHT_FP8", "bf8": "EIGHT_BF8"}
 
@@ -34,7 +34,7 @@ def _definitions() -> Iterator[Definition]:
         )
         for other_name, other in FORMATS.items():
             effect = f"eight_dot_product(a, {kind}, b, {other}) + c"
-            yield vector(f"v_dot4_f32_{name}_{other_name}", "f32 = u32 u32 f32", effect)
+            yield vector(f"v_dot4_f32_{name}_{other_name}", "f32 = u32 u32 f32", effect).within(sum_ulps(4))
 
 
 TABLE = list(_definitions())

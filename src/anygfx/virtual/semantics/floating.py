@@ -93,17 +93,20 @@ def _unfused(f: str, rounded: str) -> list[Definition]:
     ]
 
 
-def _transcendental(name: str, formula: str, *, has_f64: bool = False) -> list[Definition]:
-    """Cards approximate these, to 1 ULP in f32. Here they are rounded from double precision."""
+def _transcendental(
+    name: str, formula: str, *, has_f64: bool = False, absolute_error: float = 0
+) -> list[Definition]:
+    """Cards approximate these, to the manuals' 1 ULP, or 2^29 in f64. Here they are rounded from f64."""
     in_f32 = f"flush_f32({formula.format('(f64)flush_f32(a)')})"  # the f32 unit knows no denormals
     in_f16 = formula.format("(f64)a")
-    return [
+    definitions = [
         vector(f"v_{name}_f32" + (" v_rcp_iflag_f32" if name == "rcp" else ""), "f32 = f32", in_f32),
         vector(f"v_{name}_f16", "f16 = f16", in_f16),
         vector(f"v_s_{name}_f32", "f32 = f32", in_f32, lowering="vector_to_scalar"),
         vector(f"v_s_{name}_f16", "f16 = f16", in_f16, lowering="vector_to_scalar"),
         *([vector(f"v_{name}_f64", "f64 = f64", formula.format("a"))] if has_f64 else []),
     ]
+    return [each.within(1 << 29 if each.result == "f64" else 1, absolute_error) for each in definitions]
 
 
 def _division(f: str) -> list[Definition]:
@@ -114,6 +117,7 @@ def _division(f: str) -> list[Definition]:
     ]
 
 
+_SINE_ERROR = 2**-11  # our own allowance: the manuals give no bound
 _LEGACY_PRODUCT = "(a == 0 || b == 0 ? 0 : a * b)"  # Direct3D 9's rule: zero times anything is zero
 _LEGACY_FMA = "a == 0 || b == 0 ? c + 0.0f : fma_f32(a, b, c)"
 
@@ -141,8 +145,8 @@ TABLE: list[Definition] = [
     *_transcendental("rsq", "1 / sqrt({})", has_f64=True),
     *_transcendental("exp", "exp2({})"),
     *_transcendental("log", "log2({})"),
-    *_transcendental("sin", "sine_of_turns({}, 0)"),
-    *_transcendental("cos", "sine_of_turns({}, 0.25)"),
+    *_transcendental("sin", "sine_of_turns({}, 0)", absolute_error=_SINE_ERROR),
+    *_transcendental("cos", "sine_of_turns({}, 0.25)", absolute_error=_SINE_ERROR),
     vector("v_trig_preop_f64", "f64 = f64 u32", "two_over_pi_segment(a, b & 31)"),
     *(
         vector(f"v_cvt_{to}_{source}", f"{to} = {source}", "a")

@@ -229,6 +229,7 @@ TABLE = [
     saturating(
         "v_sad_u8", _TERNARY, "(i64)sum_of_differences(a, b, 8) + c", undefined="all_if(sa | sb | sc)"
     ),
+    saturating("v_sad_hi_u8", _TERNARY, "((i64)sum_of_differences(a, b, 8) << 16) + c"),
     vector("v_lerp_u8", _TERNARY, "(a & b) + ((a ^ b) >> 1 & 0x7f7f7f7f) + ((a ^ b) & c & 0x01010101)"),
     *(
         vector(

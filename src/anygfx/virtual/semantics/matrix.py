@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from anygfx.virtual.semantics.definition import Definition, Source, Trait
+from anygfx.virtual.semantics.definition import Definition, Source, Trait, sum_ulps
 
 # By the name that a mnemonic gives its inputs: their type and their bits.
 _ELEMENTS = {
@@ -51,11 +53,27 @@ _WMMA = (
 )
 
 
+class Shape(NamedTuple):
+    """As `MATRIX_SHAPE` in `engine/arguments.h`."""
+
+    side: int
+    depth: int
+    blocks: int
+    bits: int
+
+
+def shape_of(definition: Definition) -> Shape:
+    return Shape(*map(int, re.findall(r"\d+", definition.argument)))
+
+
 def _matrix(names: list[str], lowering: str, result: str, inputs: str, shape: tuple[int, ...]) -> Definition:
     kind, bits = _ELEMENTS[inputs]
     argument = f"MATRIX_SHAPE({', '.join(map(str, (*shape, bits)))})"
     sources, traits = (Source(kind, "src0"),), _EIGHT_BIT_PAIRS.get(inputs, Trait.NONE)
-    return Definition(tuple(names), lowering, "matrix", result, sources, traits=traits, argument=argument)
+    ulps = sum_ulps(shape[1]) if result != "i32" else 0
+    return Definition(
+        tuple(names), lowering, "matrix", result, sources, traits=traits, argument=argument, ulps=ulps
+    )
 
 
 def _mfma() -> Iterator[Definition]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from anygfx.virtual.semantics import floating, integer
-from anygfx.virtual.semantics.definition import SPOILS_ALL, Definition, Trait, special, vector
+from anygfx.virtual.semantics.definition import SPOILS_ALL, Definition, Trait, special, sum_ulps, vector
 from anygfx.virtual.semantics.integer import saturating
 
 _ORDINARY = {name: each for each in (*integer.TABLE, *floating.TABLE) for name in each.names}
@@ -32,6 +32,10 @@ def _integer_dot(names: str, signature: str, bits: int, a_signed: str, b_signed:
     return saturating(names, signature, exact, undefined=SPOILS_ALL)
 
 
+def _float_dot(names: str, signature: str, effect: str) -> Definition:
+    return vector(names, signature, effect).within(sum_ulps(2))
+
+
 _DOT_F16 = "(f64)from_half(a) * from_half(b) + (f64)from_half(a >> 16) * from_half(b >> 16) + c"
 _DOT_BF16 = "(f64)from_bfloat(a) * from_bfloat(b) + (f64)from_bfloat(a >> 16) * from_bfloat(b >> 16) + c"
 
@@ -43,12 +47,12 @@ TABLE = [
     special("v_pk_mov_b32", "packed_move", "vector_alu"),
     *_mixed("v_fma_mix", "fma_f32(a, b, c)"),
     *_mixed("v_mad_mix", "flush_f32(flush_f32(flush_f32(a) * flush_f32(b)) + flush_f32(c))"),
-    vector("v_dot2_f32_f16", "f32 = f16x2 f16x2 f32", _DOT_F16),
-    vector("v_dot2c_f32_f16 v_dot2acc_f32_f16", "f32 = f16x2 f16x2 f32:dst", _DOT_F16),
-    vector("v_dot2_f16_f16", "f16 = f16x2 f16x2 f16", _DOT_F16),
-    vector("v_dot2_f32_bf16", "f32 = bf16x2 bf16x2 f32", _DOT_BF16),
-    vector("v_dot2c_f32_bf16 v_dot2acc_f32_bf16", "f32 = bf16x2 bf16x2 f32:dst", _DOT_BF16),
-    vector("v_dot2_bf16_bf16", "bf16 = bf16x2 bf16x2 bf16", _DOT_BF16),
+    _float_dot("v_dot2_f32_f16", "f32 = f16x2 f16x2 f32", _DOT_F16),
+    _float_dot("v_dot2c_f32_f16 v_dot2acc_f32_f16", "f32 = f16x2 f16x2 f32:dst", _DOT_F16),
+    _float_dot("v_dot2_f16_f16", "f16 = f16x2 f16x2 f16", _DOT_F16),
+    _float_dot("v_dot2_f32_bf16", "f32 = bf16x2 bf16x2 f32", _DOT_BF16),
+    _float_dot("v_dot2c_f32_bf16 v_dot2acc_f32_bf16", "f32 = bf16x2 bf16x2 f32:dst", _DOT_BF16),
+    _float_dot("v_dot2_bf16_bf16", "bf16 = bf16x2 bf16x2 bf16", _DOT_BF16),
     _integer_dot("v_dot2_i32_i16", "i32 = u16x2 u16x2 i32", 16, "true", "true"),
     _integer_dot("v_dot2_u32_u16", "u32 = u16x2 u16x2 u32", 16, "false", "false"),
     _integer_dot("v_dot2c_i32_i16", "i32 = u32 u32 i32:dst", 16, "true", "true"),
