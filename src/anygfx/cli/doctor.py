@@ -45,7 +45,7 @@ def command(
         saved = listings.merged(listings.read_topology(sysfs) if sysfs else [], from_rocminfo)
     machine = examine(saved, os.environ)
     if as_json:
-        print_json(_fields(machine))
+        print_json(machine_fields(machine))
     elif markdown:
         print(anonymous("\n".join(map(printable, _markdown(machine)))))
     else:
@@ -118,7 +118,7 @@ def _markdown(machine: Machine) -> Iterator[str]:
     yield f"\nNext step: {machine.next_step}"
 
 
-def _fields(machine: Machine) -> dict[str, Any]:
+def machine_fields(machine: Machine) -> dict[str, Any]:
     return {
         "gpus": [_gpu_fields(gpu, machine.memory_limits.get(gpu.node, {})) for gpu in machine.gpus],
         "system": machine.system,

@@ -24,7 +24,12 @@ _UNMODELLED_SETTINGS = ("xnack+", "sramecc-")
 
 
 def command(
-    program: Annotated[list[str], typer.Argument(metavar="-- PROGRAM [ARG]...", show_default=False)],
+    program: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="-- PROGRAM [ARG]...", help="The program, as you would start it.", show_default=False
+        ),
+    ],
     gpu: Annotated[
         list[str],
         typer.Option(metavar="G", help="Such as gfx1031, 10.3.1 or 780M. Repeat it to run on each in turn."),

@@ -80,15 +80,17 @@ def command(
     separate: Annotated[
         bool, typer.Option("--separate-architectures", help="A master file for each GPU.")
     ] = False,
-    code_object_version: Annotated[str, typer.Option(metavar="V4|V5")] = "default",
-    library_format: Annotated[str, typer.Option(metavar="msgpack")] = "msgpack",
+    code_object_version: Annotated[str, typer.Option(metavar="V4|V5", help="By default V4.")] = "default",
+    library_format: Annotated[str, typer.Option(metavar="msgpack", help="The only one.")] = "msgpack",
     jobs: Annotated[
-        int, typer.Option("--jobs", "-j", help="Compilers at once. By default, one a core.")
+        int, typer.Option("--jobs", "-j", metavar="N", help="Compilers at once. By default, one a core.")
     ] = -1,
     verbose: Annotated[
-        int, typer.Option("--verbose", "-v", help="2 lists what became of each solution.")
+        int, typer.Option("--verbose", "-v", metavar="N", help="2 lists what became of each solution.")
     ] = 1,
-    manifest_only: Annotated[bool, typer.Option("--generate-manifest-and-exit")] = False,
+    manifest_only: Annotated[
+        bool, typer.Option("--generate-manifest-and-exit", help="Only list the files.")
+    ] = False,
     verify_manifest: Annotated[
         bool, typer.Option("--verify-manifest", help="Only check that its files exist.")
     ] = False,

@@ -40,7 +40,7 @@ def command(
         bool, typer.Option("--install", help="Also store the choices for `import anygfx`.")
     ] = False,
     jobs: Annotated[
-        int | None, typer.Option("--jobs", "-j", min=1, max=4096, help="Compilers at once.")
+        int | None, typer.Option("--jobs", "-j", metavar="N", min=1, max=4096, help="Compilers at once.")
     ] = None,
     spec: devices.Spec = None,
     gpu: devices.Gpu = None,

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -23,16 +25,31 @@ def command(
     wave: devices.Wave = None,
     strict: devices.Strict = False,
     compiler: devices.Compiler = None,
+    report_path: Annotated[
+        Path | None,
+        typer.Option(
+            "--report",
+            metavar="FILE",
+            help="Also time an AMD GPU and probe its instructions, and write it all down for a bug.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Check every operation against a float64 reference."""
     operations = operations_named(operations or ())
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     cases, outcomes = cases_for(device, operations), []
+    report = None
+    if report_path is not None:
+        from anygfx.cli.verify_report import Report
+
+        report = Report(report_path, device)
     with progress(len(cases)) as step:
         for outcome in run_cases(cases, device):
             step(outcome.case.operation)
             outcomes.append(outcome)
+            if report:
+                report.add_case(outcome_fields(outcome))
     failures = [outcome for outcome in outcomes if not outcome.passed]
     if as_json:
         print_json(
@@ -50,7 +67,12 @@ def command(
         print(
             f"FAILED: {len(failures)} of {len(cases)} cases" if failures else f"All {len(cases)} cases pass."
         )
-    raise typer.Exit(FINDING if failures else 0)
+    if report:
+        sys.stdout.flush()
+        report.finish()
+        if not as_json:
+            report.print()
+    raise typer.Exit(FINDING if failures or (report and report.differences) else 0)
 
 
 def outcome_fields(outcome: Outcome) -> dict[str, Any]:

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import importlib.util
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-HIP, HIPRTC, COMGR = "amdhip64", "hiprtc", "amd_comgr"
+from anygfx.errors import DeviceError
 
-_MAJOR_VERSIONS = {HIP: (7, 6, 5), HIPRTC: (7, 6, 5), COMGR: (3, 2)}
+HIP, HIPRTC, COMGR, ROCBLAS, MIOPEN = "amdhip64", "hiprtc", "amd_comgr", "rocblas", "MIOpen"
+
+_MAJOR_VERSIONS = {HIP: (7, 6, 5), HIPRTC: (7, 6, 5), COMGR: (3, 2), ROCBLAS: (5, 4, 3, 0), MIOPEN: (1,)}
 _ROOT_VARIABLES = ("ROCM_PATH", "HIP_PATH", "ROCM_HOME")
 _PYTHON_PACKAGES = ("_rocm_sdk_core", "torch")  # wheels that carry a whole ROCm
 _SUBFOLDERS = ("lib", "lib64", "bin")
+
+
+def load(library: str, title: str, needed: Iterable[str]) -> ctypes.CDLL:
+    """The first candidate that loads, and has the `needed` functions."""
+    refusals = []
+    for candidate in candidates(library):
+        try:
+            loaded = ctypes.CDLL(candidate)
+            for name in needed:
+                getattr(loaded, name)
+            return loaded
+        except (OSError, AttributeError) as error:
+            if not isinstance(error, FileNotFoundError) and f"{candidate}: cannot open" not in str(error):
+                refusals.append(f"{candidate} doesn't load: {error}")
+    raise DeviceError("; ".join(refusals) or f"{title} was not found: install it, or set ROCM_PATH")
 
 
 def candidates(library: str) -> list[str]:

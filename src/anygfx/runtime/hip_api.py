@@ -99,13 +99,4 @@ class Hip:
 
 @functools.cache
 def hip() -> Hip:
-    refusals = []
-    for candidate in rocm_libraries.candidates(rocm_libraries.HIP):
-        try:
-            return Hip(ctypes.CDLL(candidate))
-        except (OSError, AttributeError) as error:
-            if not (
-                isinstance(error, FileNotFoundError) or str(error).startswith(f"{candidate}: cannot open")
-            ):
-                refusals.append(f"{candidate} doesn't load: {error}")
-    raise DeviceError("; ".join(refusals) or "ROCm's HIP runtime was not found: install it, or set ROCM_PATH")
+    return Hip(rocm_libraries.load(rocm_libraries.HIP, "ROCm's HIP runtime", _SIGNATURES))

@@ -1,0 +1,1 @@
+"""Runs single instructions on a card and on the virtual GPU, and lists where the two differ."""

@@ -1,0 +1,121 @@
+"""`anygfx verify --report`, with `anygfx run`'s GPU in place of a card."""
+
+import getpass
+import json
+import os
+import platform
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from command_line import anygfx
+from stacks import run_on, stack
+
+from anygfx import device
+from anygfx.targets import TARGETS
+from anygfx.tuning.probe import alu, compare
+from anygfx.tuning.probe.experiment import LANES
+from anygfx.tuning.probe.plan import plan_for
+from anygfx.virtual import generate
+from anygfx.virtual.build import build_library
+from anygfx.virtual.driver import process
+from anygfx.virtual.semantics import definition_of
+
+PLANTED = "v_lerp_u8"
+
+
+def reporting(path):
+    return stack("forky").python("-m", "anygfx", "verify", "copy", "--report", path)
+
+
+def test_a_planted_difference_is_found(tmp_path, monkeypatch, capfd):
+    def with_a_mistake(mnemonic, generation):
+        definition = definition_of(mnemonic, generation)
+        if mnemonic != PLANTED:
+            return definition
+        handlers = {
+            role: call.replace("0x01010101", "0x01010100") for role, call in definition.handlers.items()
+        }
+        return replace(definition, handlers=handlers)
+
+    command, engine = reporting(tmp_path / "report.json"), tmp_path / "engine.so"
+    monkeypatch.setattr(generate, "definition_of", with_a_mistake)
+    engine.write_bytes(build_library())
+    monkeypatch.setattr(process, "library_path", lambda: engine)  # for the card, and not for the child's own
+    assert anygfx("run", "--gpu", "gfx1100", "--", *command).status == 1
+    assert f"1 difference from the virtual GPU.\n  {PLANTED} v10" in capfd.readouterr().out
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["unfinished"], report["emulated"], report["device"]["spec"]) == (None, True, "hip:0")
+    assert [each["passed"] for each in report["cases"]] == [True] * 4
+    (difference,) = report["probe"]["differences"]
+    example = difference["examples"][0]
+    assert int(example["virtual"]["v10"], 16) - int(example["card"]["v10"], 16) == 1
+    assert (report["probe"]["instructions"] > 500, report["probe"]["not_run"]) == (True, [])
+    for speed in report["speeds"][:2]:
+        assert (speed["peer"], speed["failure"]) == ("rocBLAS", None)
+        assert speed["relative_difference"] < 1e-3
+        assert min(speed["seconds"], speed["peer_seconds"]) > 0
+
+
+def test_a_rocblas_that_aborts_is_reported(tmp_path):
+    done = run_on("gfx1031", reporting(tmp_path / "report.json"))
+    assert done.status == 0, done.out + done.err
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["unfinished"], report["probe"]["differences"]) == (None, [])
+    assert "Cannot read" in report["speeds"][0]["failure"]
+    assert all(each["seconds"] > 0 for each in report["speeds"])
+
+
+def test_miopen_is_timed(tmp_path):
+    if not (folder := os.environ.get("ANYGFX_TEST_MIOPEN")):
+        pytest.skip("needs MIOpen: set ANYGFX_TEST_MIOPEN to the folder of its library")
+    done = run_on("gfx1030", reporting(tmp_path / "report.json"), environment={"LD_LIBRARY_PATH": folder})
+    assert done.status == 0, done.out + done.err
+    speeds = json.loads((tmp_path / "report.json").read_text())["speeds"][2:]
+    assert [(each["failure"], each["relative_difference"] < 1e-5) for each in speeds] == [(None, True)] * 2
+
+
+def test_a_report_names_nobody(tmp_path, monkeypatch):
+    monkeypatch.setattr(getpass, "getuser", lambda: "ada")
+    monkeypatch.setattr(platform, "node", lambda: "difference-engine")
+    monkeypatch.setenv("ROCM_PATH", "/data/ada/difference-engine/rocm")
+    assert anygfx("verify", "copy", "--gpu", "gfx1031", "--report", tmp_path / "r").status == 0
+    text = (tmp_path / "r").read_text()
+    assert ("/ada/" in text, "difference-engine" in text) == (False, False)
+    assert json.loads(text)["environment"]["variables"]["ROCM_PATH"] == "/data/USER/HOST/rocm"
+
+
+def test_a_report_outlives_its_process(tmp_path, monkeypatch):
+    monkeypatch.setattr("anygfx.cli.verify.print_table", lambda *_: sys.exit(134))
+    assert anygfx("verify", "copy", "--gpu", "gfx1031", "--report", tmp_path / "r").status == 134
+    report = json.loads((tmp_path / "r").read_text())
+    assert (report["unfinished"], len(report["cases"])) == ("cases", 4)
+
+
+def test_a_path_that_cannot_be_written_is_refused_before_the_work(tmp_path):
+    done = anygfx("verify", "--gpu", "gfx1031", "--report", tmp_path / "absent/r")
+    assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize(
+    ("chip", "wave"), [("gfx803", 64), ("gfx908", 64), ("gfx942", 64), ("gfx1010", 64), ("gfx1201", 32)]
+)
+def test_every_experiment_runs_and_keeps_to_the_rules(chip, wave):
+    """A strict GPU is the card, so a missing wait or an unwritten register is a fault."""
+    plan, evidence = plan_for(TARGETS[chip], wave), compare.Evidence()
+    list(compare.findings(plan, device(f"virtual:{chip}", wave=wave, strict=True), evidence))
+    assert (evidence.differences, evidence.not_run) == ([], [])
+    assert evidence.experiments == sum(map(len, plan.batches)) > 500
+
+
+@pytest.mark.parametrize(("ulps", "differences"), [(1, 0), (2, 1)])
+def test_an_approximation_may_be_as_far_off_as_the_manual_says(ulps, differences):
+    target, evidence = TARGETS["gfx1030"], compare.Evidence()
+    experiment = alu.plain(target, 32, "v_rcp_f32", definition_of("v_rcp_f32", target.generation))
+    virtual = np.ones((experiment.registers, LANES), np.float32).view(np.uint32)
+    card = virtual.copy()
+    card[6, 5] += ulps
+    compare._judge(experiment, experiment.inputs(), card, virtual, 32, evidence)
+    assert (len(evidence.differences), len(evidence.approximations)) == (differences, 1 - differences)
