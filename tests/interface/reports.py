@@ -1,0 +1,72 @@
+"""The fields of every command's `--json`, from runs that fill each of their lists."""
+
+import contextlib
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+from command_line import anygfx
+from endurance.surroundings import inputs
+from stack.samples import DOT, bundle, rocm, tree
+from stack.test_doctor import machine
+
+from anygfx.stack import installations
+from anygfx.virtual.driver.results import KernelStatistics, Problem, Run
+
+SAMPLES = Path(__file__).with_name("samples")
+_GPU = "--gpu gfx1031"
+_RUNS = {
+    "verify": [f"copy {_GPU}"],
+    "run": [f"{_GPU} true"],
+    "bench": [f"{_GPU} --force -- rocblas-bench -f gemm -m 8 -n 8 -k 8"],
+    "tune": ["-o tuned --merge tuned"],
+    "targets": ["gfx1031"],
+    "doctor": ["--sysfs machine"],
+    "check": [f"stack {_GPU}", "dot.hipfb --gpu gfx1010"],
+    "port": [f"stack --in-place {_GPU}", "dot.hipfb --gpu gfx1010 -o out"],
+    "port --undo": ["stack"],
+    "explain": [f"log {_GPU}"],
+    "tensile create": [f"logic out {_GPU} --generate-manifest-and-exit"],
+    "tensile create --verify-manifest": ["out"],
+    "tensile show": ["logic/one.yaml --size 8x8x8"],
+}
+_KEYED_BY_DATA = {"variables", "system", "verdicts"}
+
+
+def _paths(value, path=""):
+    if isinstance(value, list):
+        yield f"{path}[]"
+        for each in value:
+            yield from _paths(each, f"{path}[]") if isinstance(each, dict) else ()
+        return
+    yield from [path] * (path[-1:] not in ("", "]"))
+    if isinstance(value, dict) and path.rpartition(".")[2] not in _KEYED_BY_DATA:
+        for key, each in value.items():
+            yield from _paths(each, f"{path}.{key}".removeprefix("."))
+
+
+def _eventful_run(_program, target, *_, **__):
+    """A real one would need ROCm."""
+    problems, kernels = [Problem("trap", "it trapped")], {"k": KernelStatistics("k", b"")}
+    return Run(target, opened_gpu=True, faults=problems, findings=problems, kernels=kernels)
+
+
+def json_fields():
+    find = installations.find
+    with (
+        tempfile.TemporaryDirectory() as name,
+        contextlib.chdir(name),
+        mock.patch("anygfx.cli.run.run_program", _eventful_run),
+        mock.patch.object(installations, "find", side_effect=lambda *_: find({}, Path(name, "machine"))),
+    ):
+        folder = inputs(Path(name))
+        tree(machine(folder / "machine", "gfx1031") / "opt/rocm/lib", rocm("gfx1030"))
+        (folder / "dot.hipfb").write_bytes(bundle("gfx1012", source=DOT))
+        shutil.copytree(SAMPLES / "tuned", "tuned")
+        for command, lines in _RUNS.items():
+            runs = [anygfx(*command.split(), "--json", *line.split()) for line in lines]
+            assert all(run.out for run in runs), runs
+            found = {path for run in runs for path in _paths(json.loads(run.out))}
+            yield from (f"{command}: {path}" for path in sorted(found))

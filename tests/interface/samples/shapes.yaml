@@ -1,0 +1,1 @@
+gemm: [{name: sample, sizes: [[40, 72, 64]]}]

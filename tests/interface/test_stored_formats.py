@@ -1,0 +1,53 @@
+"""What release 0.1 wrote must go on working. Never rewrite these samples: add others beside them."""
+
+import shutil
+
+import numpy as np
+from command_line import anygfx as command
+from endurance.computing import opened
+from interface.reports import SAMPLES
+from stack.samples import snapshot
+
+import anygfx
+from anygfx.tuning.search import subjects
+from anygfx.tuning.search.journal import Journal
+
+CHOSEN = "16x32x16/2x2"
+
+
+def _tile_used(a, b):
+    gpu = opened()
+    np.testing.assert_array_equal((anygfx.asarray(a, gpu) @ b).numpy(), a @ b)
+    (kernel,) = gpu._modules
+    return "{TILE_M}x{TILE_N}x{TILE_K}/{PIECE_M}x{PIECE_N}".format_map(dict(kernel.defines))
+
+
+def test_tuned_choices_are_used(tmp_path, monkeypatch):
+    a, b = np.ones((40, 64), "f4"), np.ones((64, 72), "f4")
+    x, weight = (anygfx.empty(shape, device="virtual:gfx1031") for shape in ((1, 4, 8, 8), (4, 4, 3, 3)))
+    assert (_tile_used(a, b) != CHOSEN, anygfx.find_conv(x, weight).method) == (True, "heuristic")
+    monkeypatch.setenv(
+        "ANYGFX_TUNING_DIR", str(shutil.copytree(SAMPLES / "tuned/choices", tmp_path / "store"))
+    )
+    found = anygfx.find_conv(x, weight)
+    assert (_tile_used(a, b), found.solver, found.method) == (CHOSEN, "winograd_4x3", "counted")
+
+
+def test_a_tuning_run_resumes(tmp_path, monkeypatch):
+    candidates = [subjects.Candidate(name, 1, (0,)) for name in (CHOSEN, "32x32x16/4x4")]
+    monkeypatch.setattr(subjects.GemmSubject, "candidates", lambda *_: candidates)
+    output = shutil.copytree(SAMPLES / "tuned/progress", tmp_path / "progress").parent
+    stored = set(output.glob("progress/*"))
+    report = command("tune", SAMPLES / "shapes.yaml", "-o", output, "--gpu", "gfx1031", "--json").json
+    assert (report["finished"], report["problems"][0]["measured"]) == (True, 3)
+    for file in stored:
+        file.unlink()
+    assert [list(each.records) for each in Journal(output).standings.values()] == [["32x32x16/4x4"]]
+
+
+def test_a_port_is_undone(tmp_path):
+    folder = shutil.copytree(SAMPLES / "ported", tmp_path / "ported")
+    (backup,) = folder.glob(".anygfx-port/original-*")
+    original = {"kernel.co": backup.read_bytes(), "k_gfx1030.co": (folder / "k_gfx1030.co").read_bytes()}
+    assert (command("port", folder, "--undo").status, snapshot(folder)) == (0, original)
+    assert command("check", folder / "kernel.co", "--gpu", "gfx1030", "--json").json["verdict"] == "native"
