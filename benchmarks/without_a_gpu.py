@@ -34,7 +34,8 @@ def emulated_sgemm() -> None:
 
 
 def importing() -> None:
-    program = "import numpy, time; t = time.perf_counter(); import anygfx; print(time.perf_counter() - t)"
+    """With the first use of a name, which is when the package's modules are loaded."""
+    program = "import numpy, time; now = time.perf_counter; t = now(); from anygfx import *; print(now() - t)"
     with tempfile.TemporaryDirectory() as bytecode:  # which the first run fills, as pip would
         environment = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": bytecode}
         times = [

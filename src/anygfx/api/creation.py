@@ -49,6 +49,7 @@ def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = N
 
 
 def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> array.Array:
+    """An Array of `fill_value`, by default in that value's type."""
     shape = checked_shape(shape)
     value = _upload(
         "fill_value", fill_value, open_device(device), None if dtype is None else as_dtype("dtype", dtype)
@@ -57,6 +58,7 @@ def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Devi
 
 
 def zeros(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> array.Array:
+    """An Array of zeros."""
     return full(shape, 0, dtype, device=device)
 
 

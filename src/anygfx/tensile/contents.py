@@ -120,7 +120,7 @@ def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, p
     if logic.is_alternative:
         contents.decisions.append(Decision("dropped", path, WHOLE_FILE, "anygfx has one way with float16"))
         return
-    tiles, used = {}, {row.solution for row in logic.table}
+    tiles, used, named = {}, {row.solution for row in logic.table}, set()
     for number, solution in enumerate(logic.solutions):
         what = f"solution {number}, {solution.tile}"
         if number not in used:
@@ -129,8 +129,9 @@ def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, p
         source = kind.types.inputs.dtype
         tuned = tiles_by_name(chip, source).get(str(solution.fields.get(OUR_TILE)))
         tile = tiles[number] = tuned or _nearest_tile(chip, source, solution.macro_tile)
-        origins, origin = table.origins.setdefault(tile, []), f"{path.name} {solution.tile}"
-        origins += [origin] * (origin not in origins)
+        if (tile, solution.tile) not in named:
+            named.add((tile, solution.tile))
+            table.origins.setdefault(tile, []).append(f"{path.name} {solution.tile}")
         changes = _changes(solution, tile)
         why = "; ".join(changes) or f"as {tile.n}x{tile.m}x{tile.k}"
         contents.decisions.append(Decision("mapped" if changes else "kept", path, what, why))
