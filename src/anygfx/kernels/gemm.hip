@@ -40,12 +40,12 @@ struct Tile {
   }
 };
 
-ANYGFX_FUNCTION Product product_of(const Parameters& p, const Tile& tile, const In* a, const In* b, Index first_k, Index depth) {
+// If this returned the product, NVRTC would put half of the multiply-adds' operands in one register bank.
+ANYGFX_FUNCTION void add_up(Product& product, const Parameters& p, const Tile& tile, const In* a, const In* b, Index first_k,
+                            Index depth) {
   SourceA source_a(a + tile.at[A], p.a, p.window, tile.first_m, p.m, first_k);
   SourceB source_b(b + tile.at[B], p.b, p.window, tile.first_n, p.n, first_k);
-  Product product;
   multiply(product, source_a, source_b, lesser(depth, p.k - first_k));
-  return product;
 }
 
 ANYGFX_FUNCTION void write(const Parameters& p, const Tile& tile, const Product& product, Sum alpha, Sum beta,
@@ -92,7 +92,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
     const Index last = p.shares.slices.take_from(number), tile_start = end - 1 - last;
     const Index first = greater(start - tile_start, Index(0));
     const Tile tile(p, number);
-    Product product = product_of(p, tile, a, b, first * TILE_K, (last + 1 - first) * TILE_K);
+    Product product;
+    add_up(product, p, tile, a, b, first * TILE_K, (last + 1 - first) * TILE_K);
     const bool finishes = last + 1 == p.shares.slices.value;
     // Outside the branch below, where clang would keep the sums both before and after it.
     ANYGFX_NO_UNROLL for (Index other = share; finishes && p.shares.start(other) > tile_start;) partials.add_to(product, --other);
@@ -105,7 +106,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 #else
   if (workgroup_index() >= p.workgroups) return;
   const Tile tile(p, workgroup_index());
-  const Product product = product_of(p, tile, a, b, tile.split * p.k_per_split, p.k_per_split);
+  Product product;
+  add_up(product, p, tile, a, b, tile.split * p.k_per_split, p.k_per_split);
   write(p, tile, product, factor<Sum>(alpha_re, alpha_im), factor<Sum>(beta_re, beta_im), c, out);
 #endif
 }
