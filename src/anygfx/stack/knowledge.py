@@ -70,10 +70,6 @@ def program_with(paths: Sequence[str]) -> Program | None:
     return next((each for each in programs() if any(re.search(each.files, p, re.I) for p in paths)), None)
 
 
-def program_in_log(log: str) -> Program | None:
-    return next((each for each in programs() if re.search(each.log, log, re.I)), None)
-
-
 def optional_part(path: str) -> OptionalPart | None:
     name = path.rpartition("/")[2]
     for each in optional_parts():
