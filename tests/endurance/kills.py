@@ -13,6 +13,7 @@ from unittest import mock
 from command_line import anygfx
 from stack.samples import bundle, library, rocm, snapshot, tree
 
+from anygfx import files
 from anygfx.compiler.cache import DiskCache
 from anygfx.tuning.search import subjects
 from anygfx.tuning.search.journal import Journal
@@ -89,6 +90,7 @@ def _kill(folder, count, chance, spans, program, prepare, check):
     while states.total() < count:
         span = spans[states.total() % len(spans)]
         marks, _ = _marks_of(program, prepare(), span, chance.uniform(0, lengths[span]), temporaries)
+        files._swept.clear()  # `check` stands for the next process, and each sweeps a folder once
         state = check(marks)
         if b">" in marks:
             misses += 1
@@ -107,14 +109,14 @@ def _assert_no_leavings(folder):
 
 
 def of_a_port(folder, count, chance):
-    files = rocm("gfx1030") | {f"lib{number}.so": library(bundle("gfx1030")) for number in range(20)}
+    contents = rocm("gfx1030") | {f"lib{number}.so": library(bundle("gfx1030")) for number in range(20)}
     stack = folder / "stack"
     port = ["port", stack, "--gpu", "gfx1031", "--in-place"]
 
     def visible():
         return {name: each for name, each in snapshot(stack).items() if not name.startswith(".anygfx-port")}
 
-    original = snapshot(tree(stack, files))
+    original = snapshot(tree(stack, contents))
     assert anygfx(*port).status == 0
     ported = visible()
 
