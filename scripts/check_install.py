@@ -1,5 +1,6 @@
 """Checks that anygfx installs, and works outside the checkout with nothing on PATH. It needs git.
 
+Run it with each Python that is to be checked.
 By default it takes under a minute: it installs a wheel that was built from the sdist, and borrows this
 Python's packages and cache. With --full it installs the wheel, the sdist and the last commit, each with
 its own dependencies and an empty home folder.
@@ -45,8 +46,8 @@ def require(condition: object, complaint: str) -> None:
         sys.exit(complaint)
 
 
-def new_environment(python: str, folder: Path) -> Path:
-    run(python, "-m", "venv", "--without-pip", folder)
+def new_environment(folder: Path) -> Path:
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
     return folder / "bin/python"
 
 
@@ -56,7 +57,7 @@ def install(python: Path, *words: object) -> None:
 
 def built(folder: Path) -> tuple[Path, Path]:
     """The wheel is made from the sdist, so it shows what either lacks."""
-    python = new_environment(sys.executable, folder / "builder")
+    python = new_environment(folder / "builder")
     install(python, "--no-compile", "build", *project()["build-system"]["requires"])
     run(python, "-m", "build", "--no-isolation", "--outdir", folder / "dist", ROOT)
     (wheel,), (sdist,) = (folder.glob(f"dist/*.{suffix}") for suffix in ("whl", "tar.gz"))
@@ -100,7 +101,7 @@ def try_out(python: Path, settings: dict[str, str]) -> str:
 def quickly(folder: Path, wheel: Path) -> None:
     import platformdirs
 
-    python = new_environment(sys.executable, folder / "wheel")
+    python = new_environment(folder / "wheel")
     install(python, "--no-deps", wheel)
     (packages,) = folder.glob("wheel/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(sysconfig.get_path("platlib"))
@@ -114,7 +115,6 @@ def main() -> None:
     parser.add_argument(
         "--lowest", action="store_true", help="the wheel, with the oldest dependencies allowed"
     )
-    parser.add_argument("--python", default=sys.executable, help="the one to install for, with those two")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name).resolve()
@@ -122,7 +122,7 @@ def main() -> None:
         ways = {"wheel": [wheel], "sdist": [sdist], "git": [f"git+{ROOT.as_uri()}"]} if options.full else {}
         ways |= {"lowest": [wheel, *lowest_versions()]} if options.lowest else {}
         for way, words in ways.items():
-            python = new_environment(options.python, folder / way)
+            python = new_environment(folder / way)
             install(python, *words)
             print(f"{way}:", try_out(python, {}), flush=True)
         if not ways:
