@@ -59,13 +59,14 @@ def test_names_in_paths_and_overrides():
 )
 @pytest.mark.parametrize("work_items", [640, 1024])
 def test_the_register_limit_is_the_one_that_the_compiler_keeps_to(name, wave, work_items):
-    hungry = f"""extern "C" __global__ __launch_bounds__({work_items}) void k(volatile float* x) {{
-      float values[300];
-      _Pragma("unroll") for (int i = 0; i < 300; i++) values[i] = x[i];
-      _Pragma("unroll") for (int i = 0; i < 300; i++) x[i] = values[299 - i];
+    limit = min(256, most_vgprs(TARGETS[name], wave, work_items, whole_processor=True))
+    hungry = f"""extern "C" __global__ __launch_bounds__({work_items}) void k() {{
+      constexpr int count = {limit + 16};
+      float values[count];
+      _Pragma("unroll") for (int i = 0; i < count; i++) asm volatile("" : "=v"(values[i]));
+      _Pragma("unroll") for (int i = 0; i < count; i++) asm volatile("" : : "v"(values[i]));
     }}"""
-    used = CodeObject(Clang(TARGETS[name], wave).build(hungry, "k.hip")).kernels["k"].vgprs
-    assert used == min(256, most_vgprs(TARGETS[name], wave, work_items, whole_processor=True))
+    assert CodeObject(Clang(TARGETS[name], wave).build(hungry, "k.hip")).kernels["k"].vgprs == limit
 
 
 def test_the_best_donor_has_the_same_registers():
