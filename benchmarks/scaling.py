@@ -8,11 +8,11 @@ usual one from both. In proportion, it would be 10.1.
 
 from __future__ import annotations
 
-import os
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median
 
 from processes import ANYGFX, cost_of
 
@@ -22,7 +22,7 @@ from tensile.test_create import write_logic
 
 from anygfx.ops import store
 
-ROUNDS = 3
+ROUNDS = 5
 GPU = ("--gpu", "gfx1031")
 Words = tuple[object, ...]
 _PRODUCT = "import anygfx; x = anygfx.zeros((64, 64), device='virtual:gfx1031'); (x @ x).numpy()"
@@ -64,13 +64,12 @@ def logic_folder(folder: Path, files: int) -> Words:
 def tuning_store(folder: Path, choices: int) -> Words:
     for number in range(choices):
         store.save_in(folder, "gfx1031-40cu-wave32", f"problem {number}", store.Entry("default", "timed", 1))
-    os.environ["ANYGFX_TUNING_DIR"] = str(folder)
-    return sys.executable, "-c", _PRODUCT
+    return "env", f"ANYGFX_TUNING_DIR={folder}", sys.executable, "-c", _PRODUCT
 
 
 CASES: dict[str, tuple[Callable[[Path, int], Words], int, str]] = {
     "explain": (error_log, 100_000, "lines"),
-    "tune": (workload_log, 200_000, "lines"),
+    "tune": (workload_log, 400_000, "lines"),
     "check": (checked_library, 1000, "bundles"),
     "port": (ported_library, 1000, "bundles"),
     "tensile create": (logic_folder, 100, "logic files"),
@@ -78,12 +77,16 @@ CASES: dict[str, tuple[Callable[[Path, int], Words], int, str]] = {
 }
 
 
-def costs(make: Callable[[Path, int], Words], size: int) -> tuple[float, float]:
-    """CPU seconds and MB."""
+def costs(make: Callable[[Path, int], Words], sizes: Sequence[int]) -> tuple[list[float], list[float]]:
+    """Median CPU seconds and MB for each size. The sizes take turns, since a machine's speed drifts."""
     with tempfile.TemporaryDirectory() as folder:
-        command = make(Path(folder), size)
-        rounds = [cost_of(command, statuses=(0, 1)) for _ in range(ROUNDS)]
-    return min(each.cpu_seconds for each in rounds), min(each.peak_bytes for each in rounds) / 1e6
+        commands = [make(Path(tempfile.mkdtemp(dir=folder)), size) for size in sizes]
+        rounds = [[cost_of(command, statuses=(0, 1)) for command in commands] for _ in range(ROUNDS)]
+    by_size = list(zip(*rounds, strict=True))
+    return (
+        [median(cost.cpu_seconds for cost in each) for each in by_size],
+        [median(cost.peak_bytes for cost in each) / 1e6 for each in by_size],
+    )
 
 
 def spelled(tiny: float, usual: float, large: float, digits: int) -> str:
@@ -96,7 +99,7 @@ def main() -> None:
     print("| Work | Usual input | CPU seconds: tiny, usual, ten times | Peak MB |\n|---|---|---|---|")
     for name in sys.argv[1:] or CASES:
         make, usual, unit = CASES[name]
-        seconds, memory = zip(*(costs(make, size) for size in (usual // 100, usual, 10 * usual)), strict=True)
+        seconds, memory = costs(make, (usual // 100, usual, 10 * usual))
         print(f"| {name} | {usual:,} {unit} | {spelled(*seconds, 2)} | {spelled(*memory, 0)} |", flush=True)
 
 

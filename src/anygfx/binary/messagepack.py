@@ -6,7 +6,6 @@ One of Tensile's indexes is over 100 MB, and six times that as objects. A hostil
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections.abc import Iterator, Sized
 from typing import Any, TypeVar
 
@@ -14,6 +13,7 @@ import msgpack
 
 from anygfx import limits
 from anygfx.binary.region import Region
+from anygfx.collector import collector_paused
 from anygfx.errors import BadBinary, Error
 
 T = TypeVar("T")
@@ -84,13 +84,8 @@ class _Reader:
 
     def value(self) -> Any:
         self._values = 0
-        was_collecting = gc.isenabled()
-        gc.disable()  # a document has no cycles, and looking for them takes longer than reading it
-        try:
+        with collector_paused():
             return self.unpacker.unpack()
-        finally:
-            if was_collecting:
-                gc.enable()
 
     def _counted(self, collection: Sized) -> Sized:
         self._values += 1 + len(collection)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from anygfx.collector import collector_paused
 from anygfx.errors import BadValue
 from anygfx.limits import YAML_FILE
 from anygfx.tensile.yaml_files import parse_yaml
@@ -95,6 +96,7 @@ def read_header(path: Path) -> Header:
     return _header(parse_yaml(read_text(path, YAML_FILE), path))
 
 
+@collector_paused()
 def read_logic(path: Path) -> Logic:
     document = parse_yaml(read_text(path, YAML_FILE), path)
     header, entries = _header(document), _item(document, "Solutions").items("a solution")
