@@ -79,17 +79,17 @@ class _Reader:
     def __init__(self, data: Region) -> None:
         # A list is allocated as soon as its length is read, so first prove every length true.
         _unpacker(data).skip()
-        self._values = 0
+        self._room = limits.MESSAGEPACK_VALUES.most
         self.unpacker = _unpacker(data, list_hook=self._counted, object_hook=self._counted)
 
     def value(self) -> Any:
-        self._values = 0
+        self._room = limits.MESSAGEPACK_VALUES.most
         with collector_paused():
             return self.unpacker.unpack()
 
     def _counted(self, collection: Sized) -> Sized:
-        self._values += 1 + len(collection)
-        if self._values > limits.MESSAGEPACK_VALUES.most:
+        self._room -= 1 + len(collection)
+        if self._room < 0:
             raise limits.MESSAGEPACK_VALUES.refusal("a table")
         return collection
 

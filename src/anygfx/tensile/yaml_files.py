@@ -83,6 +83,9 @@ def _check_limits(
         return f"{path}:{first_line + (event.start_mark.line if event.start_mark else 0)}"
 
     for event in yaml.parse(data, _LOADER):
+        if type(event) is yaml.ScalarEvent and event.tag is None and event.anchor is None:  # nearly all
+            nest[-1].values += 1 + len(event.value) // _CHARACTERS_A_VALUE
+            continue
         if getattr(event, "tag", None) not in _TAGS:
             raise BadValue(f"{place()}: broken YAML: anygfx reads no such tag")
         if isinstance(event, yaml.ScalarEvent):
