@@ -83,14 +83,15 @@ def _check_limits(
         return f"{path}:{first_line + (event.start_mark.line if event.start_mark else 0)}"
 
     for event in yaml.parse(data, _LOADER):
-        if type(event) is yaml.ScalarEvent and event.tag is None and event.anchor is None:  # nearly all
-            nest[-1].values += 1 + len(event.value) // _CHARACTERS_A_VALUE
-            continue
         if getattr(event, "tag", None) not in _TAGS:
             raise BadValue(f"{place()}: broken YAML: anygfx reads no such tag")
         if isinstance(event, yaml.ScalarEvent):
-            done = _Extent(event.anchor, 1 + len(event.value) // _CHARACTERS_A_VALUE)
-        elif isinstance(event, yaml.CollectionStartEvent):
+            values = 1 + len(event.value) // _CHARACTERS_A_VALUE
+            nest[-1].values += values
+            if event.anchor:
+                anchored[event.anchor] = _Extent(values=values)
+            continue  # a scalar adds no depth
+        if isinstance(event, yaml.CollectionStartEvent):
             nest.append(_Extent(event.anchor, depth=1))
             if event.anchor:  # an alias inside it would nest without end
                 anchored[event.anchor] = _Extent(depth=YAML_DEPTH.most)
