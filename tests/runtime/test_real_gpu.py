@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -49,6 +50,45 @@ def test_freed_memory_is_reused(real_gpu):
     for _ in range(100):
         anygfx.empty(1 << 20, device=real_gpu)
     assert real_gpu.memory_info().pooled_bytes == 4 << 20
+
+
+def test_a_repeated_call_reuses_only_what_was_freed(real_gpu):
+    x = anygfx.full(1 << 20, 1, np.float32, device=real_gpu)
+    real_gpu.release_pooled_memory()
+    kept = []
+    for step in range(4):
+        anygfx.negative(x)
+        kept.append(x * step)
+    assert [anygfx.max(each).item() for each in kept] == [0, 1, 2, 3]
+    real_gpu.release_pooled_memory()
+    for _ in range(100):
+        anygfx.negative(x)
+    assert real_gpu.memory_info().pooled_bytes == 4 << 20
+
+
+@pytest.mark.parametrize("current", ["none", "ours", "another"])
+def test_a_launch_leaves_the_cuda_context_as_it_was(real_gpu, current):
+    if real_gpu.target:
+        pytest.skip("only CUDA has contexts")
+    from cuda.bindings import driver
+
+    x = anygfx.asarray(np.arange(5, dtype="f4"), real_gpu)
+    _, chip = driver.cuDeviceGet(x.__dlpack_device__()[1])
+
+    def in_a_new_thread():
+        if current == "ours":
+            driver.cuCtxSetCurrent(driver.cuDevicePrimaryCtxRetain(chip)[1])
+        if current == "another":
+            driver.cuCtxCreate(None, 0, chip)
+        before = driver.cuCtxGetCurrent()[1]
+        assert bool(int(before)) == (current != "none")
+        assert anygfx.sum(x).item() == 10
+        assert int(driver.cuCtxGetCurrent()[1]) == int(before)
+        if current == "another":
+            driver.cuCtxDestroy(before)
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(in_a_new_thread).result()
 
 
 @pytest.mark.parametrize("library", ["torch", "cupy"])

@@ -24,8 +24,7 @@ _WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/axes.h
 
 class Program:
     def __init__(self, device: Device, plan: Plan) -> None:
-        self._allocate = device._allocator.allocate
-        self._sizes = [tensor.layout.nbytes for tensor in plan.allocations]
+        self._suppliers = [device._allocator.supplier(each.layout.nbytes) for each in plan.allocations]
         self._constants: list[Any] = []
         self._first_constant = plan.slots
         self._offsets: list[tuple[int, int]] = []  # a constant's slot, and that of the address to add to it
@@ -37,8 +36,8 @@ class Program:
     def run(self, values: list[Any], stream: Stream) -> list[Memory]:
         """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations."""
         memories = []
-        for size in self._sizes:
-            memory = self._allocate(size, stream)
+        for supply in self._suppliers:
+            memory = supply(stream)
             memories.append(memory)
             values.append(memory.address)
         values += self._constants

@@ -1,6 +1,7 @@
 """The CUDA backend, over the driver API and each GPU's primary context, which PyTorch and CuPy share."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -155,12 +156,16 @@ class CudaBackend(DriverBackend):
                 driver.cuFuncSetAttribute, function.handle, limit, self.chip.lds_bytes - function.lds_bytes
             )
         fixed = (function.handle, *grid, *block, shared_bytes)
-        staging, in_context, launch_kernel = self._staging, self._status, driver.cuLaunchKernel
+        staging, ours, current = self._staging, int(self._context), driver.cuCtxGetCurrent
+        direct = partial(driver.cuLaunchKernel, *fixed)
+        in_context = partial(self._status, direct)
 
         def launch(arguments: bytes, stream: Any) -> None:
-            staging.arguments.raw = arguments
-            staging.size.value = len(arguments)
-            (status,) = in_context(launch_kernel, *fixed, stream, 0, staging.extra if arguments else 0)
+            buffer, size, extra = staging.parts
+            buffer.raw, size.value = arguments, len(arguments)
+            # Asking for the context takes a fifth of the time of pushing and popping it.
+            launch_kernel = direct if int(current()[1] or 0) == ours else in_context
+            (status,) = launch_kernel(stream, 0, extra if arguments else 0)
             if status:
                 raise _failure(status, f"launching {function.name}", LaunchError)
 

@@ -22,17 +22,12 @@ class Staging(threading.local):
     """The buffer through which a thread hands its packed arguments to a launch."""
 
     def __init__(self, end_mark: int) -> None:
-        self.arguments = (ctypes.c_char * _MAX_ARGUMENT_BYTES)()
-        self.size = ctypes.c_size_t()
+        buffer, size = (ctypes.c_char * _MAX_ARGUMENT_BYTES)(), ctypes.c_size_t()
         buffer_pointer, buffer_size = 1, 2
         self._extra = (ctypes.c_void_p * 5)(
-            buffer_pointer,
-            ctypes.addressof(self.arguments),
-            buffer_size,
-            ctypes.addressof(self.size),
-            end_mark,
+            buffer_pointer, ctypes.addressof(buffer), buffer_size, ctypes.addressof(size), end_mark
         )
-        self.extra = ctypes.addressof(self._extra)
+        self.parts = buffer, size, ctypes.addressof(self._extra)  # in one, as a thread's lookups are slow
 
 
 class DriverBackend(Backend):

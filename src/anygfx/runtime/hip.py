@@ -8,6 +8,7 @@ import re
 import warnings
 from collections.abc import Callable
 from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -186,13 +187,14 @@ class HipBackend(DriverBackend):
         self._release("hipModuleUnload", module)
 
     def launcher(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher:
-        fixed = (function.handle, *grid, *block, shared_bytes)
-        staging, here, launch_kernel = self._staging, self._here, self._hip.library.hipModuleLaunchKernel
+        fixed, staging = (function.handle, *grid, *block, shared_bytes), self._staging
+        direct = partial(self._hip.library.hipModuleLaunchKernel, *fixed)
+        launch_kernel = partial(self._here, direct) if self._has_siblings else direct
 
         def launch(arguments: bytes, stream: Any) -> None:
-            staging.arguments.raw = arguments
-            staging.size.value = len(arguments)
-            if status := here(launch_kernel, *fixed, stream, None, staging.extra if arguments else None):
+            buffer, size, extra = staging.parts
+            buffer.raw, size.value = arguments, len(arguments)
+            if status := launch_kernel(stream, None, extra if arguments else None):
                 raise self._hip.failure(status, f"launching {function.name}", LaunchError)
 
         return launch

@@ -50,6 +50,11 @@ class Memory:
             self.release(self)
 
 
+def _block_size(nbytes: int) -> int:
+    step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)
+    return -(-nbytes // step) * step
+
+
 class Allocator:
     """Keeps freed blocks for reuse, since a driver's allocations are slow and its frees stall the GPU.
 
@@ -70,13 +75,27 @@ class Allocator:
             return stream._lender(nbytes)
         if not self._pooling:
             return Memory(self._from_driver(nbytes), nbytes, stream, self._free)
-        step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)
-        size = -(-nbytes // step) * step
+        size = _block_size(nbytes)
         try:
             address = self._idle[size][id(stream)].pop()[0]
         except LookupError:
             address = self._from_other_stream(size, stream) or self._from_driver(size)
         return Memory(address, size, stream, self._keep)
+
+    def supplier(self, nbytes: int) -> Callable[[Stream], Memory]:
+        """`allocate` for a size that is asked for again and again."""
+        size, keep = _block_size(nbytes), self._keep
+        by_stream = self._idle.setdefault(size, {})
+
+        def supply(stream: Stream) -> Memory:
+            if (blocks := by_stream.get(id(stream))) and not stream._lender:
+                try:
+                    return Memory(blocks.pop()[0], size, stream, keep)
+                except IndexError:  # another thread took the last
+                    pass
+            return self.allocate(nbytes, stream)
+
+        return supply
 
     def _from_other_stream(self, size: int, stream: Stream) -> int | None:
         by_stream = self._idle.get(size, {})
