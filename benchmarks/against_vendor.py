@@ -134,15 +134,11 @@ def batch_norms() -> None:
 
 def host_seconds(call: Call, calls: int = 200) -> float:
     """Few enough calls that the driver's queue never fills."""
-
-    def one_round() -> float:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        return (time.perf_counter() - start) / calls
-
-    return statistics.median(one_round() for _ in range(9))
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    return (time.perf_counter() - start) / calls
 
 
 def host() -> None:
@@ -171,8 +167,10 @@ def host() -> None:
             ),
         ),
     }
-    for name, (ours, theirs) in pairs.items():
-        our_time, their_time = host_seconds(ours) * 1e6, host_seconds(theirs) * 1e6
+    # A shared host's speed swings within a second, so every round times every call.
+    rounds = [{call: host_seconds(call) for pair in pairs.values() for call in pair} for _ in range(51)]
+    for name, pair in pairs.items():
+        our_time, their_time = (statistics.median(each[call] for each in rounds) * 1e6 for call in pair)
         print(f"host time, {name:28} anygfx {our_time:5.1f} us  torch {their_time:5.1f} us")
 
 

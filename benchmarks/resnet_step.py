@@ -3,9 +3,10 @@
     python benchmarks/resnet_step.py [float32] [channels_last] [float16]
 
 A step is forward, backward and SGD with momentum at batch 64, timed by the host's clock, so Python's time
-counts. TF32 is off. PyTorch has cuDNN's search on, and anygfx uses its heuristic. `float16` is autocast on
-channels-last data. Peak memory is what PyTorch's allocator handed out after the first steps, plus anything in
-anygfx's own pool. NVIDIA timings say nothing certain about an AMD card.
+counts; replayed as a graph, it doesn't. TF32 is off. PyTorch has cuDNN's search on, and anygfx uses its
+heuristic. `float16` is autocast on channels-last data. Peak memory is what PyTorch's allocator handed out
+after the first steps, plus anything in anygfx's own pool. NVIDIA timings say nothing certain about an AMD
+card.
 """
 
 import copy
@@ -13,6 +14,7 @@ import gc
 import statistics
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -37,6 +39,7 @@ class Measured(NamedTuple):
     first_loss: float
     seconds: float
     host_seconds: float
+    graph_seconds: float
     peak_bytes: int
 
 
@@ -62,6 +65,18 @@ def compile_in_parallel(model: nn.Module, images: Tensor, autocast: bool) -> Non
         list(threads.map(step, *zip(*inputs.values(), strict=True)))
 
 
+def one_round(step: Callable[[], object]) -> tuple[float, float]:
+    """A step's time, and the host's time to queue one."""
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    step()
+    queued = time.perf_counter()
+    for _ in range(STEPS_PER_ROUND - 1):
+        step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / STEPS_PER_ROUND, queued - start
+
+
 def measure(model: nn.Module, images: Tensor, labels: Tensor, autocast: bool) -> Measured:
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
 
@@ -73,23 +88,21 @@ def measure(model: nn.Module, images: Tensor, labels: Tensor, autocast: bool) ->
         optimizer.step()
         return loss.detach()
 
-    def one_round() -> tuple[float, float]:
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        step()
-        queued = time.perf_counter()
-        for _ in range(STEPS_PER_ROUND - 1):
-            step()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / STEPS_PER_ROUND, queued - start
-
     first_loss = step().item()
-    one_round()
+    one_round(step)
     gc.collect()
     torch.cuda.reset_peak_memory_stats()
-    seconds, host_seconds = map(statistics.median, zip(*[one_round() for _ in range(ROUNDS)], strict=True))
+    seconds, host_seconds = map(
+        statistics.median, zip(*[one_round(step) for _ in range(ROUNDS)], strict=True)
+    )
     peak = torch.cuda.max_memory_allocated() + anygfx.device().memory_info().pooled_bytes
-    return Measured(first_loss, seconds, host_seconds, peak)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    graph_seconds = statistics.median(one_round(graph.replay)[0] for _ in range(ROUNDS))
+    torch._C._cuda_clearCublasWorkspaces()  # or they would count in the next model's peak
+    return Measured(first_loss, seconds, host_seconds, graph_seconds, peak)
 
 
 def compare(variant: str) -> None:
@@ -108,6 +121,7 @@ def compare(variant: str) -> None:
     for who, each in (("PyTorch", theirs), ("anygfx", ours)):
         print(
             f"{variant:14}{who:8}{each.seconds * 1e3:7.1f} ms, queued in {each.host_seconds * 1e3:5.1f} ms"
+            f", as a graph {each.graph_seconds * 1e3:5.1f} ms"
             f"{each.peak_bytes / 2**20:8,.0f} MiB   first loss {each.first_loss:.5f}"
         )
     print(f"{variant:14}PyTorch's time over ours: {theirs.seconds / ours.seconds:.2f}", flush=True)
