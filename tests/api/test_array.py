@@ -85,8 +85,9 @@ def test_misuse(gpu, misuse, error, message):
 
 
 def test_importing_anygfx_loads_nothing_heavy():
-    program = "import sys, anygfx; print(*sys.modules)"
+    program = "import sys; from anygfx import *; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+    assert "anygfx.api.array" in loaded
     assert not loaded & {"ziglang", "cuda", "ml_dtypes", "typer", "rich", "msgpack", "anygfx.virtual"}
 
 

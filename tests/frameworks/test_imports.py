@@ -9,7 +9,9 @@ def python(program):
 
 
 def test_anygfx_imports_no_framework():
-    done = python("import anygfx, sys; print({'torch', 'tensorflow', 'keras'} & set(sys.modules))")
+    done = python(
+        "import sys; from anygfx import *; print({'torch', 'tensorflow', 'keras'} & set(sys.modules))"
+    )
     assert done.stdout.strip() == "set()", done.stderr
 
 
