@@ -10,6 +10,7 @@ pytestmark = linux_only
 _CHEAP = (computing.add, computing.sharing, computing.streams, computing.errors)
 
 
+@pytest.mark.slow
 def test_processes_on_a_cold_cache(tmp_path):
     computing.processes_on_a_cold_cache(tmp_path, 3, [computing.add], builds_engine=False)
 

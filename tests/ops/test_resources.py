@@ -71,6 +71,7 @@ def verify_kernels(chip):
     return {kernel: module.code_object for kernel, module in device._modules.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chip", CHIPS)
 def test_no_default_kernel_spills(chip):
     compiler = Clang(chip.target, chip.wave_size)

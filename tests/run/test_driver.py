@@ -73,5 +73,6 @@ def test_strict_finds_a_missing_wait(tmp_path):
     assert {finding["kind"] for finding in findings} == {"missing_wait"}
 
 
+@pytest.mark.slow
 def test_the_driver_builds_for_arm_without_warnings():
     assert build_driver("--target=aarch64-linux-gnu.2.30", "-Wall", "-Werror")[18] == 183  # EM_AARCH64
