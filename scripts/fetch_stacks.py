@@ -1,9 +1,9 @@
 """Unpack Debian's stock ROCm stacks into a folder, for tests. It installs nothing and needs no root.
 
-    python scripts/fetch_stacks.py DIR [trixie] [forky] [--with-suites]
+    python scripts/fetch_stacks.py DIR [trixie] [forky] [experimental] [--with-suites] [--with-programs]
 
-trixie has HIP 5.7 and rocBLAS 5.5; forky has HIP 6.4 and rocBLAS 6.4, until Debian updates it. Start a
-stack's programs, or your own, through its launcher:
+trixie has HIP 5.7 and rocBLAS 5.5. Until Debian updates them, forky has ROCm 6.4 and experimental has 7.2.
+Start a stack's programs, or your own, through its launcher:
 
     anygfx run --gpu gfx1030 -- DIR/forky/run rocminfo
 
@@ -22,11 +22,23 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-STACKS = ("trixie", "forky")
+# Each stack's suites, the preferred one first. Experimental holds only what differs from sid.
+STACKS = {"trixie": ("trixie",), "forky": ("forky",), "experimental": ("experimental", "sid")}
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 # The serial OpenBLAS, for the clients' reference results: the threaded one would fight the engine for cores.
-ALWAYS = ("rocminfo", "libopenblas0-serial", "^librocblas[0-9]+-bench$")
+ALWAYS = ("rocminfo", "libopenblas0-serial")
+_BENCH = "^librocblas[0-9]+-bench$"
+# ROCm 7's compiler, and the headers with which the tests build small rocPRIM programs.
+_TO_COMPILE = ("libhiprtc7", "libhiprtc-builtins7", "libamdhip64-dev", "librocprim-dev")
+# The pattern would also take sid's older rocBLAS, so experimental names its own.
+BASE = {"trixie": (_BENCH,), "forky": (_BENCH,), "experimental": ("librocblas5-bench", *_TO_COMPILE)}
 SUITES = {"trixie": ("librocprim-tests",), "forky": ("^librocblas[0-9]+-tests$",)}
+_PORTED = ("librocprim-tests", "librocthrust-tests", "librocsparse1-tests", "libmiopen1", "libmiopen-dev")
+_FOR_CUPY = ("libhipblas3", "libhipfft0", "libhiprand1", "libhipsparse4", "libhipcub-dev", "librocthrust-dev")
+PROGRAMS = {
+    "forky": (*_PORTED, "llama.cpp-tools", "libggml0-backend-hip"),
+    "experimental": (*_PORTED, *_FOR_CUPY),
+}
 
 LAUNCHER = """\
 #!/bin/sh
@@ -66,7 +78,8 @@ def download(suite: str, packages: list[str], state: Path, mirror: str, keyring:
     for folder in ("lists/partial", "archives/partial", "empty"):
         (state / folder).mkdir(parents=True, exist_ok=True)
     (state / "status").touch()
-    (state / "sources.list").write_text(f"deb [signed-by={keyring}] {mirror} {suite} main\n")
+    sources = [f"deb [signed-by={keyring}] {mirror} {name} main\n" for name in STACKS[suite]]
+    (state / "sources.list").write_text("".join(sources))
     settings = {
         "Dir::Cache": state,
         "Dir::Etc::SourceList": state / "sources.list",
@@ -88,7 +101,7 @@ def download(suite: str, packages: list[str], state: Path, mirror: str, keyring:
     (state / "apt.conf").write_text("\n".join(lines) + "\n")
     apt = ["apt-get", "--config-file", str(state / "apt.conf"), "-qq", "--yes"]
     subprocess.run([*apt, "update", "--error-on=any"], check=True)
-    subprocess.run([*apt, "install", "--download-only", *packages], check=True)
+    subprocess.run([*apt, "install", "--download-only", "--target-release", suite, *packages], check=True)
     return sorted((state / "archives").glob("*.deb"), key=lambda path: -path.stat().st_size)
 
 
@@ -128,8 +141,11 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=Path, metavar="DIR")
-    parser.add_argument("stacks", nargs="*", metavar="STACK", help="trixie or forky; by default both")
+    parser.add_argument("stacks", nargs="*", metavar="STACK", help=f"{', '.join(STACKS)}; by default all")
     parser.add_argument("--with-suites", action="store_true", help="also rocPRIM's tests and rocblas-test")
+    parser.add_argument(
+        "--with-programs", action="store_true", help="also the programs that ports are proved on; 20 GB"
+    )
     parser.add_argument("--mirror", metavar="URL", help="a Debian archive; by default the one that apt uses")
     parser.add_argument("--keyring", type=Path, default=KEYRING, metavar="FILE")
     options = parser.parse_intermixed_args()
@@ -140,7 +156,9 @@ def main() -> None:
     mirror = options.mirror or configured_mirror()
     try:
         for suite in options.stacks or STACKS:
-            packages = [*ALWAYS, *(SUITES[suite] if options.with_suites else ())]
+            packages = [*ALWAYS, *BASE[suite]]
+            packages += SUITES.get(suite, ()) if options.with_suites else ()
+            packages += PROGRAMS.get(suite, ()) if options.with_programs else ()
             fetch(suite, options.folder.resolve() / suite, packages, mirror, options.keyring.resolve())
     except subprocess.CalledProcessError as error:
         sys.exit(f"{error.cmd[0]} ended with status {error.returncode}; run this again to go on")
