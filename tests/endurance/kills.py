@@ -133,7 +133,7 @@ def of_a_port(folder, count, chance):
         return "with none moved in" if left == original else "with all" if left == ported else "with some"
 
     restore()
-    whole, commit = "anygfx.cli.port.write_in_place", "anygfx.stack.in_place._Port.commit"
+    whole, commit = "anygfx.stack.porting.write_in_place", "anygfx.stack.in_place._Port.commit"
     spans = [(whole, whole), (commit, commit), ("anygfx.stack.manifest.save", commit)]
     return _kill(folder, count, chance, spans, _COMMAND, lambda: port, check)
 

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
-from anygfx.stack.check import Report, check, count_steps, gpu_to_judge
+from anygfx.stack.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
 from anygfx.stack.inventory import Inventory, inventories
 from anygfx.stack.text import chips, counted, printable
 from anygfx.stack.verdicts import Judgement, Question, Verdict
@@ -20,10 +20,12 @@ Paths = Annotated[
     list[Path],
     typer.Argument(metavar="PATH...", help="Libraries, programs, wheels, folders, bundles or code objects."),
 ]
-Gpu = Annotated[
-    str | None,
+Gpus = Annotated[
+    list[str] | None,
     typer.Option(
-        "--gpu", metavar="G", help="Such as gfx1031, gfx90c:xnack- or 780M. By default this machine's."
+        "--gpu",
+        metavar="G",
+        help="Such as gfx1031, gfx90c:xnack- or 780M; repeat it for several. By default this machine's.",
     ),
 ]
 Donor = Annotated[
@@ -40,37 +42,52 @@ _SUMMARIES = {
 }
 
 
-def command(paths: Paths, gpu: Gpu = None, donor: Donor = None, as_json: Json = False) -> None:
+def command(paths: Paths, gpus: Gpus = None, donor: Donor = None, as_json: Json = False) -> None:
     """Say whether a ROCm program's files run on a GPU, or could be ported to it."""
-    question = question_of(gpu, donor)
+    questions = questions_of(gpus, donor)
     with inventories(paths, announce=announce) as found:
-        report = checked(found, question)
+        reports = checked(found, questions)
+        worst = worst_of(reports)
+
+        def next_steps(report: Report) -> Iterable[str]:
+            return report.next_steps(among=reports)
+
         if as_json:
-            print_json(report_fields(report) | {"next_steps": list(report.next_steps())})
+            print_json(reports_fields(reports, worst, next_steps))
         else:
-            print_report(report)
-            print_list("Next", report.next_steps())
-    runs = report.verdict.rank <= Verdict.NATIVE.rank
-    raise typer.Exit(BAD_USAGE if report.damaged else 0 if runs else FINDING)
+            print_reports(reports)
+            print_list("Next", lines_of(reports, next_steps))
+    runs = worst.verdict.rank <= Verdict.NATIVE.rank
+    raise typer.Exit(BAD_USAGE if worst.damaged else 0 if runs else FINDING)
 
 
 def announce(message: str) -> None:
     say(printable(message))
 
 
-def question_of(gpu: str | None, donor: str | None) -> Question:
-    target = gpu_to_judge(gpu)
+def questions_of(gpus: Sequence[str] | None, donor: str | None) -> list[Question]:
+    targets = dict.fromkeys(map(gpu_to_judge, gpus)) if gpus else [gpu_to_judge(None)]
     donor = None if donor is None else lookup(donor).name
-    return Question(target, None if donor == target.processor else donor)
+    return [Question(target, None if donor == target.processor else donor) for target in targets]
 
 
-def checked(found: Sequence[Inventory], question: Question) -> Report:
-    with progress(count_steps(found)) as step:
-        report = check(found, question, lambda name: step(printable(f"reading {name}")))
-    for each in report.files:
-        if each.damaged:
-            announce(f"{each.path}: {each.reasons[0]}")
-    return report
+def checked(found: Sequence[Inventory], questions: Sequence[Question]) -> list[Report]:
+    with progress(count_steps(found) * len(questions)) as step:
+        reports = check_gpus(found, questions, lambda name: step(printable(f"reading {name}")))
+    damaged = (file for report in reports for file in report.files if file.damaged)
+    for message in dict.fromkeys(f"{file.path}: {file.reasons[0]}" for file in damaged):
+        announce(message)
+    return reports
+
+
+def reports_fields(
+    reports: Sequence[Report], worst: Report, next_steps: Callable[[Report], Iterable[str]]
+) -> dict[str, Any]:
+    """The fields of the worst report, and under `gpus` those of each."""
+    gpus = {
+        report.gpu: report_fields(report) | {"next_steps": list(next_steps(report))} for report in reports
+    }
+    return gpus[worst.gpu] | {"gpus": list(gpus.values())}
 
 
 def report_fields(report: Report) -> dict[str, Any]:
@@ -85,20 +102,31 @@ def report_fields(report: Report) -> dict[str, Any]:
     }
 
 
-def print_report(report: Report, with_summary: bool = True) -> None:
+def print_reports(reports: Sequence[Report], with_summary: bool = True) -> None:
+    for position, report in enumerate(reports):
+        if len(reports) > 1:
+            print(f"\nOn {report.gpu}:" if position else f"On {report.gpu}:")
+        _print_files(report)
+    if passed_over := sum(each.passed_over for each in reports[0].inventories):
+        print(f"{counted(passed_over, 'other file')}: no GPU code found")
+    print_list("Notes", lines_of(reports, Report.notes))
+    if with_summary:
+        print("\n".join(["", *map(_summary, reports)]))
+
+
+def _print_files(report: Report) -> None:
     for each in report.files:
         state = "unreadable" if each.damaged else each.verdict + " (optional)" * each.optional
         print(printable(f"{each.path}: {state}"))
         listed = [f"targets: {chips(each.targets)}"] if each.targets else []
         for line in (*listed, *each.reasons):
             print(printable(f"    {line}"))
-    if passed_over := sum(each.passed_over for each in report.inventories):
-        print(f"{counted(passed_over, 'other file')}: no GPU code found")
-    print_list("Notes", report.notes())
-    if with_summary:
-        summary = "some files couldn't be read" if report.damaged else _SUMMARIES[report.verdict]
-        donor = f" from {report.donor}" if report.donor else ""
-        print(f"\n{report.gpu}: {report.verdict}{donor}: {summary}.")
+
+
+def _summary(report: Report) -> str:
+    summary = "some files couldn't be read" if report.damaged else _SUMMARIES[report.verdict]
+    donor = f" from {report.donor}" if report.donor else ""
+    return f"{report.gpu}: {report.verdict}{donor}: {summary}."
 
 
 def print_list(heading: str, lines: Iterable[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,30 +10,30 @@ import typer
 
 from anygfx.cli.check import (
     Donor,
-    Gpu,
+    Gpus,
     Paths,
     announce,
     checked,
     print_list,
-    print_report,
-    question_of,
-    report_fields,
+    print_reports,
+    questions_of,
+    reports_fields,
 )
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
 from anygfx.errors import BadValue
 from anygfx.files import require_writable
 from anygfx.stack import knowledge
-from anygfx.stack.check import Report
-from anygfx.stack.in_place import undo, write_in_place
+from anygfx.stack.check import Report, lines_of, worst_of
+from anygfx.stack.in_place import undo
 from anygfx.stack.inventory import inventories
-from anygfx.stack.overlay import write_overlay
-from anygfx.stack.port import Outcome, cautions, count_writing_steps, jobs_for, refusals, shortfalls
+from anygfx.stack.port import Outcome, count_writing_steps, refusals
+from anygfx.stack.porting import Plan, carry_out, plan_port
 from anygfx.stack.text import counted, printable
 
 
 def command(
     paths: Paths,
-    gpu: Gpu = None,
+    gpus: Gpus = None,
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Write the ported copies here.")
     ] = None,
@@ -51,37 +52,34 @@ def command(
         raise typer.Exit(_undo(paths, as_json))
     if output is not None:
         require_writable(output)
-    question = question_of(gpu, donor)
+    questions = questions_of(gpus, donor)
     cleared = undo(paths, only_overtaken=True).written if in_place else []
     with inventories(paths, skip=output, announce=announce) as found:
-        report = checked(found, question)
-        refused = list(refusals(report, force))
-        outcome = Outcome(problems=refused) if refused else _port(report, output)
+        reports = checked(found, questions)
+        plan = plan_port(reports, force)
+        outcome = _port(plan, output)
         if cleared:
             outcome.notes.append(f"Cleared {counted(len(cleared), 'file')} of a port that an upgrade broke.")
-        steps = list(report.next_steps(porting=True)) if refused else _advice(report)
+        stopping = [report for report in reports if any(refusals(report, force))]
+        worst = worst_of(stopping or reports)
+
+        def next_steps(report: Report) -> Iterable[str]:
+            return report.next_steps(porting=True) if report in stopping else _advice(report)
+
         if as_json:
-            fields = report_fields(report)
-            print_json(fields | _outcome_fields(outcome, fields["notes"]) | {"next_steps": steps})
+            fields = reports_fields(reports, worst, next_steps)
+            print_json(fields | _outcome_fields(outcome, fields["notes"]))
         else:
-            print_report(report, with_summary=False)
-            print(f"\n{_summary(report, outcome, bool(refused))}")
+            print_reports(reports, with_summary=False)
+            print(f"\n{_summary(reports, outcome, bool(plan.refusals))}")
             _print_outcome(outcome)
-            print_list("What works" if refused else "Also", steps)
-    raise typer.Exit(BAD_USAGE if report.damaged else FINDING if outcome.problems else 0)
+            print_list("What works" if plan.refusals else "Also", lines_of(reports, next_steps))
+    raise typer.Exit(BAD_USAGE if worst.damaged else FINDING if outcome.problems else 0)
 
 
-def _port(report: Report, output: Path | None) -> Outcome:
-    jobs = jobs_for(report)
-    with progress(count_writing_steps(jobs, with_script=output is not None)) as show:
-
-        def step(name: str) -> None:
-            show(printable(f"writing {name}"))
-
-        outcome = write_in_place(jobs, step) if output is None else write_overlay(report, jobs, output, step)
-    outcome.problems += shortfalls(report)
-    outcome.notes += cautions(report, jobs)
-    return outcome
+def _port(plan: Plan, output: Path | None) -> Outcome:
+    with progress(count_writing_steps(plan.jobs, with_script=output is not None)) as show:
+        return carry_out(plan, output, lambda name: show(printable(f"writing {name}")))
 
 
 def _advice(report: Report) -> list[str]:
@@ -91,13 +89,18 @@ def _advice(report: Report) -> list[str]:
     return [*knowledge.native_builds(report.program, report.gpu.row), *advice]
 
 
-def _summary(report: Report, outcome: Outcome, refused: bool) -> str:
+def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:
     if refused:
         return "Nothing was ported." if outcome.notes else "Nothing was changed."
-    if report.donor:
-        return f"Ported from {report.donor} to {report.gpu}: {counted(len(outcome.written), 'file')} written."
-    copied = f"; {counted(len(outcome.written), 'file')} copied as it is" if outcome.written else ""
-    return f"There is nothing to port to {report.gpu}{copied}."
+    files = counted(len(outcome.written), "file")
+    ports = ", ".join(f"from {report.donor} to {report.gpu}" for report in reports if report.donor)
+    others = ", ".join(str(report.gpu) for report in reports if not report.donor)
+    if ports:
+        return f"Ported {ports}: {files} written." + (
+            f" There is nothing to port to {others}." if others else ""
+        )
+    copied = f"; {files} copied as it is" if outcome.written else ""
+    return f"There is nothing to port to {others}{copied}."
 
 
 def _undo(paths: list[Path], as_json: bool) -> int:

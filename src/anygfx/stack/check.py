@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 from anygfx.errors import BadValue
-from anygfx.stack import knowledge, manifest
+from anygfx.stack import knowledge
 from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
 from anygfx.stack.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
@@ -86,9 +86,6 @@ class Report:
     def notes(self) -> Iterator[str]:
         for inventory in self.inventories:
             yield from inventory.notes
-            for state in filter(manifest.is_overtaken, inventory.states):
-                undo = command_line("anygfx", "port", inventory.shown(state.parent), "--undo")
-                yield f"An upgrade has replaced files of an earlier port. Clear what is left of it: {undo}"
         hosts = [host for inventory in self.inventories for host in inventory.hosts.values()]
         names = [*self._paths, *(name for host in hosts for name in host.needed)]
         yield from knowledge.run_time_compilation(names, self.gpu.row)
@@ -98,12 +95,13 @@ class Report:
         if self.verdict not in (Verdict.NO_GPU_CODE, Verdict.UNSUPPORTED):
             yield "A static verdict can't see firmware faults, or kernels that are compiled at run time."
 
-    def next_steps(self, porting: bool = False) -> Iterator[str]:
+    def next_steps(self, porting: bool = False, among: Sequence[Report] = ()) -> Iterator[str]:
+        """`among` holds the reports on all the GPUs that were named together."""
         program, row = self.program, self.gpu.row
         if self.verdict.rank > Verdict.NATIVE.rank and not self.damaged:
             yield from knowledge.native_builds(program, row)
             if self.donor and not porting:
-                yield f"Port it: {self.port_command()}"
+                yield f"Port it: {self.port_command(among=among)}"
             yield from self._building_gemm_kernels()
             if self.override:
                 yield (
@@ -122,11 +120,14 @@ class Report:
             words = ["anygfx", "tensile", "create", "--architecture", self.gpu, *rocblas, "gemm-library"]
             yield f"Only rocBLAS's GEMM kernels are lacking. Build them: {command_line(*words)}"
 
-    def port_command(self, in_place: bool = False) -> str:
+    def port_command(self, in_place: bool = False, among: Sequence[Report] = ()) -> str:
+        reports = [report for report in among if report.verdict is not Verdict.UNSUPPORTED] or [self]
         in_place = in_place or bool(self.program and self.program.loads_own_copy)
         in_place = in_place and all(each.shape != "wheel" for each in self.inventories)
-        force = any(each.crosses_families or each.verdict is Verdict.PARTIAL for each in self.needed)
-        words = ["anygfx", "port", *(each.given for each in self.inventories), "--gpu", self.gpu]
+        needed = [judgement for report in reports for judgement in report.needed]
+        force = any(file.crosses_families or file.verdict is Verdict.PARTIAL for file in needed)
+        gpus = [word for report in reports for word in ("--gpu", report.gpu)]
+        words = ["anygfx", "port", *(each.given for each in self.inventories), *gpus]
         return command_line(*words, *(["--in-place"] if in_place else ["-o", "ported"]), *["--force"] * force)
 
 
@@ -146,15 +147,48 @@ def count_steps(inventories: Sequence[Inventory]) -> int:
 
 
 def check(inventories: Sequence[Inventory], question: Question, step: Step) -> Report:
-    glob, groups, has_unusable_build = cache(matching), [], False
-    for inventory in inventories:
-        group = [judge(part, inventory.shown(part.path), question, step, glob) for part in inventory.parts]
-        _choose_among_siblings(group, question.gpu)
+    return check_gpus(inventories, [question], step)[0]
+
+
+def check_gpus(inventories: Sequence[Inventory], questions: Sequence[Question], step: Step) -> list[Report]:
+    """A report on each GPU. A file is judged for all of them in turn, so that it comes from the disk once."""
+    glob = cache(matching)
+    groups: list[list[list[Judgement]]] = [[[] for _ in inventories] for _ in questions]
+    for position, inventory in enumerate(inventories):
+        for part in inventory.parts:
+            for question, of_gpu in zip(questions, groups, strict=True):
+                of_gpu[position].append(judge(part, inventory.shown(part.path), question, step, glob))
+    return [
+        _report(question.gpu, inventories, of_gpu) for question, of_gpu in zip(questions, groups, strict=True)
+    ]
+
+
+def worst_of(reports: Sequence[Report]) -> Report:
+    return max(reports, key=lambda report: (report.damaged, report.verdict.rank))
+
+
+def lines_of(reports: Sequence[Report], say: Callable[[Report], Iterable[str]]) -> list[str]:
+    """What is said of every GPU is said once, and any other line names its GPU."""
+    said = [list(say(report)) for report in reports]
+    if len(reports) == 1:
+        return said[0]
+    common = set(said[0]).intersection(*said)
+    lines = (
+        line if line in common or str(report.gpu) in line else f"On {report.gpu}: {line}"
+        for report, of_gpu in zip(reports, said, strict=True)
+        for line in of_gpu
+    )
+    return list(dict.fromkeys(lines))
+
+
+def _report(gpu: TargetId, inventories: Sequence[Inventory], groups: list[list[Judgement]]) -> Report:
+    has_unusable_build = False
+    for group in groups:
+        _choose_among_siblings(group, gpu)
         _follow_kpack_references(group)
-        _set_extras_aside(group, question.gpu)
+        _set_extras_aside(group, gpu)
         has_unusable_build |= _set_other_releases_aside(group)
-        groups.append(group)
-    return Report(question.gpu, list(inventories), groups, has_unusable_build)
+    return Report(gpu, list(inventories), groups, has_unusable_build)
 
 
 def is_rocblas(judgement: Judgement) -> bool:

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from anygfx.binary.host import HostFile
@@ -43,7 +43,7 @@ def refuse_unusable(output: Path) -> None:
         raise BadValue(f"{script} exists and wasn't written by anygfx: move it, or choose another -o")
 
 
-def text(report: Report, jobs: list[Job], output: Path) -> str:
+def text(jobs: list[Job], output: Path) -> str:
     libraries: list[Path] = []
     programs: list[Path] = []
     originals: list[Path] = []
@@ -53,7 +53,7 @@ def text(report: Report, jobs: list[Job], output: Path) -> str:
             # The copy's $ORIGIN is the output folder, where its neighbours are not.
             if any("ORIGIN" in entry for entry in host.search_path):
                 originals += filter(Path.is_dir, search_folders(each.part.path, host))
-    warning = f"anygfx: this port to {report.gpu} {_WHOLE_SHELL}."
+    warning = f"anygfx: this port to {', '.join(map(str, jobs[0].gpus))} {_WHOLE_SHELL}."
     lines = [_FIRST_LINE, f"# Source it, and then start the program. It {_WHOLE_SHELL}."]
     lines += _prepending("LD_LIBRARY_PATH", libraries + originals) + _prepending("PATH", programs)
     if tensile := _tensile_folder(jobs, output):
@@ -68,12 +68,12 @@ def usage(jobs: list[Job], output: Path) -> Iterator[str]:
             yield f"Start the ported program, {place(job, each.part.path, output)}, not the original."
 
 
-def why_ignored(report: Report, jobs: list[Job]) -> list[str]:
+def why_ignored(report: Report, jobs: list[Job], among: Sequence[Report]) -> list[str]:
     reasons = list(dict.fromkeys(_reasons(report, jobs)))
     if not reasons:
         return []
     lines = [f"{NAME} will be ignored: {reason}." for reason in reasons]
-    return [*lines, f"Port in place instead: {report.port_command(in_place=True)}"]
+    return [*lines, f"Port in place instead: {report.port_command(in_place=True, among=among)}"]
 
 
 def _reasons(report: Report, jobs: list[Job]) -> Iterator[str]:
@@ -138,7 +138,10 @@ def _tensile_folder(jobs: list[Job], output: Path) -> Path | None:
 
 
 def _ported(jobs: list[Job]) -> Iterator[tuple[Job, Judgement]]:
-    return ((job, each) for job in jobs for each in job.ported)
+    """Each ported part once, however many GPUs it gains."""
+    for job in jobs:
+        for judgement in {judgement.part: judgement for judgement in job.ported}.values():
+            yield job, judgement
 
 
 def _prepending(variable: str, folders: list[Path]) -> list[str]:

@@ -15,11 +15,11 @@ from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.files import real, scratch_folder
-from anygfx.stack import knowledge, rocblas, wheels
+from anygfx.stack import knowledge, manifest, rocblas, wheels
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise
-from anygfx.stack.text import reason_of
+from anygfx.stack.text import command_line, reason_of
 
 STATE_FOLDER = ".anygfx-port"
 
@@ -135,6 +135,11 @@ class _Walk:
                 return None
             if entry.name == STATE_FOLDER:
                 inventory.states.append(path)
+                if manifest.is_overtaken(path):
+                    undo = command_line("anygfx", "port", inventory.shown(path.parent), "--undo")
+                    inventory.notes.append(
+                        f"An upgrade has replaced files of an earlier port. Clear what is left of it: {undo}"
+                    )
             elif entry.is_dir():
                 resolved = real(path)
                 unseen = resolved not in self._visited

@@ -6,7 +6,7 @@ import filecmp
 import functools
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,9 +19,13 @@ from anygfx.stack.disk import require_room
 from anygfx.stack.parts import Change, Step
 from anygfx.stack.port import Job, Outcome
 from anygfx.stack.rocblas import TensileLibrary
+from anygfx.stack.verdicts import Verdict
 
 
-def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> Outcome:
+def write_overlay(
+    report: Report, jobs: list[Job], output: Path, step: Step, among: Sequence[Report] = ()
+) -> Outcome:
+    """`among` holds the reports on all the GPUs, where the jobs are for several."""
     output = real(output)
     outcome, files = Outcome(), _Places(output, jobs)
     links: dict[Path, Path] = {}
@@ -35,9 +39,9 @@ def write_overlay(report: Report, jobs: list[Job], output: Path, step: Step) -> 
             files.add_single(job)
     if folders:
         env_script.refuse_unusable(output)
-        script = env_script.text(report, folders, output).encode(errors="surrogateescape")
+        script = env_script.text(folders, output).encode(errors="surrogateescape")
         files.add(output / env_script.NAME, Change.holding(output / env_script.NAME, script))
-        outcome.problems += env_script.why_ignored(report, folders)
+        outcome.problems += env_script.why_ignored(report, folders, among)
         outcome.notes += [] if outcome.problems else env_script.usage(folders, output)
     for link in links:
         files.refuse_input(link)
@@ -69,8 +73,10 @@ class _Places:
             self.add(self._output / given.name, copy)
         else:
             for change in job.changes:
-                is_given = change.like == real(given) and not _loaded_by_chip_name(change)
+                is_given = change.like == real(given) and not _loaded_by_chip_name(change, job)
                 self.add(self._output / (given.name if is_given else change.path.name), change)
+            if _also_serves_as_it_is(job):
+                self.add(self._output / given.name, copy)
 
     def refuse_input(self, place: Path) -> None:
         resolved = real(place.parent) / place.name
@@ -84,8 +90,15 @@ class _Places:
                 raise BadValue(f"-o {self._output} would write over the input {each.given}; use --in-place")
 
 
-def _loaded_by_chip_name(change: Change) -> bool:
-    return change.path.suffix == ".kpack" and change.path != change.like
+def _loaded_by_chip_name(change: Change, job: Job) -> bool:
+    return change.path != change.like and (change.path.suffix == ".kpack" or len(job.gpus) > 1)
+
+
+def _also_serves_as_it_is(job: Job) -> bool:
+    """Whether one GPU needs the given file itself, while the others get new files beside it."""
+    given = real(job.inventory.given)
+    is_native = any(file.part.path == given and file.verdict is Verdict.NATIVE for file in job.judgements)
+    return is_native and {(change.like, change.path == given) for change in job.changes} == {(given, False)}
 
 
 def _is_folder(job: Job) -> bool:

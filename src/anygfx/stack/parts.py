@@ -22,7 +22,7 @@ from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
 Step = Callable[[str], None]
 Proofs = Mapping[int, Sequence[Proof]]
-"""The donors' code to add to each unit, by the unit's position."""
+"""The donors' code to add to each unit, by the unit's position. It may be for several GPUs."""
 
 
 class Choice(NamedTuple):
@@ -123,9 +123,15 @@ class CodeObjectFile(Part):
         yield [choice_of(self._code.target, self._code.data)]
 
     def changes(self, proofs: Proofs) -> list[Change]:
-        (proof,), data = proofs[0], self._code.data
-        path = self.path.with_name(renamed(self.path.name, proof))
-        return [Change(path, self.path, len(data), lambda file, _: proof.ported(data).copy_to(file))]
+        return [self._change(proof) for proof in proofs[0]]
+
+    def is_replaced_by(self, proof: Proof) -> bool:
+        """Whether the port takes this file's place, since its name doesn't say which chip it is for."""
+        return renamed(self.path.name, proof) == self.path.name
+
+    def _change(self, proof: Proof) -> Change:
+        path, data = self.path.with_name(renamed(self.path.name, proof)), self._code.data
+        return Change(path, self.path, len(data), lambda file, _: proof.ported(data).copy_to(file))
 
 
 class Bundles(Part):
@@ -175,8 +181,17 @@ class KpackFile(Part):
         return Choice(TargetId.parse(target), lambda: [self.archive.code(unit, target)])
 
     def changes(self, proofs: Proofs) -> list[Change]:
+        paths: dict[str, Path] = {}
+        archives: dict[Path, dict[int, list[Proof]]] = {}
+        for index, unit in proofs.items():
+            for proof in unit:
+                own = self.path.with_name(renamed(self.path.name, proof))
+                path = paths.setdefault(proof.relation.gpu.processor, own)
+                archives.setdefault(path, {}).setdefault(index, []).append(proof)
+        return [self._change(path, served) for path, served in archives.items()]
+
+    def _change(self, path: Path, proofs: Proofs) -> Change:
         some = next(iter(proofs.values()))[0]
-        path = self.path.with_name(renamed(self.path.name, some))
         extended = path == self.path  # otherwise the loader finds the new archive by the GPU's name
 
         def codes(step: Step) -> Iterator[tuple[str, str, Region]]:
@@ -193,7 +208,9 @@ class KpackFile(Part):
         def write(file: BinaryIO, step: Step) -> None:
             self.archive.write_like(file, codes(step), None if extended else some.relation.gpu.processor)
 
-        return [Change(path, self.path, (1 + extended) * self.path.stat().st_size, write, self.unit_count)]
+        gpus = {proof.relation.gpu for unit in proofs.values() for proof in unit}
+        copies = 1 + len(gpus) if extended else 1
+        return Change(path, self.path, copies * self.path.stat().st_size, write, self.unit_count)
 
 
 class KpackUser(Part):
@@ -238,9 +255,12 @@ def _with_ports(entries: list[Entry], proofs: Sequence[Proof]) -> list[Entry]:
         donor = next(entry for entry in entries if entry.target == proof.relation.donor)
         added.append(donor.relabelled(proof.relation.ported_id, proof.ported(donor.code)))
     # Code for the GPU is there already only if the user asked for this donor in its place.
-    gpu = proofs[0].relation.gpu
-    replaced = [entry.target for entry in entries if entry.target and entry.target.processor == gpu.processor]
-    replaced = [each for each in replaced if each and not each.clashes(gpu)]
+    replaced = {
+        entry.target
+        for entry in entries
+        for gpu in {proof.relation.gpu for proof in proofs}
+        if entry.target and entry.target.processor == gpu.processor and not entry.target.clashes(gpu)
+    }
     return [entry for entry in entries if entry.target not in replaced] + added
 
 

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from anygfx.stack.check import Report
 from anygfx.stack.inventory import Inventory
-from anygfx.stack.parts import Bundles, Change, CodeObjectFile, KpackFile
+from anygfx.stack.parts import Bundles, Change, CodeObjectFile, KpackFile, Part, Proofs
+from anygfx.stack.proof import Proof
 from anygfx.stack.rocblas import PROVED_VERSIONS, TensileLibrary
-from anygfx.stack.text import counted
+from anygfx.stack.text import chips, counted
 from anygfx.stack.verdicts import Judgement, Verdict
+from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import OVERRIDE
 
 _HIP_WITH_CACHE_BUG = 6
@@ -24,8 +26,10 @@ class Job(NamedTuple):
 
     inventory: Inventory
     judgements: list[Judgement]
+    """One for each part and GPU."""
     ported: list[Judgement]
     changes: list[Change]
+    gpus: tuple[TargetId, ...] = ()
 
 
 @dataclass
@@ -51,13 +55,52 @@ def refusals(report: Report, force: bool) -> Iterator[str]:
             yield f"{each.path} has code only of another family ({each.donor}); --force takes it all the same"
 
 
-def jobs_for(report: Report) -> list[Job]:
-    jobs = []
-    for inventory, judgements in zip(report.inventories, report.judgements, strict=True):
-        ported = [each for each in judgements if each.proofs and each in report.needed]
-        changes = {change.path: change for each in ported for change in each.part.changes(each.proofs)}
-        jobs.append(Job(inventory, judgements, ported, list(changes.values())))
+def conflicts(reports: Sequence[Report]) -> Iterator[str]:
+    """The files that could serve any one of the GPUs, but not all of them."""
+    for judgements in zip(*(report.files for report in reports), strict=True):
+        part = judgements[0].part
+        if not isinstance(part, CodeObjectFile):
+            continue
+        labels: dict[TargetId, set[str]] = {}  # what the file must hold for each GPU that loads it
+        for report, judgement in zip(reports, judgements, strict=True):
+            if judgement not in report.needed:
+                continue
+            if judgement.verdict is Verdict.NATIVE:
+                labels[report.gpu] = judgement.targets
+            elif judgement.proofs and part.is_replaced_by(proof := judgement.proofs[0][0]):
+                labels[report.gpu] = {str(proof.relation.ported_id)}
+        if len(set().union(*labels.values())) > 1:
+            yield (
+                f"{judgements[0].path} is a bare code object, which serves one chip, and no chip is in its "
+                f"name: port it once for each of {chips(labels)}, into different folders"
+            )
+
+
+def jobs_for(*reports: Report) -> list[Job]:
+    """Takes one report on each GPU, all of the same inventories. A file gets one change for all the GPUs."""
+    jobs, gpus = [], tuple(report.gpu for report in reports)
+    for position, inventory in enumerate(reports[0].inventories):
+        judged = [(report, judgement) for report in reports for judgement in report.judgements[position]]
+        ported = [
+            judgement for report, judgement in judged if judgement.proofs and judgement in report.needed
+        ]
+        changes = {
+            change.path: change for part, proofs in _merged(ported).items() for change in part.changes(proofs)
+        }
+        judgements = [judgement for _, judgement in judged]
+        jobs.append(Job(inventory, judgements, ported, list(changes.values()), gpus))
     return jobs
+
+
+def _merged(judgements: list[Judgement]) -> dict[Part, Proofs]:
+    """Two names of one chip, such as gfx90c and gfx90c:xnack-, may ask for the same code."""
+    merged: dict[Part, dict[int, list[Proof]]] = {}
+    for judgement in judgements:
+        for index, proofs in judgement.proofs.items():
+            unit = merged.setdefault(judgement.part, {}).setdefault(index, [])
+            present = {proof.relation.ported_id for proof in unit}
+            unit += [proof for proof in proofs if proof.relation.ported_id not in present]
+    return dict(merged)
 
 
 def count_writing_steps(jobs: list[Job], with_script: bool) -> int:
@@ -82,7 +125,7 @@ def shortfalls(report: Report) -> Iterator[str]:
 
 def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
     gpu = report.gpu.processor
-    ported = [each for job in jobs for each in job.ported]
+    ported = [each for job in jobs for each in job.ported if each in report.needed]
     for each in ported:
         part = each.part
         if part.host and part.host.is_windows:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -46,12 +46,13 @@ class TensileLibrary(Part):
     kind = "Tensile library"
     unit_count = 1
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, without: Container[Path] = ()) -> None:
         super().__init__(path)
         self.files = _members(path)
         for name in sorted(os.listdir(path)):
             if CHIP_IN_TEXT.fullmatch(name) and (path / name).is_dir():
                 self.files += _members(path / name)
+        self.files = [member for member in self.files if member not in without]
         if any(each.suffix == ".yaml" for each in self.files):
             self.cannot_rewrite = "its index is YAML, and anygfx ports only MessagePack indexes"
 

@@ -1,0 +1,41 @@
+"""A port from its verdicts to its files, for every command that makes one. Nothing here prints."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from anygfx.stack.check import Report, lines_of, worst_of
+from anygfx.stack.in_place import write_in_place
+from anygfx.stack.overlay import write_overlay
+from anygfx.stack.parts import Step
+from anygfx.stack.port import Job, Outcome, cautions, conflicts, jobs_for, refusals, shortfalls
+
+
+@dataclass(frozen=True)
+class Plan:
+    reports: Sequence[Report]
+    """One on each GPU, all of the same inventories."""
+    refusals: list[str]
+    """Why the port can't go ahead. One GPU's refusal stops it for all, and then there are no jobs."""
+    jobs: list[Job]
+
+
+def plan_port(reports: Sequence[Report], force: bool = False) -> Plan:
+    """Changes nothing on the disk."""
+    refused = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
+    return Plan(reports, refused, [] if refused else jobs_for(*reports))
+
+
+def carry_out(plan: Plan, output: Path | None = None, step: Step = lambda _: None) -> Outcome:
+    """Writes copies in `output`, or with none ports in place. The plan's inventories must still be open."""
+    if plan.refusals:
+        return Outcome(problems=list(plan.refusals))
+    if output is None:
+        outcome = write_in_place(plan.jobs, step)
+    else:
+        outcome = write_overlay(worst_of(plan.reports), plan.jobs, output, step, plan.reports)
+    outcome.problems += lines_of(plan.reports, shortfalls)
+    outcome.notes += lines_of(plan.reports, lambda report: cautions(report, plan.jobs))
+    return outcome
