@@ -33,11 +33,11 @@ _TO_COMPILE = ("libhiprtc7", "libhiprtc-builtins7", "libamdhip64-dev", "librocpr
 # The pattern would also take sid's older rocBLAS, so experimental names its own.
 BASE = {"trixie": (_BENCH,), "forky": (_BENCH,), "experimental": ("librocblas5-bench", *_TO_COMPILE)}
 SUITES = {"trixie": ("librocprim-tests",), "forky": ("^librocblas[0-9]+-tests$",)}
-_PORTED = ("librocprim-tests", "librocthrust-tests", "librocsparse1-tests", "libmiopen1", "libmiopen-dev")
+_PORTED = ("librocprim-tests", "librocthrust-tests", "librocsparse1-tests")
 _FOR_CUPY = ("libhipblas3", "libhipfft0", "libhiprand1", "libhipsparse4", "libhipcub-dev", "librocthrust-dev")
 PROGRAMS = {
     "forky": (*_PORTED, "llama.cpp-tools", "libggml0-backend-hip"),
-    "experimental": (*_PORTED, *_FOR_CUPY),
+    "experimental": (*_PORTED, "libmiopen1", "libmiopen-dev", *_FOR_CUPY),
 }
 
 LAUNCHER = """\
