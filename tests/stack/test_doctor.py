@@ -1,10 +1,23 @@
 import os
 import platform
+import re
 import shutil
 
 import pytest
 from command_line import anygfx
-from stack.samples import bundle, library, linux_only, package, rocm, shared_data, tree
+from stack.samples import (
+    bundle,
+    kpack,
+    kpack_user,
+    library,
+    linux_only,
+    package,
+    record_of,
+    rocm,
+    shared_data,
+    tensile,
+    tree,
+)
 
 from anygfx.stack import doctor, installations, variables
 
@@ -175,6 +188,85 @@ def test_each_installation_gets_a_verdict(tmp_path, monkeypatch):
     assert anygfx(*step.split()[1:]).status == 0
     assert not said(tmp_path, True, LD_LIBRARY_PATH=str(tmp_path / "ported"))
     assert not said(tmp_path, True, HSA_OVERRIDE_GFX_VERSION="10.3.0")
+
+
+def install(root, name, files):
+    info = f"{name.replace('-', '_')}-7.14.0.dist-info"
+    metadata = f"Metadata-Version: 2.1\nName: {name}\nVersion: 7.14.0\n".encode()
+    files = files | {f"{info}/METADATA": metadata, f"{info}/RECORD": record_of(files)}
+    tree(root / "venv/lib/python3.12/site-packages", files)
+    return {"VIRTUAL_ENV": str(root / "venv")}
+
+
+def install_amds_torch(root, *chips):
+    """Host code and each chip's code come in packages of their own, which share folders."""
+    for chip in chips:
+        archive = kpack({"lib/libsample.so": [chip]})
+        files = {f".kpack/blas_lib_{chip}.kpack": archive}
+        for part in ("rocblas", "hipblaslt") if chip != "gfx1031" else ("rocblas",):
+            files |= tensile(chip, layout="subfolders", folder=f"lib/{part}/library")
+        folders = ("_rocm_sdk_devel", "_rocm_sdk_libraries")
+        files = {f"{folder}/{name}": content for folder in folders for name, content in files.items()}
+        install(root, f"rocm-sdk-device-{chip}", files)
+        install(root, f"amd-torch-device-{chip}", {f"torch/.kpack/torch_{chip}.kpack": archive})
+    blas = kpack_user("../.kpack/blas_lib_@GFXARCH@.kpack")
+    install(root, "rocm-sdk-libraries", {"_rocm_sdk_libraries/lib/librocblas.so.5": blas})
+    return install(
+        root, "torch", {"torch/lib/libtorch_hip.so": kpack_user("../.kpack/torch_@GFXARCH@.kpack")}
+    )
+
+
+@pytest.mark.parametrize("gpu", ["gfx1031", "gfx1100", "gfx1103"])
+def test_device_packages_for_other_chips_are_no_problem(tmp_path, gpu):
+    environment = install_amds_torch(machine(tmp_path, gpu), "gfx942", "gfx1031", "gfx1100", "gfx1103")
+    examined = doctor.examine(None, environment, tmp_path)
+    assert examined.problems == []
+    assert {found.name: found.judge(gpu).verdict for found in examined.installations} == {
+        "rocm-sdk-libraries (Python)": "native",
+        "torch (Python)": "native",
+    }
+
+
+def test_a_missing_device_package_is_named(tmp_path):
+    problems = said(machine(tmp_path, "gfx1031"), True, **install_amds_torch(tmp_path, "gfx942", "gfx1030"))
+    assert sorted(re.findall(r"pip install '?([^,']+)", problems)) == [
+        "amd-torch-device-gfx1031==7.14.0",
+        "rocm-sdk-device-gfx1031==7.14.0",
+    ]
+    assert len(problems.splitlines()) == 2
+
+
+def test_of_the_packages_for_families_of_chips_one_is_enough(tmp_path):
+    def install_family(family, chip):
+        files = tensile(chip, folder=f"_rocm_sdk_libraries_{family}_all/lib/rocblas/library")
+        return install(tmp_path, f"rocm-sdk-libraries-{family}-all", files)
+
+    environment = install_family("gfx120X", "gfx1201")
+    assert "doesn't serve gfx1100" in said(machine(tmp_path, "gfx1100"), True, **environment)
+    assert not said(tmp_path, True, **install_family("gfx110X", "gfx1100"))
+
+
+@pytest.mark.parametrize("folder", ["torch/lib", "/opt/rocm/lib"])
+@pytest.mark.parametrize(
+    ("gpu", "kernels_for", "fix"),
+    [
+        ("gfx1103", "gfx1100", "export DISABLE_ADDMM_CUDA_LT=1"),
+        ("gfx1100", "gfx942", "export DISABLE_ADDMM_CUDA_LT=1 TORCH_BLAS_PREFER_HIPBLASLT=0"),
+        ("gfx1103", "gfx1103", None),
+        ("gfx1031", "gfx1100", None),
+    ],
+)
+def test_a_hipblaslt_that_pytorch_would_call_in_vain(tmp_path, folder, gpu, kernels_for, fix):
+    files = {"torch/lib/libtorch_hip.so": library(bundle(gpu))}
+    kernels = tensile(kernels_for, folder=f"{folder.lstrip('/')}/hipblaslt/library")
+    if folder.startswith("/"):
+        assert not said(tree(machine(tmp_path, gpu), kernels), True)  # without PyTorch, nothing calls it
+    else:
+        files |= kernels
+    environment = install(machine(tmp_path, gpu), "torch", files)
+    problems = doctor.examine(None, environment, tmp_path).problems
+    assert [problem.fix for problem in problems] == ([fix] if fix else [])
+    assert not said(tmp_path, True, **environment, **dict(re.findall(r"(\w+)=(\d)", fix or "")))
 
 
 def test_markdown_has_no_names_and_no_secrets(tmp_path, monkeypatch):

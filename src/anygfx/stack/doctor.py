@@ -15,6 +15,8 @@ from pathlib import Path
 from anygfx.stack import installations, knowledge, variables
 from anygfx.stack.findings import Finding, problem
 from anygfx.stack.installations import Installation
+from anygfx.stack.parts import NamedOnly
+from anygfx.stack.settings import lacking_parts
 from anygfx.stack.text import command_line, sized
 from anygfx.stack.verdicts import Verdict
 from anygfx.targets import TARGETS, Target, adapters, ecosystem
@@ -24,6 +26,7 @@ from anygfx.targets.machine import TOPOLOGY, Gpu, by_pci_id, find_gpus, override
 
 _FIRST_KERNEL_SHARING_MEMORY = (6, 10)
 _SMALL_CARVE_OUT_BYTES = 4 << 30
+_HIPBLASLT = "hipBLASLt"
 
 
 @dataclass
@@ -188,15 +191,43 @@ def _software(machine: Machine) -> Iterator[Finding]:
                 yield Finding(f"The override is stale: all that is installed has {chip} code.")
             lacking = _lacking(machine, shown)
         yield from (_lack(each, chip) for each in lacking)
+        yield from _torch_settings(machine, TARGETS[shown])
         yield from _advice_on_software(machine, TARGETS[chip])
 
 
 def _lacking(machine: Machine, chip: str) -> list[Installation]:
-    lacking = [each for each in machine.installations if not _runs(each, chip)]
+    serving = [installation for installation in machine.installations if _runs(installation, chip)]
+    lacking = [
+        installation
+        for installation in machine.installations
+        if not _runs(installation, chip) and not any(other.stands_in_for(installation) for other in serving)
+    ]
     # A sourced env.sh puts a port in front of the system's libraries.
-    if any(each.is_first_in_line and _runs(each, chip) for each in machine.installations):
+    if any(installation.is_first_in_line for installation in serving):
         return [each for each in lacking if not each.name.startswith("ROCm")]
     return lacking
+
+
+def _torch_settings(machine: Machine, target: Target) -> Iterator[Finding]:
+    needed = knowledge.settings(knowledge.program_named("PyTorch"), target, [_HIPBLASLT])
+    unset = [setting.assignment for setting in needed if machine.variables.get(setting.name) != setting.value]
+    for torch in (installation for installation in machine.installations if installation.has_torch):
+        if unset and (holder := _hipblaslt_without_kernels(machine, torch, target.name)):
+            yield problem(
+                f"{torch.name} calls hipBLASLt on {target}, and the one in {holder} has no kernels for it.",
+                f"set {' and '.join(unset)}" if sys.platform == "win32" else f"export {' '.join(unset)}",
+            )
+
+
+def _hipblaslt_without_kernels(machine: Machine, torch: Installation, chip: str) -> Path | None:
+    """PyTorch loads its own hipBLASLt, or else one from a package beside it, or else the system's."""
+    candidates = [
+        (found is not torch, found.path.parent != torch.path.parent, parts[_HIPBLASLT], found.path)
+        for found in machine.installations
+        if _HIPBLASLT in (parts := lacking_parts(found.judge(chip)))
+    ]
+    *_, lacks_kernels, path = min(candidates, default=(False, False, False, torch.path))
+    return path if lacks_kernels else None
 
 
 def _advice_on_software(machine: Machine, target: Target) -> Iterator[Finding]:
@@ -213,7 +244,10 @@ def _advice_on_software(machine: Machine, target: Target) -> Iterator[Finding]:
 
 
 def _runs(installation: Installation, chip: str) -> bool:
-    return installation.judge(chip).verdict.rank <= Verdict.NATIVE.rank
+    report = installation.judge(chip)
+    return report.verdict.rank <= Verdict.NATIVE.rank or all(
+        isinstance(judgement.part, NamedOnly) for judgement in report.needed
+    )
 
 
 def _lack(installation: Installation, chip: str) -> Finding:
@@ -221,6 +255,10 @@ def _lack(installation: Installation, chip: str) -> Finding:
     where = f"{installation.name} in {installation.path}"
     if report.verdict is Verdict.NATIVE:
         return problem(f"{where} has {chip} code, and none for the override's chip.", "unset the override")
+    if (package := installation.device_package_for(chip)) and ecosystem.has_amd_wheels(TARGETS[chip]):
+        wanted = f"{package}=={installation.version}" if installation.version else package
+        fix = f"{command_line('pip', 'install', wanted)}, with the --index-url that the others came from"
+        return problem(f"{where} has no {chip} code, which comes in a package of its own.", fix)
     if report.verdict is Verdict.PORTABLE:
         return problem(
             f"{where} has no {chip} code; its {report.donor} code can be ported.", report.port_command()

@@ -144,8 +144,23 @@ def _worded(
         fix += knowledge.native_builds(program, gpu) + said("fix", source=routes)
         fix += knowledge.other_routes(program, gpu) + knowledge.said(program.advice if program else (), gpu)
         avoid += said("avoid", source=routes)
+        fix += _if_parts_lack_code(program, gpu)
+    if name := rule.get("lacking"):
+        # The log need not name the program that called the part.
+        (part,) = (part for part in knowledge.optional_parts() if part.name == name)
+        fix += map(str, part.settings(gpu))
+    if rule.get("suggests_vulkan"):
+        fix += map(str, knowledge.settings(program, gpu, backend="vulkan"))
     evidence = list(dict.fromkeys(lines))[:_MOST_EVIDENCE_LINES]
     return Cause(rule["kind"], " ".join(rule["cause"].split()), evidence, confirm, fix, avoid)
+
+
+def _if_parts_lack_code(program: knowledge.Program | None, gpu: Target | None) -> Iterator[str]:
+    """The optional parts of such a build may lack the GPU's code too, and a port leaves them alone."""
+    for part in knowledge.optional_parts():
+        needed = knowledge.settings(program, gpu, [part.name])
+        if assignments := [setting.assignment for setting in part.settings(gpu) if setting in needed]:
+            yield f"If its {part.name} has no kernels for {gpu} either, also set {' and '.join(assignments)}."
 
 
 def _single_spaced(text: str) -> str:

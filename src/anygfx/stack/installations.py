@@ -6,8 +6,9 @@ import contextlib
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
 
@@ -25,6 +26,11 @@ _TELLING = re.compile(
     r"(lib)?(rocblas|torch_hip|ggml-hip|\w+_rocm\d*)\.(so[.\d]*|dll)|TensileLibrary(_lazy)?(_gfx\w+)?\.dat(\.zlib)?"
     r"|.*\.kpack"
 )
+# AMD's packages of one chip's code, or one family's, such as rocm-sdk-device-gfx1100.
+_DEVICE_PACKAGE = re.compile(r"[-_]device[-_]gfx\w+$", re.I)
+_FAMILY_SUFFIX = re.compile(r"_gfx\w+$", re.I)
+# It holds second links to the device packages' files, which their RECORDs list too.
+_SDK_MIRROR = "_rocm_sdk_devel"
 _LIBRARY_FOLDERS = (
     "",
     "lib",
@@ -40,6 +46,9 @@ _BELOW_A_LIBRARY_FOLDER = (
     "rocblas/library/*",
     "rocblas/*/library/*",
     "rocblas/library/gfx*/*",
+    "hipblaslt/library/*",
+    "hipblaslt/*/library/*",
+    "hipblaslt/library/gfx*/*",
     ".kpack/*",
 )
 
@@ -54,11 +63,27 @@ class Installation:
     """By the GPU's target."""
     is_first_in_line: bool = False
     """Whether LD_LIBRARY_PATH puts it before the system's."""
+    device_packages: list[str] = field(default_factory=list)
+    """The Python packages that add one chip's code to it."""
 
     @property
     def runtime(self) -> str | None:
         runtimes = (runtime_for(each, None) for each in self.files if is_hip_file(each.name))
         return next((str(each) for each in runtimes if each), None)
+
+    @property
+    def has_torch(self) -> bool:
+        return any("torch_hip." in path.name for path in self.files)
+
+    def stands_in_for(self, other: Installation) -> bool:
+        """AMD's older packages have a folder for each family of chips, of which a program loads one."""
+        names = {_FAMILY_SUFFIX.sub("_gfx", path.name) for path in (self.path, other.path)}
+        return len(names) == 1 and self.path != other.path and self.path.parent == other.path.parent
+
+    def device_package_for(self, chip: str) -> str | None:
+        """The package that would add the chip's code, if this is made of such packages and lacks it."""
+        names = {_DEVICE_PACKAGE.sub(f"-device-{chip}", name) for name in self.device_packages}
+        return min(names - set(self.device_packages), default=None)
 
     def judge(self, chip: str) -> Report:
         if chip not in self.reports:
@@ -120,6 +145,20 @@ def _version_file(root: Path) -> str | None:
 
 
 def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
+    """Packages that share a folder are one installation, since only together do they have its code."""
+    by_folder = defaultdict(list)
+    for name, package in _python_packages(environment):
+        by_folder[package.path].append((name, package))
+    for packages in by_folder.values():
+        _, main = min(packages, key=lambda pair: _DEVICE_PACKAGE.search(pair[0]) is not None)
+        yield replace(
+            main,
+            files=sorted({path for _, package in packages for path in package.files}),
+            device_packages=sorted({name for name, _ in packages if _DEVICE_PACKAGE.search(name)}),
+        )
+
+
+def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Installation]]:
     """anygfx may be installed apart from the environment that is active."""
     active = [Path(environment[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environment.get(name)]
     sites = [
@@ -131,6 +170,7 @@ def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
     for package in metadata.distributions(path=[*sites, *sys.path]):
         with contextlib.suppress(OSError, ValueError):
             names = [line.partition(",")[0] for line in (package.read_text("RECORD") or "").splitlines()]
+            names = [name for name in names if not name.startswith(_SDK_MIRROR)]
             # PyTorch for NVIDIA is listed too, as that is a common mistake.
             telling = [each for each in names if _tells(each.rpartition("/")[2]) or "torch_cuda." in each]
             files = [
@@ -140,4 +180,5 @@ def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
             ]
             if files:
                 root = Path(str(package.locate_file(telling[0].partition("/")[0])))
-                yield Installation(f"{package.name} (Python)", root, sorted(set(files)), package.version)
+                name = str(package.name)
+                yield name, Installation(f"{name} (Python)", root, files, package.version)

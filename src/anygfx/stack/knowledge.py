@@ -12,13 +12,14 @@ import tomllib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any
+from typing import Any, Literal
 
 from anygfx.targets import Feature, Generation, Target, ecosystem
 from anygfx.targets.compatibility import Relation
 from anygfx.targets.ids import override_version
 
 Advice = Sequence[str | Mapping[str, Any]]
+Backend = Literal["rocm", "vulkan"]
 
 _FACT = re.compile(r"\{(\w+)\}")
 _DEEPEST_OPTIONAL_FILE = 7
@@ -38,6 +39,22 @@ class Program:
 
 
 @dataclass(frozen=True)
+class Setting:
+    """An environment variable that a program needs."""
+
+    name: str
+    value: str
+    why: str
+
+    @property
+    def assignment(self) -> str:
+        return f"{self.name}={self.value}"
+
+    def __str__(self) -> str:
+        return f"Set {self.assignment}: {self.why}"
+
+
+@dataclass(frozen=True)
 class OptionalPart:
     name: str
     fallback: str
@@ -49,6 +66,14 @@ class OptionalPart:
         match = self.folder and re.search(f"(?:^|/)(?:{self.folder})(?=/)", path, re.I)
         near = match and path.count("/", match.end()) < _DEEPEST_OPTIONAL_FILE
         return path[: match.end()] if match and near else None
+
+    def settings(self, target: Target | None) -> list[Setting]:
+        """The variables that any of its users needs if this part has no kernels for the GPU."""
+        rows = [row for row in load("programs")["setting"] if row.get("without") == self.name]
+        return _settings_among(rows, target)
+
+    def if_lacking(self, target: Target) -> str:
+        return " ".join(map(str, self.settings(target))) or self.fallback
 
 
 @functools.cache
@@ -68,6 +93,28 @@ def optional_parts() -> list[OptionalPart]:
 
 def program_with(paths: Sequence[str]) -> Program | None:
     return next((each for each in programs() if any(re.search(each.files, p, re.I) for p in paths)), None)
+
+
+def program_named(name: str) -> Program:
+    return next(program for program in programs() if program.name == name)
+
+
+def settings(
+    program: Program | None, target: Target | None, lacking: Container[str] = (), backend: Backend = "rocm"
+) -> list[Setting]:
+    """The variables that a program needs on a GPU. `lacking` names the optional parts with no code for it."""
+    rows = [
+        row
+        for row in load("programs")["setting"]
+        if row.get("program") in (None, program and program.name)
+        and row.get("backend", "rocm") == backend
+        and ("without" not in row or row["without"] in lacking)
+    ]
+    return _settings_among(rows, target)
+
+
+def _settings_among(rows: Iterable[Mapping[str, Any]], target: Target | None) -> list[Setting]:
+    return [Setting(row["name"], row["value"], why) for row in rows for why in said([row], target)]
 
 
 def optional_part(path: str) -> OptionalPart | None:
@@ -128,6 +175,11 @@ def traits(target: Target | None) -> frozenset[str]:
         "override_overflows_registers": bad and bad.fewer_resources and bad.same_encoding,
         "row_bcast": ecosystem.exposed_to_row_bcast(target),
         "ollama_drops": ecosystem.ollama_drops_by_default(target),
+        "torch_calls_hipblaslt": ecosystem.torch_calls_hipblaslt(target),
+        "torch_prefers_hipblaslt": ecosystem.torch_prefers_hipblaslt(target),
+        "rocblas_calls_hipblaslt": ecosystem.rocblas_calls_hipblaslt(target),
+        "old_ggml_takes_for_cdna": ecosystem.old_ggml_takes_for_cdna(target),
+        "old_ggml_builds_wrongly": ecosystem.old_ggml_builds_wrongly_for(target),
     }
     return frozenset(name for name, passed in tests.items() if passed)
 

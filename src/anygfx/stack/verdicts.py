@@ -104,7 +104,8 @@ def judge(part: Part, path: str, question: Question, step: Step, glob: Glob) -> 
         judgement.optional = True
         if judgement.verdict.rank > Verdict.NATIVE.rank and not judgement.damaged:
             judgement.reasons = []
-            judgement.refuse(f"{optional.name} has nothing for {gpu.processor}. {optional.fallback}")
+            outcome = optional.if_lacking(gpu.row)
+            judgement.refuse(f"{optional.name} has nothing for {gpu.processor}. {outcome}")
     return judgement
 
 

@@ -32,6 +32,13 @@ _DEBIAN_FALLBACKS = {
     **{f"gfx103{stepping}": "gfx1030" for stepping in range(1, 7)},
 }
 _OLLAMA_DEFAULT_APUS = ("gfx1151",)
+# PyTorch's getHipblasltPreferredArchs and getHipblasltSupportedArchs, with what AMD's own builds add.
+_TORCH_PREFERS_HIPBLASLT = (
+    *("gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1101", "gfx1150", "gfx1151", "gfx1200", "gfx1201"),
+)
+_TORCH_CALLS_HIPBLASLT = (*_TORCH_PREFERS_HIPBLASLT, "gfx908", "gfx1103", "gfx1152", "gfx1153")
+# rocBLAS's isDefaultHipBLASLtArch.
+_ROCBLAS_CALLS_HIPBLASLT = ("gfx950", "gfx1200", "gfx1201")
 _FIRST_HIP_WITH_GENERIC_CODE = (6, 4)
 
 
@@ -80,6 +87,30 @@ def in_debian(target: Target) -> bool:
 
 def ollama_drops_by_default(target: Target) -> bool:
     return target.apu and target.name not in _OLLAMA_DEFAULT_APUS
+
+
+def torch_calls_hipblaslt(target: Target) -> bool:
+    """Whether `addmm`, and so every linear layer with a bias, may go to hipBLASLt."""
+    return target.name in _TORCH_CALLS_HIPBLASLT
+
+
+def torch_prefers_hipblaslt(target: Target) -> bool:
+    """Whether the other matrix products may go there too."""
+    return target.name in _TORCH_PREFERS_HIPBLASLT
+
+
+def rocblas_calls_hipblaslt(target: Target) -> bool:
+    return target.name in _ROCBLAS_CALLS_HIPBLASLT
+
+
+def old_ggml_takes_for_cdna(target: Target) -> bool:
+    """ggml tested for a range of chip numbers, in which these two lie."""
+    return target.name in ("gfx909", "gfx90c")
+
+
+def old_ggml_builds_wrongly_for(target: Target) -> bool:
+    """ggml's device code listed the RDNA 3.5 chips by name, and lacked these two."""
+    return target.name in ("gfx1152", "gfx1153")
 
 
 def exposed_to_row_bcast(target: Target) -> bool:

@@ -1,0 +1,32 @@
+"""The environment variables that a checked program needs, beyond a port."""
+
+from __future__ import annotations
+
+from anygfx.stack import knowledge
+from anygfx.stack.check import Report
+from anygfx.stack.knowledge import Backend, Setting
+from anygfx.stack.parts import NamedOnly
+from anygfx.stack.verdicts import Verdict
+from anygfx.targets import TARGETS
+
+
+def lacking_parts(report: Report) -> dict[str, bool]:
+    """For each optional part among the files, whether it lacks the GPU's kernels."""
+    lacking: dict[str, bool] = {}
+    for judgement in report.files:
+        path = judgement.part.path.as_posix()
+        if part := knowledge.optional_part(f"{path}/" if isinstance(judgement.part, NamedOnly) else path):
+            lacking[part.name] = lacking.get(part.name, False) or judgement.verdict.rank > Verdict.NATIVE.rank
+    return lacking
+
+
+def settings_for(report: Report, backend: Backend = "rocm") -> list[Setting]:
+    """A ported library takes the GPU for its donor, so what the donor needs is needed too."""
+    lacking = [name for name, lacks in lacking_parts(report).items() if lacks]
+    targets = [TARGETS[report.donor], report.gpu.row] if report.donor else [report.gpu.row]
+    needed = {
+        setting.name: setting
+        for target in targets
+        for setting in knowledge.settings(report.program, target, lacking, backend)
+    }
+    return list(needed.values())
