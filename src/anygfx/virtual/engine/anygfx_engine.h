@@ -72,11 +72,14 @@ typedef struct {
   char reason[384];
 } AnygfxOutcome;
 
-// For a caller that plays the driver. Either function may be NULL; both are called from a job's threads.
+// For a caller that plays the driver. Any function may be NULL; all are called from a job's threads.
 typedef struct {
   void (*interrupt)(void);  // a wave has asked for the host's attention
   // If set, a missing wait or an LDS race doesn't stop the kernel. It comes here, once for each instruction.
   void (*finding)(uint64_t descriptor_address, const AnygfxOutcome *finding);
+  // A vector instruction is about to access `bytes` of global memory at addresses[lane], for each bit of
+  // `lanes`. An atomic both loads and stores.
+  void (*access)(const uint64_t *addresses, uint64_t lanes, uint32_t bytes, bool loads, bool stores);
 } AnygfxListener;
 
 ANYGFX_API void anygfx_listen(AnygfxGpu *gpu, const AnygfxListener *listener);  // before the first job

@@ -48,11 +48,18 @@ static void emit_atomic(Translator *t, const Access *access) {
   if (access->result) copy_rows(t, access->result, old, rows_for(access->bytes));
 }
 
+static STEP(tell_listener) {
+  wave->worker->job->gpu->listener.access(wave->addresses, wave->global_lanes, access_bytes(step),
+                                          step->e & ACCESS_LOADS, step->e & ACCESS_STORES);
+  NEXT;
+}
+
 static void emit_access(Translator *t, Access access) {
   if (!loads(t) && has_trait(t, TRAIT_HIGH_HALF)) access.data = extract_bits(t, access.data, 16, 16, false);
   access.addressing.d = access.data;
   access.addressing.e = access.bytes | (loads(t) ? ACCESS_LOADS : 0) | (stores(t) ? ACCESS_STORES : 0);
   emit(t, access.addressing);
+  if (access.may_be_global && t->gpu->listener.access) EMIT(t, tell_listener, .e = access.addressing.e);
   if (loads(t) && stores(t)) {
     emit_atomic(t, &access);
   } else if (stores(t)) {
