@@ -50,6 +50,7 @@ static void forget_in_child(void) {
   forget_memory();
   forget_events();
   forget_queues();
+  forget_trace();
 }
 
 static bool start_device(void) {
@@ -63,7 +64,10 @@ static bool start_device(void) {
   if (device.file < 0 || ftruncate(device.file, FIRST_MEMORY_OFFSET) || fstat(device.file, &identity) ||
       !device.gpu)
     end_with_error("cannot make the virtual GPU's memory: %s", strerror(errno));
-  device.listen(device.gpu, &(AnygfxListener){.interrupt = take_interrupt, .finding = report_finding});
+  device.listen(device.gpu, &(AnygfxListener){.interrupt = is_traced ? trace_interrupt : take_interrupt,
+                                              .finding = report_finding,
+                                              .access = is_traced ? trace_access : NULL});
+  if (is_traced) drop_overrides();
   return true;
 }
 

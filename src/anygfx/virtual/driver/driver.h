@@ -81,6 +81,16 @@ void release_allocation(u64 handle);
 void note_running_kernels(int change);
 void forget_memory(void);
 
+// An allocation, as a trace needs to know it.
+typedef struct {
+  u64 address, bytes;
+  bool is_seen_by_host;  // which may read it with no copy
+  bool is_exact;         // it starts where the program's array does, and not at the page that holds it
+} Place;
+
+Place place_of(u64 address);             // it has no bytes if no allocation is there
+bool is_among_allocations(u64 address);  // a quick test that rules most numbers out
+
 // ---- libdrm.c
 
 int export_buffer(struct kfd_ioctl_export_dmabuf_args *request);
@@ -94,6 +104,7 @@ int set_event(struct kfd_ioctl_set_event_args *request);
 int reset_event(struct kfd_ioctl_reset_event_args *request);
 int wait_for_events(struct kfd_ioctl_wait_events_args *request);
 void take_interrupt(void);
+bool is_mailbox_page(u64 address);
 void forget_events(void);
 
 // ---- queues.c and packets.c
@@ -122,6 +133,7 @@ void complete_signal(u64 signal, u64 started_at);
 
 // ---- reports.c
 
+const char *kernel_name(u64 descriptor_address);  // empty if it has none
 void report_opened(void);
 void report_notice(const char *pattern, ...) PRINTF_LIKE(1, 2);
 void report_finding(u64 descriptor_address, const AnygfxOutcome *finding);
@@ -133,3 +145,16 @@ typedef struct {
 void report_dispatch(u64 descriptor_address, const Launch *launch, const AnygfxOutcome *outcome);
 _Noreturn void end_with_fault(u64 descriptor_address, const AnygfxOutcome *outcome);
 _Noreturn void end_with_error(const char *pattern, ...) PRINTF_LIKE(1, 2);
+
+// ---- trace.c and isolation.c
+
+extern bool is_traced;
+void trace_opened_file(int descriptor);
+void trace_start(u64 descriptor_address, const Launch *launch);
+void trace_access(const u64 *addresses, u64 lanes, u32 bytes, bool loads, bool stores);
+void trace_interrupt(void);
+void trace_end(void);
+void trace_freed_memory(u64 address, u64 bytes);
+void finish_traced_kernels(void);
+void forget_trace(void);
+void drop_overrides(void);

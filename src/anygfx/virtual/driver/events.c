@@ -28,6 +28,8 @@ static bool adopt_mailboxes(u64 handle) {
   return true;
 }
 
+bool is_mailbox_page(u64 address) { return locate(address, 1) == events.mailboxes; }
+
 int create_event(struct kfd_ioctl_create_event_args *request) {
   LOCK_FOR_SCOPE(&events.lock);
   if (request->event_page_offset && !adopt_mailboxes(request->event_page_offset)) return EINVAL;

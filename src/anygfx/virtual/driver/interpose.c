@@ -25,6 +25,13 @@ static bool is_device_node(const char *path) {
   return path && (!strcmp(path, "/dev/kfd") || !strcmp(path, "/dev/dri/renderD128"));
 }
 
+int fileno(void *stream);  // stdio.h would declare fopen with other types
+
+static int traced(int descriptor) {
+  if (is_traced && descriptor >= 0) trace_opened_file(descriptor);
+  return descriptor;
+}
+
 #define FIND_REAL(name)                  \
   static __typeof__(name) *_Atomic real; \
   if (!real) real = dlsym(RTLD_NEXT, #name)
@@ -44,7 +51,16 @@ static bool is_device_node(const char *path) {
     char buffer[PATH_MAX];                               \
     path = redirected(path, buffer);                     \
     read_mode;                                           \
-    return real arguments;                               \
+    return traced(real arguments);                       \
+  }
+
+#define OPENING_STREAM(name)                                \
+  EXPORTED void *name(const char *path, const char *mode) { \
+    FIND_REAL(name);                                        \
+    char buffer[PATH_MAX];                                  \
+    void *stream = real(redirected(path, buffer), mode);    \
+    if (is_traced && stream) traced(fileno(stream));        \
+    return stream;                                          \
   }
 
 #define READ_MODE                                                                                   \
@@ -59,7 +75,7 @@ static bool is_device_node(const char *path) {
   OPENING(openat##bits, (int at, const char *path, int flags, ...), READ_MODE, (at, path, flags, mode))        \
   OPENING(__open##bits##_2, (const char *path, int flags), , (path, flags))                                    \
   OPENING(__openat##bits##_2, (int at, const char *path, int flags), , (at, path, flags))                      \
-  WITH_PATH(void *, fopen##bits, (const char *path, const char *mode), (path, mode))                           \
+  OPENING_STREAM(fopen##bits)                                                                                  \
   WITH_PATH(int, stat##bits, (const char *path, void *out), (path, out))                                       \
   WITH_PATH(int, lstat##bits, (const char *path, void *out), (path, out))                                      \
   WITH_PATH(int, fstatat##bits, (int at, const char *path, void *out, int flags), (at, path, out, flags))      \

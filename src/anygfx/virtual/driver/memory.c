@@ -12,7 +12,7 @@ typedef struct Allocation {
   u64 bytes, reachable_bytes;  // whole pages, and what the program asked for
   u8 *host;
   u64 file_offset;  // 0 if the memory is the program's own
-  bool is_video, is_mapped, is_freed;
+  bool is_video, is_coherent, is_exact, is_mapped, is_freed;
   u32 holders;
   struct Allocation *next_retired;
 } Allocation;
@@ -22,10 +22,14 @@ static struct Memory {
   Table allocations;
   u64 file_bytes, video_bytes, pinned_bytes;
   u32 running_kernels;
+  u64 latest_found;     // the handle that place_of tries first
   Allocation *retired;  // freed, but a running kernel may still have a pointer into them
 } memory = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static _Thread_local u64 latest_handle;
+// A bit for each 4 GiB of addresses in which there has been an allocation.
+enum { ZONE_SHIFT = 32, ZONES = 1 << (48 - ZONE_SHIFT) };
+static _Atomic u8 used_zones[ZONES / 8];
 
 void forget_memory(void) { memory = (struct Memory){.lock = PTHREAD_MUTEX_INITIALIZER}; }
 
@@ -87,7 +91,12 @@ int allocate_memory(struct kfd_ioctl_alloc_memory_of_gpu_args *request) {
                              .reachable_bytes = bytes,
                              .host = (u8 *)request->mmap_offset,
                              .is_video = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_VRAM,
+                             .is_coherent = request->flags & KFD_IOC_ALLOC_MEM_FLAGS_COHERENT,
                              .holders = 1};
+  // The first zone is left out, since all small numbers lie in it.
+  for (u64 zone = MAX(request->va_addr >> ZONE_SHIFT, 1);
+       zone < ZONES && zone <= (request->va_addr + bytes) >> ZONE_SHIFT; zone++)
+    used_zones[zone / 8] |= 1 << zone % 8;
   LOCK_FOR_SCOPE(&memory.lock);
   if (!(is_programs || back_with_file(allocation)) ||
       !(request->handle = latest_handle = table_add(&memory.allocations, allocation)))
@@ -137,7 +146,28 @@ void narrow_allocation(u64 address, u64 bytes) {
   bool was_mapped = allocation->is_mapped;
   set_mapped(allocation, false);
   allocation->reachable_bytes = bytes;
+  allocation->is_exact = true;
   set_mapped(allocation, was_mapped);
+}
+
+static bool holds_address(const Allocation *allocation, u64 address) {
+  return allocation && allocation->is_mapped && address - allocation->address < allocation->bytes;
+}
+
+Place place_of(u64 address) {
+  LOCK_FOR_SCOPE(&memory.lock);
+  for (u32 handle = 0; !holds_address(find(memory.latest_found), address); handle++) {
+    if (handle >= memory.allocations.capacity) return (Place){0};
+    memory.latest_found = handle;
+  }
+  const Allocation *allocation = find(memory.latest_found);
+  return (Place){allocation->address, allocation->bytes, !allocation->is_video || allocation->is_coherent,
+                 allocation->is_exact};
+}
+
+bool is_among_allocations(u64 address) {
+  u64 zone = address >> ZONE_SHIFT;
+  return zone < ZONES && used_zones[zone / 8] >> zone % 8 & 1;
 }
 
 u8 *hold_allocation(u64 handle, u64 *bytes, u64 *file_offset) {
@@ -159,14 +189,21 @@ void release_allocation(u64 handle) {
   release(handle);
 }
 
-int free_memory(struct kfd_ioctl_free_memory_of_gpu_args *request) {
+static Place free_allocation(u64 handle) {
   LOCK_FOR_SCOPE(&memory.lock);
-  Allocation *allocation = find(request->handle);
-  if (!allocation) return EINVAL;
+  Allocation *allocation = find(handle);
+  if (!allocation) return (Place){0};
+  Place place = {allocation->address, allocation->bytes};
   set_mapped(allocation, false);
   allocation->is_freed = true;
-  release(request->handle);
-  return 0;
+  release(handle);
+  return place;
+}
+
+int free_memory(struct kfd_ioctl_free_memory_of_gpu_args *request) {
+  Place freed = free_allocation(request->handle);
+  if (is_traced) trace_freed_memory(freed.address, freed.bytes);
+  return freed.bytes ? 0 : EINVAL;
 }
 
 int available_memory(struct kfd_ioctl_get_available_memory_args *request) {

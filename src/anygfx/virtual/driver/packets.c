@@ -84,22 +84,21 @@ static void dispatch(Queue *queue, u64 address, const Packet *packet, u64 index)
   enum { STOP_CHECK_MILLISECONDS = 50 };
   u64 descriptor = packet->dispatch.descriptor_address, started_at = nanoseconds_now();
   AnygfxOutcome outcome;
+  Launch launch = {.lds_bytes = packet->dispatch.lds_bytes, .scratch_bytes = packet->dispatch.scratch_bytes};
+  for (u32 axis = 0; axis < 3; axis++)
+    launch.grid[axis] = packet->dispatch.grid[axis],
+    launch.workgroup[axis] = packet->dispatch.workgroup[axis];
   note_running_kernels(+1);
+  if (is_traced) trace_start(descriptor, &launch);
   AnygfxJob *job = device.start(device.gpu, address, queue->address, index);
   if (!job) end_with_error("the host has no memory left to start a kernel");
   while (device.run(job, STOP_CHECK_MILLISECONDS) == ANYGFX_RUNNING && !queue->stopping) continue;
   device.finish(job, &outcome);
   if (outcome.status != ANYGFX_DONE && outcome.status != ANYGFX_CANCELLED)
     end_with_fault(descriptor, &outcome);
-  if (device.settings.reports_dispatches) {
-    Launch launch = {.lds_bytes = packet->dispatch.lds_bytes,
-                     .scratch_bytes = packet->dispatch.scratch_bytes,
-                     .nanoseconds = nanoseconds_now() - started_at};
-    for (u32 axis = 0; axis < 3; axis++)
-      launch.grid[axis] = packet->dispatch.grid[axis],
-      launch.workgroup[axis] = packet->dispatch.workgroup[axis];
-    report_dispatch(descriptor, &launch, &outcome);
-  }
+  launch.nanoseconds = nanoseconds_now() - started_at;
+  if (device.settings.reports_dispatches) report_dispatch(descriptor, &launch, &outcome);
+  if (is_traced) trace_end();
   note_running_kernels(-1);
 }
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 import os
 import shutil
 import signal
@@ -24,6 +26,7 @@ from anygfx.virtual.driver import topology
 from anygfx.virtual.driver.build import driver_path
 from anygfx.virtual.driver.protocol import Settings, new_records
 from anygfx.virtual.driver.results import Problem, Run
+from anygfx.virtual.driver.trace import read_trace
 from anygfx.virtual.library import config_for
 
 _RUNTIME_SETTINGS = {
@@ -46,6 +49,8 @@ class Options:
     threads: int | None = None
     timeout_seconds: float | None = None
     deadlock_seconds: float = 10
+    traced: bool = False
+    """Keep a trace. Each kernel then has one core, so that its atomics come in the same order each time."""
 
 
 def run_program(
@@ -54,6 +59,7 @@ def run_program(
     options: Options | None = None,
     *,
     environment: Mapping[str, str] | None = None,
+    stdin: IO[Any] | int | None = None,
     stdout: IO[Any] | int | None = None,
     stderr: IO[Any] | int | None = None,
     say: Callable[[str], None] = lambda message: None,
@@ -61,31 +67,37 @@ def run_program(
     """Runs a command to its end, on a virtual GPU. `say` hears of faults and notices as they happen."""
     options = options or Options()
     environment = dict(os.environ if environment is None else environment)
-    if sys.platform != "linux":
-        raise DeviceError("the stand-in kernel driver needs Linux, as ROCm's own does")
-    _check_program(command, environment)
+    require_runnable(command, environment)
     run = Run(target)
     with files.scratch_folder() as folder:
         environment |= _prepare(folder, target, options, environment.get("LD_PRELOAD", ""))
+        start = functools.partial(
+            subprocess.Popen,
+            command,
+            env=environment,
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            preexec_fn=ctypes.CDLL(str(driver_path())).anygfx_shut_out_real_gpus if options.traced else None,
+        )
         started = time.monotonic()
-        with (
-            open(folder / "reports", "rb") as reports,
-            _passing_signals(
-                lambda: subprocess.Popen(command, env=environment, stdout=stdout, stderr=stderr), run
-            ) as process,
-        ):
+        with open(folder / "reports", "rb") as reports, _passing_signals(start, run) as process:
             for ended in _watch(process):
                 for record, text in new_records(reports):
                     run.take(record, text, say)
                 run.seconds = time.monotonic() - started
                 if not ended and options.timeout_seconds and run.seconds > options.timeout_seconds:
                     _stop_for_time(process, run, options.timeout_seconds, say)
+        if options.traced:
+            run.trace = read_trace(folder / "trace")
     run.signal = -process.returncode if process.returncode < 0 else None
     run.program_status = 128 + run.signal if run.signal else process.returncode
     return run
 
 
-def _check_program(command: Sequence[str | os.PathLike[str]], environment: Mapping[str, str]) -> None:
+def require_runnable(command: Sequence[str | os.PathLike[str]], environment: Mapping[str, str]) -> None:
+    if sys.platform != "linux":
+        raise DeviceError("the stand-in kernel driver needs Linux, as ROCm's own does")
     if not command:
         raise BadValue("no program was given")
     program = os.fspath(command[0])
@@ -101,7 +113,8 @@ def _prepare(folder: Path, target: Target, options: Options, preloaded: str) -> 
     """Fills the folder, and returns what to add to the program's environment."""
     if set(str(folder)) & set(": "):
         raise BadValue(f"cannot preload from {folder.parent}: set TMPDIR to a path with no space or colon")
-    engine = config_for(target, options.threads or usable_cores(), options.deadlock_seconds)
+    threads = 1 if options.traced else options.threads or usable_cores()
+    engine = config_for(target, threads, options.deadlock_seconds)
     engine.checks_order = options.strict
     settings = Settings(
         engine=engine,
@@ -115,6 +128,8 @@ def _prepare(folder: Path, target: Target, options: Options, preloaded: str) -> 
     )
     (folder / "settings").write_bytes(bytes(settings))
     (folder / "reports").touch()
+    if options.traced:
+        (folder / "trace").touch()
     (folder / "engine.so").symlink_to(library_path())
     (folder / "driver.so").symlink_to(driver_path())
     topology.write_topology(folder / "root", target)

@@ -145,6 +145,7 @@ int update_queue(struct kfd_ioctl_update_queue_args *request) {
 }
 
 int destroy_queue(struct kfd_ioctl_destroy_queue_args *request) {
+  finish_traced_kernels();
   pthread_mutex_lock(&queues.lock);
   Queue *queue = table_take(&queues.all, request->queue_id);
   if (queue) queue->stopping = true, wake(queue);

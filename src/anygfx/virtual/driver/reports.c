@@ -68,6 +68,11 @@ static const char *symbol_at(u64 base, u64 address) {
   return "";
 }
 
+const char *kernel_name(u64 descriptor_address) {
+  u64 base = start_of_code_object(descriptor_address);
+  return base ? symbol_at(base, descriptor_address) : "";
+}
+
 static bool append_about_kernel(Record *record, u64 descriptor_address) {
   enum { CODE_DISTANCE = 16 };
   const u8 *descriptor = locate(descriptor_address, sizeof record->descriptor);

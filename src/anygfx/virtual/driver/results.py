@@ -10,6 +10,7 @@ from anygfx.targets import Target
 from anygfx.virtual.counts import COUNT_NAMES, Counts
 from anygfx.virtual.driver.demangling import demangled
 from anygfx.virtual.driver.protocol import Kind, Record
+from anygfx.virtual.driver.trace import Trace
 from anygfx.virtual.faults import VirtualFault, error_for
 from anygfx.virtual.library import Status
 
@@ -56,6 +57,8 @@ class Run:
     notices: list[str] = field(default_factory=list)
     kernels: dict[str, KernelStatistics] = field(default_factory=dict)
     """By symbol, in the order of their first launches."""
+    trace: Trace = field(default_factory=Trace)
+    """Empty unless the run was traced."""
 
     @property
     def status(self) -> int:
