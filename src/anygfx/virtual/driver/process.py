@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import os
 import shutil
 import signal
@@ -71,15 +70,13 @@ def run_program(
     run = Run(target)
     with files.scratch_folder() as folder:
         environment |= _prepare(folder, target, options, environment.get("LD_PRELOAD", ""))
-        start = functools.partial(
-            subprocess.Popen,
-            command,
-            env=environment,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            preexec_fn=ctypes.CDLL(str(driver_path())).anygfx_shut_out_real_gpus if options.traced else None,
-        )
+        isolate = ctypes.CDLL(str(driver_path())).anygfx_shut_out_real_gpus if options.traced else None
+
+        def start() -> subprocess.Popen[bytes]:
+            return subprocess.Popen(
+                command, env=environment, stdin=stdin, stdout=stdout, stderr=stderr, preexec_fn=isolate
+            )
+
         started = time.monotonic()
         with open(folder / "reports", "rb") as reports, _passing_signals(start, run) as process:
             for ended in _watch(process):
