@@ -196,6 +196,16 @@ def kpack_search_paths(folder, count):
     return check(folder, kpack_user(*"a" * count))
 
 
+@passes(limits.IMPORTS)
+def imports(folder, count):
+    mark = b"the table of imports".ljust(40, b"\0")
+    data = dll(bundle("gfx1030", payloads=[("other", mark + b"\xff" * 8 * count)]))
+    address, _, offset = struct.unpack_from("<III", data, data.index(b".hip_fat") + 12)
+    table = data.index(mark) - offset + address
+    data = data.replace(mark, struct.pack("<I8xI24x", table + 40, table + 20))
+    return check(folder, patched(data, struct.unpack_from("<I", data, 60)[0] + 24 + 120, table, "<I"))
+
+
 @passes(limits.KPACK_OBJECTS)
 def kpack_objects(folder, count):
     return check(folder, patched(kpack({"a#0": ["gfx1030"]}), 64, count, "<I"))

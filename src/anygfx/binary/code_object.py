@@ -125,11 +125,14 @@ class CodeObject:
         )
 
 
+def metadata_notes(elf: Elf) -> Iterator[Region]:
+    """A library linked from assembled kernels has one note for each."""
+    return (note.content for note in elf.notes() if (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA))
+
+
 def kernel_metadata(elf: Elf) -> Iterator[Any]:
-    # A library linked from assembled kernels has one note for each.
-    for note in elf.notes():
-        is_metadata = (note.owner, note.kind) == (b"AMDGPU", _NOTE_METADATA)
-        if is_metadata and (kernels := fields_in(note.content).get("amdhsa.kernels")):
+    for note in metadata_notes(elf):
+        if kernels := fields_in(note).get("amdhsa.kernels"):
             yield from items_in(kernels)
 
 

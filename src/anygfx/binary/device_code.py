@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import bisect
 import itertools
+import re
 import struct
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from typing import NamedTuple
 
-from anygfx.binary.code_object import DAMAGED_METADATA, Descriptor, kernel_metadata
+from anygfx.binary.code_object import DAMAGED_METADATA, Descriptor, kernel_metadata, metadata_notes
 from anygfx.binary.elf import MACHINE_AMDGPU, MAGIC, Elf, Symbol
 from anygfx.binary.messagepack import interpreting
 from anygfx.binary.opcodes import mnemonics_of
@@ -26,6 +27,10 @@ HEADER_START = MAGIC + b"\x01\x40"  # version 1, for HSA
 _FLAGS_OFFSET = 48
 _SOPP = 0xBF800000
 _ABORT_TRAP = 2
+# LLVM sorts a note's keys, so these two lie at its ends, and megabytes between them needn't be read.
+_NOTE_END_BYTES = 256
+_NO_KERNELS = b"amdhsa.kernels\x90"
+_NOTED_TARGET = re.compile(rb"amdhsa\.target.{1,2}amdgcn-amd-amdhsa-\w*-(gfx[0-9a-f]+)(?![-\w])", re.DOTALL)
 
 
 class KernelNeeds(NamedTuple):
@@ -65,6 +70,17 @@ class DeviceCode:
             if symbol.defined and symbol.name.endswith(".kd")
         }
         return [self._needs(name, address, sizes.get(name, 1024)) for name, address in descriptors.items()]
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(_NO_KERNELS not in note[:_NOTE_END_BYTES] for note in metadata_notes(self._elf))
+
+    @property
+    def built_for(self) -> str:
+        """The chip that the compiler was told of. It isn't the target's if the code has been ported."""
+        note = next(metadata_notes(self._elf), None)
+        match = _NOTED_TARGET.search(note[-_NOTE_END_BYTES:]) if note else None
+        return match[1].decode() if match else self.target.processor
 
     def functions(self, kernels: Iterable[KernelNeeds]) -> Iterator[tuple[int, Region]]:
         """All the machine code, cut at the start of each kernel and function, with each piece's address."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,19 +18,41 @@ from anygfx.errors import BadBinary
 MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 MACHINE_AMDGPU = 224
 RELOCATABLE, EXECUTABLE, SHARED_OBJECT = 1, 2, 3
-SEGMENT_LOAD, SEGMENT_INTERPRETER, SEGMENT_NOTE, SEGMENT_TABLE = 1, 3, 4, 6
-SECTION_SYMBOLS, SECTION_RELOCATIONS, SECTION_DYNAMIC = 2, 4, 6
-SECTION_NO_BITS, SECTION_DYNAMIC_SYMBOLS = 8, 11
+SEGMENT_LOAD, SEGMENT_DYNAMIC, SEGMENT_INTERPRETER, SEGMENT_NOTE, SEGMENT_TABLE = 1, 2, 3, 4, 6
+SEGMENT_RELRO, SEGMENT_PROPERTY = 0x6474E552, 0x6474E553
+SEGMENT_EXECUTABLE, SEGMENT_WRITABLE, SEGMENT_READABLE = 1, 2, 4
+SECTION_BITS, SECTION_SYMBOLS, SECTION_RELOCATIONS, SECTION_DYNAMIC = 1, 2, 4, 6
+SECTION_NOTE, SECTION_NO_BITS, SECTION_DYNAMIC_SYMBOLS = 7, 8, 11
+SECTION_WRITABLE, SECTION_ALLOCATED, SECTION_EXECUTABLE = 1, 2, 4
 SEGMENT, SECTION = struct.Struct("<IIQQQQQQ"), struct.Struct("<IIQQQQIIQQ")
 SYMBOL, RELOCATION = struct.Struct("<IBxHQQ"), struct.Struct("<QIIq")
 
 _HEADER = struct.Struct("<7xBB7xHH12xQQI4xH2xHH")
 _NOTE = struct.Struct("<III")
-_SEGMENT_WRITABLE = 2
-_SECTION_ALLOCATED = 2
-_SECTION_EXECUTABLE = 4
+_TAG = struct.Struct("<qQ")
 _SYMBOL_FUNCTION = 2
 _NAME_SHARING = 8  # names share their endings, so together they may be longer than their table
+
+
+class Tag(IntEnum):
+    """The entries of the dynamic section, less their prefix DT_."""
+
+    NEEDED = 1
+    HASH = 4
+    STRTAB = 5
+    SYMTAB = 6
+    RELA = 7
+    RELASZ = 8
+    STRSZ = 10
+    SONAME = 14
+    RPATH = 15
+    JMPREL = 23
+    RUNPATH = 29
+    RELR = 36
+    GNU_HASH = 0x6FFFFEF5
+    VERSYM = 0x6FFFFFF0
+    VERDEF = 0x6FFFFFFC
+    VERNEED = 0x6FFFFFFE
 
 
 class Segment(NamedTuple):
@@ -44,7 +67,16 @@ class Segment(NamedTuple):
 
     @property
     def writable(self) -> bool:
-        return bool(self.flags & _SEGMENT_WRITABLE)
+        return bool(self.flags & SEGMENT_WRITABLE)
+
+    def covers(self, address: int) -> bool:
+        return 0 <= address - self.address < self.memory_size
+
+    def holds(self, section: Section) -> bool:
+        return section.allocated and 0 <= section.offset - self.offset <= self.file_size - section.size
+
+    def at(self, offset: int, address: int, size: int) -> Segment:
+        return Segment(self.kind, self.flags, offset, address, address, size, size, self.alignment)
 
 
 class Section(NamedTuple):
@@ -61,11 +93,19 @@ class Section(NamedTuple):
 
     @property
     def allocated(self) -> bool:
-        return bool(self.flags & _SECTION_ALLOCATED)
+        return bool(self.flags & SECTION_ALLOCATED)
+
+    @property
+    def writable(self) -> bool:
+        return bool(self.flags & SECTION_WRITABLE)
+
+    @property
+    def has_bytes(self) -> bool:
+        return self.size > 0 and self.kind != SECTION_NO_BITS
 
     @property
     def executable(self) -> bool:
-        return bool(self.flags & _SECTION_EXECUTABLE)
+        return bool(self.flags & SECTION_EXECUTABLE)
 
 
 class Symbol(NamedTuple):
@@ -101,7 +141,7 @@ class Elf:
         self.machine: int = header[3]
         self.sections_offset: int = header[5]
         self.flags: int = header[6]
-        self._names_index: int = header[9]
+        self.names_index: int = header[9]
         if self.machine == MACHINE_AMDGPU:  # a host's core dump has thousands, and is never searched
             limits.SEGMENTS.check(header[7], f"the {what}")
         self.segments = [Segment(*row) for row in self._table(SEGMENT, header[4], header[7])]
@@ -128,10 +168,10 @@ class Elf:
         raise self._damaged(f"no segment holds address {address:#x}")
 
     def section_names(self) -> list[str]:
-        if self._names_index >= len(self.sections):
+        if self.names_index >= len(self.sections):
             return [""] * len(self.sections)
         offsets = (section.name_offset for section in self.sections)
-        return self.names(self.sections[self._names_index], offsets)
+        return self.names(self.sections[self.names_index], offsets)
 
     def section_of(self, kind: int) -> Section | None:
         """For the kinds of which ELF allows one."""
@@ -177,11 +217,29 @@ class Elf:
                 yield Note(owner, kind, self._part(content_at, size))
                 at = content_at + round_up(size, 4)
 
+    def dynamic_tags(self) -> Iterator[tuple[int, int, int]]:
+        """The file offset, tag and value of each entry."""
+        if section := self.section_of(SECTION_DYNAMIC):
+            for number, (tag, value) in enumerate(self.rows(section, _TAG)):
+                if not tag:
+                    return
+                yield section.offset + number * _TAG.size, tag, value
+
+    def dynamic_names(self, defined: bool) -> list[str]:
+        """What the file exports, or what it imports."""
+        if (section := self.section_of(SECTION_DYNAMIC_SYMBOLS)) is None:
+            return []
+        offsets = (row[0] for row in self.rows(section, SYMBOL) if bool(row[2]) == defined)
+        return self.names(self.linked(section), offsets)
+
+    def dynamic_symbols(self) -> list[Symbol]:
+        return self._symbols(SECTION_DYNAMIC_SYMBOLS)
+
     def symbols(self) -> list[Symbol]:
-        return self._symbols(SECTION_DYNAMIC_SYMBOLS) + self._symbols(SECTION_SYMBOLS)
+        return self.dynamic_symbols() + self._symbols(SECTION_SYMBOLS)
 
     def relocations(self) -> Iterator[Relocation]:
-        symbols = self._symbols(SECTION_DYNAMIC_SYMBOLS)
+        symbols = self.dynamic_symbols()
         for section in self.relocation_sections():
             for address, kind, index, addend in self.rows(section, RELOCATION):
                 if index >= len(symbols):

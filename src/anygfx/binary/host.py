@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from functools import cached_property
+from typing import BinaryIO, NamedTuple
 
 from anygfx.binary.bundle import Bundle, BundleWriter, read_bundles, write_in_a_row
 from anygfx.binary.region import Region
+from anygfx.binary.shim import Alias, Shim
 
 # A record that registers a bundle with HIP: a magic number, a version, the bundle's address, a spare word.
 _RECORD = struct.Struct("<I4x8x8x")
 _RECORD_MAGIC = 0x48495046
 _POINTER_OFFSET = 8
+
+
+class Renaming(NamedTuple):
+    """The names by which a file's host code is to know GPUs, and the shim for a file that has none yet."""
+
+    aliases: Sequence[Alias]
+    shim: Shim
 
 
 @dataclass
@@ -40,11 +49,39 @@ class HostFile:
             return "Intel"
         return None
 
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        """The functions that it takes from other files."""
+        raise NotImplementedError
+
+    @cached_property
+    def exports(self) -> frozenset[str]:
+        raise NotImplementedError
+
+    @cached_property
+    def aliases(self) -> list[Alias]:
+        """Those that ports have given it."""
+        raise NotImplementedError
+
+    @property
+    def processor(self) -> str:
+        """The CPU that it is for, if a shim can be added."""
+        raise NotImplementedError
+
+    @property
+    def shim_obstacle(self) -> str | None:
+        """Why a shim can't be added."""
+        raise NotImplementedError
+
+    def constants(self) -> list[Region]:
+        """Where the host code keeps its strings."""
+        raise NotImplementedError
+
     def bundles(self) -> list[Bundle]:
         return read_bundles(self.fat_binary) if self.fat_binary else []
 
-    def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
-        """Writes a copy in which the bundles, now longer, lie in a new section at the end."""
+    def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
+        """Writes a copy with the bundles, now longer, in a new section at the end, or with other aliases."""
         raise NotImplementedError
 
     def _write_bundles(self, file: BinaryIO, write: BundleWriter) -> dict[int, int]:

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 from typing import BinaryIO
 
 from anygfx import limits
-from anygfx.binary import elf
+from anygfx.binary import elf, elf_shim
 from anygfx.binary.bundle import ALIGNMENT, BundleWriter
-from anygfx.binary.elf import Elf, Section, Segment
-from anygfx.binary.host import HostFile, pointer_offsets
-from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
+from anygfx.binary.elf import Elf, Section, Tag
+from anygfx.binary.elf_copy import ElfCopy
+from anygfx.binary.host import HostFile, Renaming, pointer_offsets
+from anygfx.binary.region import Region, pad
+from anygfx.binary.shim import ALIASES_SECTION, Alias, pack_aliases, unpack_aliases
 from anygfx.errors import BadBinary
 
-_READABLE = 4
-_TAG = struct.Struct("<qQ")
-_NEEDED, _SONAME, _RPATH, _RUNPATH = 1, 14, 15, 29
 _LONGEST_PATH = 4096
-# Offsets in the file's header, a symbol and a relocation
-_SEGMENTS_OFFSET, _SECTIONS_OFFSET, _SEGMENT_COUNT = 32, 40, 56
+# Offsets in a symbol and a relocation
 _SYMBOL_VALUE, _ADDEND = 8, 16
 
 
@@ -31,69 +31,73 @@ class HostElf(HostFile):
         self.fat_binary = self._content(".hip_fatbin")
         self.kpack_reference = self._content(".rocm_kpack_ref")
         tags = list(self._dynamic_strings())
-        self.needed = [text for tag, text in tags if tag == _NEEDED]
+        self.needed = [text for tag, text in tags if tag == Tag.NEEDED]
         single = dict(tags)
-        self.soname = single.get(_SONAME)
-        self.search_path = [each for each in single.get(_RUNPATH, single.get(_RPATH, "")).split(":") if each]
-        self.search_path_wins = _RUNPATH not in single and _RPATH in single
+        self.soname = single.get(Tag.SONAME)
+        self.search_path = list(filter(None, single.get(Tag.RUNPATH, single.get(Tag.RPATH, "")).split(":")))
+        self.search_path_wins = Tag.RUNPATH not in single and Tag.RPATH in single
         has_interpreter = any(each.kind == elf.SEGMENT_INTERPRETER for each in self._elf.segments)
         self.is_program = self._elf.kind == elf.EXECUTABLE or (has_interpreter and not self.soname)
 
-    def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        return frozenset(self._elf.dynamic_names(defined=False))
+
+    @cached_property
+    def exports(self) -> frozenset[str]:
+        return frozenset(self._elf.dynamic_names(defined=True))
+
+    @cached_property
+    def aliases(self) -> list[Alias]:
+        table = self._content(ALIASES_SECTION)
+        return [] if table is None else unpack_aliases(table.read())
+
+    @property
+    def processor(self) -> str:
+        return elf_shim.PROCESSORS[self._elf.machine].name
+
+    @property
+    def shim_obstacle(self) -> str | None:
+        return elf_shim.obstacle(self._elf)
+
+    def constants(self) -> list[Region]:
+        names = (name for name in self.section_names if name.startswith((".rodata", ".lrodata", ".data")))
+        return [content for name in names if (content := self._content(name))]
+
+    def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
         if self._elf.kind == elf.RELOCATABLE:
             raise BadBinary("an object file can't be ported: link it first")
+        fat = self._section(".hip_fatbin") if write else None
+        is_loaded = fat is not None and any(segment.holds(fat) for segment in self._elf.loaded_segments)
+        table = self._section(ALIASES_SECTION)
+        new_shim = renaming if table is None else None
+        more_segments = int(is_loaded) + (elf_shim.SEGMENTS if new_shim else 0)
+        # Once nothing points at the old bundles, they can leave the file.
+        vacated = fat if fat and is_loaded and self._registered(fat) else None
+        copy = ElfCopy(self._elf, self.data, file, more_segments, vacated)
+        if new_shim:
+            elf_shim.add_shim(self._elf, copy, file, new_shim.shim, pack_aliases(new_shim.aliases))
+        elif more_segments:
+            copy.move_tables({})
+        if renaming and table:
+            copy.overwrite(table.offset, f"{table.size}s", pack_aliases(renaming.aliases))
+        if fat and write:
+            self._move_bundles(copy, file, write, is_loaded)
+        copy.finish()
+
+    def _move_bundles(self, copy: ElfCopy, file: BinaryIO, write: BundleWriter, is_loaded: bool) -> None:
+        """They get a segment to themselves, which the next port can drop whole."""
         index = self.section_names.index(".hip_fatbin")
         old = self._elf.sections[index]
-        holder = next((each for each in self._elf.loaded_segments if _holds(each, old)), None)
-        page = max([ALIGNMENT, *(each.alignment for each in self._elf.loaded_segments)])
-        limits.SEGMENT_ALIGNMENT.check(page, "a segment's alignment")
-        registered = self._registered(old)
-        table_bytes = (len(self._elf.segments) + 2) * elf.SEGMENT.size
-        # Once nothing points at the old bundles, their place takes the longer table of segments, where
-        # kernels before 5.18 also find it, and their remaining whole pages leave the file.
-        vacated = holder is not None and registered and old.size >= table_bytes + 8
-        table_offset = round_up(old.offset, 8)
-        cut_at = table_offset + table_bytes
-        cut = (old.offset + old.size - cut_at) // page * page if vacated else 0
-
-        def shifted(offset: int) -> int:
-            return offset - cut if offset >= cut_at + cut else offset
-
-        if vacated:
-            self.data.part(0, old.offset).copy_to(file)
-            file.write(bytes(old.size - cut))
-            self.data.part(old.offset + old.size).copy_to(file)
-        else:
-            self.data.copy_to(file)
-        pad(file, page)
-        segment_offset = file.tell()
-        if not vacated:
-            table_offset = segment_offset
-            file.write(bytes(round_up(table_bytes, ALIGNMENT)))
-        section_offset = file.tell()
-        moves = self._write_bundles(file, write)
-        new = old._replace(offset=section_offset, size=file.tell() - section_offset)
-
-        if holder is not None:
-            top = round_up(max(each.address + each.memory_size for each in self._elf.loaded_segments), page)
-            size = file.tell() - segment_offset
-            added = Segment(elf.SEGMENT_LOAD, _READABLE, segment_offset, top, top, size, size, page)
-            new = new._replace(address=top + section_offset - segment_offset)
-            moved = {old.address + before: new.address + after for before, after in moves.items()}
-            for offset, value in self._repointed(index, moved):
-                overwrite(file, shifted(offset), "<q", value)
-            segments = [
-                each._replace(offset=shifted(each.offset)) for each in self._split(holder, cut_at, cut)
-            ]
-            last_loaded = max(at for at, each in enumerate(segments) if each.kind == elf.SEGMENT_LOAD)
-            segments.insert(last_loaded + 1, added)
-            home = holder if vacated else added
-            _write_segments(file, segments, table_offset, home.address + table_offset - home.offset)
-        sections = [each._replace(offset=shifted(each.offset)) for each in self._elf.sections]
-        sections[index] = new
-        sections_offset = shifted(self._elf.sections_offset)
-        overwrite_table(file, sections_offset, elf.SECTION, sections)
-        overwrite(file, _SECTIONS_OFFSET, "<Q", sections_offset)
+        pad(file, ALIGNMENT)
+        offset = file.tell()
+        with copy.segment(elf.SEGMENT_READABLE) if is_loaded else contextlib.nullcontext(-offset) as bias:
+            moves = self._write_bundles(file, write)
+        copy.sections[index] = old._replace(offset=offset, address=offset + bias, size=file.tell() - offset)
+        if is_loaded:
+            moved = {old.address + before: offset + bias + after for before, after in moves.items()}
+            for place, value in self._repointed(index, moved):
+                copy.overwrite(place, "<q", value)
 
     def _section(self, name: str) -> Section | None:
         section = self._elf.sections[self.section_names.index(name)] if name in self.section_names else None
@@ -106,10 +110,8 @@ class HostElf(HostFile):
     def _dynamic_strings(self) -> Iterator[tuple[int, str]]:
         if (section := self._elf.section_of(elf.SECTION_DYNAMIC)) is None:
             return
-        strings, wanted = self._elf.linked(section), (_NEEDED, _SONAME, _RPATH, _RUNPATH)
-        for count, (tag, value) in enumerate(
-            row for row in self._elf.rows(section, _TAG) if row[0] in wanted
-        ):
+        strings, wanted = self._elf.linked(section), (Tag.NEEDED, Tag.SONAME, Tag.RPATH, Tag.RUNPATH)
+        for count, (_, tag, value) in enumerate(row for row in self._elf.dynamic_tags() if row[1] in wanted):
             limits.LINKED_LIBRARIES.check(count + 1, "what it links to")
             text = self.data[strings.offset + value : strings.offset + value + _LONGEST_PATH]
             yield tag, text.partition(b"\0")[0].decode(errors="replace")
@@ -155,34 +157,3 @@ class HostElf(HostFile):
             for offset, home, value in self._symbols(kind):
                 if home == fat_index and value in moved:
                     yield offset, moved[value]
-
-    def _split(self, holder: Segment, cut_at: int, cut: int) -> Iterator[Segment]:
-        for segment in self._elf.segments:
-            if segment != holder or not cut:
-                yield segment
-                continue
-            kept = cut_at - segment.offset
-            yield segment._replace(file_size=kept, memory_size=kept)
-            skipped = kept + cut
-            if segment.memory_size > skipped:
-                yield segment._replace(
-                    offset=segment.offset + skipped,
-                    address=segment.address + skipped,
-                    physical_address=segment.physical_address + skipped,
-                    file_size=segment.file_size - skipped,
-                    memory_size=segment.memory_size - skipped,
-                )
-
-
-def _holds(segment: Segment, section: Section) -> bool:
-    end = segment.offset + segment.file_size
-    return section.allocated and segment.offset <= section.offset and section.offset + section.size <= end
-
-
-def _write_segments(file: BinaryIO, segments: list[Segment], offset: int, address: int) -> None:
-    size = len(segments) * elf.SEGMENT.size
-    table = Segment(elf.SEGMENT_TABLE, _READABLE, offset, address, address, size, size, 8)
-    rows = (table if each.kind == elf.SEGMENT_TABLE else each for each in segments)
-    overwrite_table(file, offset, elf.SEGMENT, rows)
-    overwrite(file, _SEGMENTS_OFFSET, "<Q", offset)
-    overwrite(file, _SEGMENT_COUNT, "<H", len(segments))

@@ -5,18 +5,20 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
 from anygfx import limits
 from anygfx.binary.bundle import BundleWriter
-from anygfx.binary.host import HostFile, pointer_offsets
+from anygfx.binary.host import HostFile, Renaming, pointer_offsets
 from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
+from anygfx.binary.shim import Alias
 from anygfx.errors import BadBinary
 
 _SECTION = struct.Struct("<8sIIII12xI")
 _PE32_PLUS = 0x20B
 _DLL = 0x2000
-_IMPORTS, _CERTIFICATE, _DEBUG, _BOUND_IMPORTS = 1, 4, 6, 11
+_IMPORTS, _CERTIFICATE, _DEBUG, _BOUND_IMPORTS, _DELAYED_IMPORTS = 1, 4, 6, 11, 13
 _RESERVED_ONLY = 0x40000080  # readable, with no bytes in the file
 _LARGEST_IMAGE = 1 << 31
 _DEBUG_ENTRY_BYTES = 28
@@ -62,12 +64,36 @@ class HostPe(HostFile):
         self.section_names = [each.name.rstrip(b"\0").decode("latin-1") for each in self._sections]
         self.fat_binary = self._content(".hip_fat")
         self.kpack_reference = self._content(".kpackrf")
-        self.needed = list(self._imports())
+        self.needed = [self._text_at(name) for name, _ in self._libraries(_IMPORTS)]
         self.is_program = not flags & _DLL
         self.is_signed = self._directory(_CERTIFICATE)[1] > 0
 
-    def rewrite(self, file: BinaryIO, write: BundleWriter) -> None:
+    @cached_property
+    def imports(self) -> frozenset[str]:
+        names: list[str] = []
+        for _, table in (*self._libraries(_IMPORTS), *self._libraries(_DELAYED_IMPORTS)):
+            at = self._offset_of(table)
+            rows = self.data[at : at + 8 * (limits.IMPORTS.most + 1)]
+            entries = list(itertools.takewhile(bool, memoryview(rows[: len(rows) // 8 * 8]).cast("q")))
+            limits.IMPORTS.check(len(names) + len(entries), "what it imports")
+            # A negative entry is an ordinal.
+            names += [self._text_at(entry + 2) if entry > 0 else "" for entry in entries]
+        return frozenset(names)
+
+    @cached_property
+    def aliases(self) -> list[Alias]:
+        return []
+
+    @property
+    def shim_obstacle(self) -> str | None:
+        return "anygfx can't change what a Windows file's host code hears"
+
+    def constants(self) -> list[Region]:
+        return [content for name in (".rdata", ".data") if (content := self._content(name))]
+
+    def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
         """The old section keeps its addresses, since Windows allows no gap, and gives up its bytes."""
+        assert write is not None
         index = self.section_names.index(".hip_fat")
         old = self._sections[index]
         base, page, block = self.data.unpack("<QII", self._optional + _IMAGE_BASE)
@@ -149,14 +175,21 @@ class HostPe(HostFile):
                 return section.offset + address - section.address
         raise BadBinary(f"the file is damaged: no section holds address {address:#x}")
 
-    def _imports(self) -> Iterator[str]:
-        address, _ = self._directory(_IMPORTS)
+    def _libraries(self, directory: int) -> Iterator[tuple[int, int]]:
+        """The addresses of each one's name, and of the list of what is taken from it."""
+        address, _ = self._directory(directory)
         if not any(each.address <= address < each.address + each.file_size for each in self._sections):
             return  # it imports nothing, or is a file of debug symbols
         for entry in itertools.count():
-            (name,) = self.data.unpack("<I", self._offset_of(address + 20 * entry + 12))
+            if directory == _IMPORTS:
+                names, name, slots = self.data.unpack("<I8xII", self._offset_of(address + 20 * entry))
+            else:
+                name, slots, names = self.data.unpack("<4xI4xII", self._offset_of(address + 32 * entry))
             if not name:
                 return
             limits.LINKED_LIBRARIES.check(entry + 1, "what it links to")
-            at = self._offset_of(name)
-            yield self.data[at : at + 260].partition(b"\0")[0].decode("latin-1")
+            yield name, names or slots
+
+    def _text_at(self, address: int) -> str:
+        at = self._offset_of(address)
+        return self.data[at : at + 260].partition(b"\0")[0].decode("latin-1")

@@ -94,7 +94,10 @@ def report_fields(report: Report) -> dict[str, Any]:
     return {
         "gpu": str(report.gpu),
         "verdict": report.verdict,
+        "basis": "static",
+        "exposed": report.exposed,
         "donor": report.donor,
+        "ported_from": report.ported_from,
         "override": report.override,
         "program": report.program.name if report.program else None,
         "files": [_file_fields(each) for each in report.files],
@@ -124,9 +127,15 @@ def _print_files(report: Report) -> None:
 
 
 def _summary(report: Report) -> str:
-    summary = "some files couldn't be read" if report.damaged else _SUMMARIES[report.verdict]
+    summary = _SUMMARIES[report.verdict]
+    if report.damaged:
+        summary = "some files couldn't be read"
+    elif report.disagrees and report.verdict is Verdict.PARTIAL:
+        summary = "its host and device code can't be made to agree, so results may be wrong"
+    elif report.exposed and report.verdict is Verdict.PORTABLE:
+        summary = "it starts, but may compute wrongly with no error, and a port will repair that"
     donor = f" from {report.donor}" if report.donor else ""
-    return f"{report.gpu}: {report.verdict}{donor}: {summary}."
+    return f"{report.gpu}: {report.verdict}{donor}: {summary}. This verdict is static: nothing was run."
 
 
 def print_list(heading: str, lines: Iterable[str]) -> None:
@@ -142,6 +151,9 @@ def _file_fields(judgement: Judgement) -> dict[str, Any]:
         "verdict": judgement.verdict,
         "reasons": judgement.reasons,
         "donor": judgement.donor,
+        "ported_from": judgement.ported_from,
+        "host": judgement.agreement,
+        "exposed": judgement.exposed,
         "optional": judgement.optional,
         "unreadable": judgement.damaged,
         "runtime": judgement.runtime and str(judgement.runtime),

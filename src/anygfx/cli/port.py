@@ -43,6 +43,9 @@ def command(
     force: Annotated[
         bool, typer.Option("--force", help="Accept a donor of another family, or a port of most kernels.")
     ] = False,
+    device_only: Annotated[
+        bool, typer.Option("--device-only", help="Leave host code as it is. Results may then be wrong.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Add a GPU to a ROCm program's files, so that they load on it with no override."""
@@ -56,7 +59,7 @@ def command(
     cleared = undo(paths, only_overtaken=True).written if in_place else []
     with inventories(paths, skip=output, announce=announce) as found:
         reports = checked(found, questions)
-        plan = plan_port(reports, force)
+        plan = plan_port(reports, force, device_only)
         outcome = _port(plan, output)
         if cleared:
             outcome.notes.append(f"Cleared {counted(len(cleared), 'file')} of a port that an upgrade broke.")

@@ -9,14 +9,16 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from anygfx.errors import BadValue
-from anygfx.stack import knowledge
+from anygfx.stack import knowledge, naming
+from anygfx.stack.agreement import settle_agreement
 from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
 from anygfx.stack.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
 from anygfx.stack.rocblas import TensileLibrary
 from anygfx.stack.text import chips, command_line
-from anygfx.stack.verdicts import Judgement, Question, Verdict, judge, only_for_data_centres
+from anygfx.stack.verdicts import Agreement, Judgement, Question, Verdict, judge, only_for_data_centres
 from anygfx.targets import TARGETS
+from anygfx.targets.compatibility import relation
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId, override_version
 from anygfx.targets.machine import find_gpus
 
@@ -57,11 +59,29 @@ class Report:
         return donors.most_common(1)[0][0] if donors and self.verdict is not Verdict.UNSUPPORTED else None
 
     @property
+    def ported_from(self) -> str | None:
+        donors = Counter(file.ported_from for file in self.needed if file.ported_from)
+        return donors.most_common(1)[0][0] if donors else None
+
+    @property
+    def exposed(self) -> bool:
+        """Whether it starts on the GPU as it is, and may compute wrongly."""
+        return any(file.exposed for file in self.needed)
+
+    @property
+    def disagrees(self) -> bool:
+        """Whether some host code would choose for the wrong chip even after a port."""
+        return any(file.agreement is Agreement.DISAGREES for file in self.needed)
+
+    @property
     def override(self) -> str | None:
         """Only one that is proved: under it every needed file must have the donor's code, all of it safe."""
         donor = self.donor
-        if donor is None or self.verdict is not Verdict.PORTABLE:
+        if donor in (None, self.gpu.processor) or self.verdict is not Verdict.PORTABLE:
             return None
+        assert donor is not None
+        if self.ported_from and not relation(TargetId(donor), self.gpu).always_safe:
+            return None  # an earlier port's kernels weren't looked at
         for each in self.needed:
             if each.part.host and each.part.host.is_windows:
                 return None  # Windows has no such variable
@@ -101,7 +121,7 @@ class Report:
         if self.verdict.rank > Verdict.NATIVE.rank and not self.damaged:
             yield from knowledge.native_builds(program, row)
             if self.donor and not porting:
-                yield f"Port it: {self.port_command(among=among)}"
+                yield f"{'Repair' if self.exposed else 'Port'} it: {self.port_command(among=among)}"
             yield from self._building_gemm_kernels()
             if self.override:
                 yield (
@@ -122,7 +142,7 @@ class Report:
 
     def port_command(self, in_place: bool = False, among: Sequence[Report] = ()) -> str:
         reports = [report for report in among if report.verdict is not Verdict.UNSUPPORTED] or [self]
-        in_place = in_place or bool(self.program and self.program.loads_own_copy)
+        in_place = in_place or self.exposed or bool(self.program and self.program.loads_own_copy)
         in_place = in_place and all(each.shape != "wheel" for each in self.inventories)
         needed = [judgement for report in reports for judgement in report.needed]
         force = any(file.crosses_families or file.verdict is Verdict.PARTIAL for file in needed)
@@ -188,11 +208,12 @@ def _report(gpu: TargetId, inventories: Sequence[Inventory], groups: list[list[J
         _follow_kpack_references(group)
         _set_extras_aside(group, gpu)
         has_unusable_build |= _set_other_releases_aside(group)
+    settle_agreement([judgement for group in groups for judgement in group], gpu.processor)
     return Report(gpu, list(inventories), groups, has_unusable_build)
 
 
 def is_rocblas(judgement: Judgement) -> bool:
-    return re.match(r"(lib)?rocblas[-.](?!bench|test)", judgement.part.path.name) is not None
+    return naming.is_rocblas(judgement.part.path, judgement.part.host)
 
 
 def _choose_among_siblings(judgements: list[Judgement], gpu: TargetId) -> None:
@@ -241,6 +262,7 @@ def _follow_kpack_references(judgements: list[Judgement]) -> None:
             if used := [archive for archive in archives if not archive.optional]:
                 worst = max(used, key=lambda archive: archive.verdict.rank)
                 each.verdict, each.reasons = worst.verdict, [f"its code is in {worst.path}"]
+                each.origins = sum((archive.origins for archive in used), Counter())
             else:
                 each.refuse(f"its code is in {', '.join(each.part.search_paths)}, and no such file is there")
 

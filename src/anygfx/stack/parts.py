@@ -7,22 +7,27 @@ import glob
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from anygfx.binary.bundle import Bundle, Entry, write_bundle, write_in_a_row
+from anygfx.binary.bundle import Bundle, BundleWriter, Entry, write_bundle, write_in_a_row
 from anygfx.binary.device_code import DeviceCode
-from anygfx.binary.host import HostFile
+from anygfx.binary.host import HostFile, Renaming
 from anygfx.binary.kpack import Kpack
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
 from anygfx.files import real
+from anygfx.stack import naming
 from anygfx.stack.proof import Proof
+from anygfx.stack.shim import alias_for, shim_for
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
 Step = Callable[[str], None]
 Proofs = Mapping[int, Sequence[Proof]]
 """The donors' code to add to each unit, by the unit's position. It may be for several GPUs."""
+Names = Mapping[str, str]
+"""The name by which a file's host code is to know each GPU."""
 
 
 class Choice(NamedTuple):
@@ -70,8 +75,28 @@ class Part:
         """The pieces of code that are loaded one by one, such as a library's translation units."""
         return iter(())
 
-    def changes(self, proofs: Proofs) -> list[Change]:
-        raise NotImplementedError(self.kind)
+    @cached_property
+    def asks_for_name(self) -> bool:
+        return self.host is not None and naming.asks_for_name(self.host)
+
+    @property
+    def needs_origins_name(self) -> bool:
+        """Whether its host code must know a GPU as the chip that its kernels were built for."""
+        return self.asks_for_name and not naming.is_rocblas(self.path, self.host)
+
+    def changes(self, proofs: Proofs, names: Names) -> list[Change]:
+        """This serves a file whose host code alone changes."""
+        size = self.path.stat().st_size
+        return [Change(self.path, self.path, size, lambda file, _: self._rewrite(file, None, names))]
+
+    def _rewrite(self, file: BinaryIO, write: BundleWriter | None, names: Names) -> None:
+        assert self.host is not None
+        renaming = None
+        if names:
+            kept = [alias for alias in self.host.aliases if alias.gpu not in names]
+            added = [alias_for(gpu, name) for gpu, name in names.items() if name != gpu]
+            renaming = Renaming(sorted(kept + added), shim_for(self.host.processor))
+        self.host.rewrite(file, write, renaming)
 
 
 class Opaque(Part):
@@ -86,6 +111,14 @@ class RuntimeFile(Part):
     """HIP, or a library beneath it. Their built-in kernels serve every chip that they know."""
 
     kind = "runtime"
+
+
+class NameAsker(Part):
+    """A library or program with no GPU code, which asks for the chip's name and may pass it on."""
+
+    def __init__(self, path: Path, host: HostFile) -> None:
+        super().__init__(path)
+        self.kind = "program" if host.is_program else "library"
 
 
 class NamedOnly(Part):
@@ -122,7 +155,7 @@ class CodeObjectFile(Part):
     def units(self) -> Iterator[list[Choice]]:
         yield [choice_of(self._code.target, self._code.data)]
 
-    def changes(self, proofs: Proofs) -> list[Change]:
+    def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         return [self._change(proof) for proof in proofs[0]]
 
     def is_replaced_by(self, proof: Proof) -> bool:
@@ -147,7 +180,10 @@ class Bundles(Part):
     def units(self) -> Iterator[list[Choice]]:
         return map(choices_in, self._bundles)
 
-    def changes(self, proofs: Proofs) -> list[Change]:
+    def changes(self, proofs: Proofs, names: Names) -> list[Change]:
+        if not proofs:
+            return super().changes(proofs, names)
+
         def write(file: BinaryIO, step: Step) -> None:
             def write_one(file: BinaryIO, index: int, bundle: Bundle) -> None:
                 step(self.path.name)
@@ -157,7 +193,7 @@ class Bundles(Part):
                     bundle.stored.copy_to(file)
 
             if self.host:
-                self.host.rewrite(file, write_one)
+                self._rewrite(file, write_one, names)
             else:
                 write_in_a_row(file, self._bundles, write_one)
 
@@ -180,7 +216,7 @@ class KpackFile(Part):
     def _choice(self, unit: str, target: str) -> Choice:
         return Choice(TargetId.parse(target), lambda: [self.archive.code(unit, target)])
 
-    def changes(self, proofs: Proofs) -> list[Change]:
+    def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         paths: dict[str, Path] = {}
         archives: dict[Path, dict[int, list[Proof]]] = {}
         for index, unit in proofs.items():

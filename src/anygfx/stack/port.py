@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +15,7 @@ from anygfx.stack.parts import Bundles, Change, CodeObjectFile, KpackFile, Part,
 from anygfx.stack.proof import Proof
 from anygfx.stack.rocblas import PROVED_VERSIONS, TensileLibrary
 from anygfx.stack.text import chips, counted
-from anygfx.stack.verdicts import Judgement, Verdict
+from anygfx.stack.verdicts import Agreement, Judgement, Verdict
 from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import OVERRIDE
 
@@ -49,6 +50,8 @@ def refusals(report: Report, force: bool) -> Iterator[str]:
             continue
         elif each.verdict is Verdict.UNSUPPORTED:
             yield f"{each.path} can't be ported to {report.gpu}"
+        elif each.agreement is Agreement.DISAGREES and not force:
+            yield f"{each.path} could compute wrongly with no error; --force ports it all the same"
         elif each.verdict is Verdict.PARTIAL and not force:
             yield f"{each.path} has kernels that can't be ported; --force ports the others"
         elif each.crosses_families and not force:
@@ -76,16 +79,23 @@ def conflicts(reports: Sequence[Report]) -> Iterator[str]:
             )
 
 
-def jobs_for(*reports: Report) -> list[Job]:
+def jobs_for(*reports: Report, device_only: bool = False) -> list[Job]:
     """Takes one report on each GPU, all of the same inventories. A file gets one change for all the GPUs."""
     jobs, gpus = [], tuple(report.gpu for report in reports)
     for position, inventory in enumerate(reports[0].inventories):
         judged = [(report, judgement) for report in reports for judgement in report.judgements[position]]
-        ported = [
-            judgement for report, judgement in judged if judgement.proofs and judgement in report.needed
-        ]
+        names: dict[Part, dict[str, str]] = defaultdict(dict)
+        ported = []
+        for report, judgement in judged:
+            alias = None if device_only else judgement.alias
+            if (judgement.proofs or alias) and judgement in report.needed:
+                ported.append(judgement)
+                names[judgement.part] |= {report.gpu.processor: alias} if alias else {}
+        proofs = _merged(ported)
         changes = {
-            change.path: change for part, proofs in _merged(ported).items() for change in part.changes(proofs)
+            change.path: change
+            for part in names
+            for change in part.changes(proofs.get(part, {}), names[part])
         }
         judgements = [judgement for _, judgement in judged]
         jobs.append(Job(inventory, judgements, ported, list(changes.values()), gpus))
@@ -110,14 +120,16 @@ def count_writing_steps(jobs: list[Job], with_script: bool) -> int:
     return sum(change.steps + 1 for job in jobs for change in job.changes) + len(whole) + script
 
 
-def shortfalls(report: Report) -> Iterator[str]:
+def shortfalls(report: Report, device_only: bool = False) -> Iterator[str]:
     """What stays broken after a port."""
     for each in report.needed:
         if wrong := sum(kernel.runs_wrongly for kernel in each.blocked):
             yield f"In {each.path}, {counted(wrong, 'kernel')} would run wrongly, and will stop with a trap."
         if misfits := sum(not kernel.runs_wrongly for kernel in each.blocked):
             yield f"In {each.path}, {counted(misfits, 'kernel')} will be refused in large workgroups."
-        if each.verdict is Verdict.PARTIAL and not each.blocked:
+        if each.agreement is Agreement.DISAGREES or (device_only and each.alias):
+            yield f"In {each.path}, host and device code disagree on the chip, so results may be wrong."
+        elif each.verdict is Verdict.PARTIAL and not each.blocked:
             yield f"{each.path} is not wholly ported."
     if report.has_unusable_build:
         yield f"The builds for some ROCm releases have no code for {report.gpu}, and can't be given any."
@@ -147,8 +159,6 @@ def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
                 f"{why}: a {gpu} and another kind of GPU, such as a {donor}, can't share one process. "
                 "Give each its own, with HIP_VISIBLE_DEVICES."
             )
-    if any(each.part.host and not each.part.host.is_windows for each in ported):
-        yield "Don't run GNU strip on a ported file, which it damages: strip first."
     packed = [each for each in ported if isinstance(each.part, Bundles) and each.part.is_compressed]
     if any(each.runtime is None or each.runtime.version[0] == _HIP_WITH_CACHE_BUG for each in packed):
         yield "Debian's ROCm 6.4 confuses compressed bundles in its cache: there, set AMD_COMGR_CACHE=0."

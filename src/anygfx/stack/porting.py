@@ -20,12 +20,14 @@ class Plan:
     refusals: list[str]
     """Why the port can't go ahead. One GPU's refusal stops it for all, and then there are no jobs."""
     jobs: list[Job]
+    device_only: bool = False
+    """Whether host code is left as it is, even where it asks for the chip's name."""
 
 
-def plan_port(reports: Sequence[Report], force: bool = False) -> Plan:
+def plan_port(reports: Sequence[Report], force: bool = False, device_only: bool = False) -> Plan:
     """Changes nothing on the disk."""
     refused = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
-    return Plan(reports, refused, [] if refused else jobs_for(*reports))
+    return Plan(reports, refused, [] if refused else jobs_for(*reports, device_only=device_only), device_only)
 
 
 def carry_out(plan: Plan, output: Path | None = None, step: Step = lambda _: None) -> Outcome:
@@ -36,6 +38,6 @@ def carry_out(plan: Plan, output: Path | None = None, step: Step = lambda _: Non
         outcome = write_in_place(plan.jobs, step)
     else:
         outcome = write_overlay(worst_of(plan.reports), plan.jobs, output, step, plan.reports)
-    outcome.problems += lines_of(plan.reports, shortfalls)
+    outcome.problems += lines_of(plan.reports, lambda report: shortfalls(report, plan.device_only))
     outcome.notes += lines_of(plan.reports, lambda report: cautions(report, plan.jobs))
     return outcome

@@ -13,6 +13,8 @@ from anygfx.binary.host_elf import HostElf
 from anygfx.binary.host_pe import HostPe, has_pe_header, is_pe
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary, BadValue
+from anygfx.stack.hip_runtime import is_runtime_file
+from anygfx.stack.naming import asks_for_name
 from anygfx.stack.parts import (
     Bundles,
     Choice,
@@ -20,6 +22,7 @@ from anygfx.stack.parts import (
     Embedded,
     KpackFile,
     KpackUser,
+    NameAsker,
     Opaque,
     Part,
     choice_of,
@@ -107,6 +110,8 @@ def _host_part(path: Path, host: HostFile) -> Part:
     unknown = [name for name in host.section_names if name.startswith(_OTHER_GPU_SECTIONS)]
     if isinstance(part, Opaque) and unknown:
         return Opaque(path, f"its section {unknown[0]} has GPU data in a form that anygfx can't judge")
+    if isinstance(part, Opaque) and any(map(is_runtime_file, host.needed)) and asks_for_name(host):
+        return NameAsker(path, host)
     return part
 
 

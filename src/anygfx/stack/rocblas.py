@@ -18,7 +18,7 @@ from anygfx.binary import tensile_index
 from anygfx.binary.bundle import is_bundle, read_bundle, write_bundle
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary
-from anygfx.stack.parts import Change, Choice, Part, Proofs, Step, renamed
+from anygfx.stack.parts import Change, Choice, Names, Part, Proofs, Step, renamed
 from anygfx.stack.proof import Proof, labelled
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
@@ -71,7 +71,7 @@ class TensileLibrary(Part):
         usable = [label for label in sorted(labels, key=str) if self._master(label)]
         yield [Choice(label, functools.partial(self._objects, label)) for label in usable]
 
-    def changes(self, proofs: Proofs) -> list[Change]:
+    def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         changes = {change.path: change for proof in proofs[0] for change in self._changes(proof)}
         # The index comes last, so that rocBLAS never finds half a port.
         return sorted(changes.values(), key=lambda change: _MASTER.fullmatch(change.path.name) is not None)

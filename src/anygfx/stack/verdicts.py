@@ -6,16 +6,18 @@ import fnmatch
 import itertools
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
+from anygfx.binary.device_code import DeviceCode
 from anygfx.errors import BadValue
 from anygfx.stack import knowledge
 from anygfx.stack.hip_runtime import Glob, HipRuntime, runtime_for
-from anygfx.stack.parts import Choice, KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
+from anygfx.stack.parts import Choice, KpackUser, NameAsker, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.proof import Blocked, Proof, labelled, offending_instruction, prove
 from anygfx.stack.text import chips, counted, reason_of
-from anygfx.targets.compatibility import Relation, ranked_donors
+from anygfx.targets import TARGETS
+from anygfx.targets.compatibility import Relation, ranked_donors, relation
 from anygfx.targets.ecosystem import is_data_centre
 from anygfx.targets.ids import SPIRV, TargetId, generic_processor
 
@@ -36,6 +38,17 @@ class Verdict(StrEnum):
         return list(Verdict).index(self)
 
 
+class Agreement(StrEnum):
+    """How a file's host code stands to its device code."""
+
+    NEVER_ASKS = "never_asks"
+    AGREES = "agrees"
+    AGREES_ONCE_PORTED = "agrees_once_ported"
+    DISAGREES = "disagrees"
+    UNSEEN = "unseen"
+    """The file is bare device code, and nothing that launches it was found."""
+
+
 @dataclass(eq=False)
 class Judgement:
     part: Part
@@ -48,6 +61,23 @@ class Judgement:
     optional: bool = False
     """An optional part doesn't count towards the whole, and isn't ported."""
     damaged: bool = False
+    lacking: int = 0
+    """How many units the GPU can't be given."""
+    origins: Counter[str] = field(default_factory=Counter)
+    """The chips that the kernels which the GPU will run were built for, and for how many units."""
+    ported_from: str | None = None
+    """The donor of code that an earlier port added."""
+    agreement: Agreement | None = None
+    heard: str | None = None
+    """The name that an earlier port makes the host code hear."""
+    alias: str | None = None
+    """The name that a port must make the host code hear, if it hears another now."""
+    exposed: bool = False
+    """Whether it starts as it is, with host and device code that disagree."""
+
+    @property
+    def origin(self) -> str | None:
+        return self.origins.most_common(1)[0][0] if self.origins else None
 
     @property
     def relations(self) -> list[Relation]:
@@ -57,7 +87,7 @@ class Judgement:
 
     @property
     def donor(self) -> str | None:
-        return self.relations[0].donor.processor if self.proofs else None
+        return self.relations[0].donor.processor if self.proofs else self.alias
 
     @property
     def blocked(self) -> list[Blocked]:
@@ -68,7 +98,8 @@ class Judgement:
         return not all(each.same_family for each in self.relations)
 
     def refuse(self, *reasons: str) -> None:
-        self.verdict, self.proofs = Verdict.UNSUPPORTED, {}
+        self.verdict, self.proofs, self.alias = Verdict.UNSUPPORTED, {}, None
+        self.origins.clear()
         self.reasons[:0] = reasons
 
 
@@ -95,8 +126,11 @@ def judge(part: Part, path: str, question: Question, step: Step, glob: Glob) -> 
     else:
         judgement.runtime = runtime_for(part.path, part.host, glob)
         try:
-            if not isinstance(part, KpackUser):  # which gets its archives' verdict
+            if not isinstance(part, KpackUser | NameAsker):  # which get their verdicts from other files
                 _Judge(judgement, question).run(step)
+            if part.needs_origins_name and part.host:
+                judgement.heard = {alias.gpu: alias.donor for alias in part.host.aliases}.get(gpu.processor)
+                judgement = _with_one_origin(judgement, question)
         except (BadValue, OSError) as error:
             judgement.reasons, judgement.damaged = [], True
             judgement.refuse(reason_of(error))
@@ -107,6 +141,19 @@ def judge(part: Part, path: str, question: Question, step: Step, glob: Glob) -> 
             outcome = optional.if_lacking(gpu.row)
             judgement.refuse(f"{optional.name} has nothing for {gpu.processor}. {outcome}")
     return judgement
+
+
+def _with_one_origin(mixed: Judgement, question: Question) -> Judgement:
+    """Host code can take one name, so all of a file's kernels should come from one chip."""
+    donors = [name for name in mixed.origins if name != question.gpu.processor and len(mixed.origins) > 1]
+    single = []
+    for donor in donors:
+        judgement = Judgement(mixed.part, mixed.path, runtime=mixed.runtime, heard=mixed.heard)
+        judgement.optional = mixed.optional
+        _Judge(judgement, replace(question, donor=donor)).run(lambda _: None)
+        if judgement.verdict is not Verdict.UNSUPPORTED and judgement.lacking <= mixed.lacking:
+            single.append(judgement)
+    return min(single, key=lambda judgement: len(judgement.blocked), default=mixed)
 
 
 class _Judge:
@@ -137,9 +184,14 @@ class _Judge:
         by_target = {choice.target: choice for choice in choices}
         asked = [each for each in by_target if each.processor == self._question.donor]
         if not asked and (native := self._native_choice(choices)):
-            for code in () if native.target.processor == SPIRV else native.objects():
-                labelled(code, native.target)
             self._native.append(native.target)
+            if native.target.processor == SPIRV:
+                self._judgement.origins[self._gpu.processor] += 1
+                return
+            for position, data in enumerate(native.objects()):
+                code = labelled(data, native.target)
+                if position == 0:
+                    self._count_origin(code, self._chip_behind(code))
             return
         donors = ranked_donors(asked if self._question.donor else by_target, self._gpu)
         best = self._best_proof(donors, by_target)
@@ -155,8 +207,28 @@ class _Judge:
         proofs = [best, *(each for each in others if not each.obstacles)]
         if asked and all(self._is_done(each, by_target) for each in proofs):
             self._native.append(best.relation.ported_id)
+            self._judgement.ported_from = best.relation.donor.processor
         else:
             self._judgement.proofs[index] = proofs
+        for data in itertools.islice(by_target[best.relation.donor].objects(), 1):
+            code = DeviceCode(data)
+            self._count_origin(code, self._built_for(code))
+
+    def _count_origin(self, code: DeviceCode, chip: str) -> None:
+        if code.has_kernels:
+            self._judgement.origins[chip] += 1
+
+    def _built_for(self, code: DeviceCode) -> str:
+        """Generic code, and a note that can't be true, count as built for the GPU."""
+        chip = code.built_for
+        is_relative = chip in TARGETS and relation(TargetId(chip), self._gpu).same_encoding
+        return chip if is_relative else self._gpu.processor
+
+    def _chip_behind(self, native: DeviceCode) -> str:
+        chip = self._built_for(native)
+        if chip != native.target.processor == self._gpu.processor:
+            self._judgement.ported_from = chip
+        return chip
 
     def _native_choice(self, choices: list[Choice]) -> Choice | None:
         runtime, row = self._judgement.runtime, self._gpu.row
@@ -209,7 +281,7 @@ class _Judge:
             judgement.refuse(f"no code for {self._gpu}, and {judgement.part.cannot_rewrite}")
             return
         extras = [each for each in self._lacking if only_for_data_centres(each, self._gpu)]
-        lacking = len(self._lacking) - len(extras)
+        lacking = judgement.lacking = len(self._lacking) - len(extras)
         if lacking or judgement.blocked:
             judgement.verdict = Verdict.PARTIAL
         else:
@@ -228,9 +300,12 @@ class _Judge:
         gpu, runtime = self._gpu, self._judgement.runtime
         for label in dict.fromkeys(self._native):
             if label.processor == gpu.processor:
-                yield f"has {label} code" + " in part" * bool(self._judgement.proofs)
+                source = self._judgement.ported_from
+                share = " in part" if self._judgement.proofs else ""
+                yield f"has {label} code{share}" + (f", ported from {source}" if source else "")
             elif label.has_row:
-                yield f"{runtime} runs its {label} code on {gpu.processor} by itself, so no port is needed"
+                enough = "" if self._judgement.part.needs_origins_name else ", so no port is needed"
+                yield f"{runtime} runs its {label} code on {gpu.processor} by itself{enough}"
             else:
                 condition = "" if runtime and len(runtime.version) > 1 else ", given ROCm 6.4 or later"
                 yield f"its {label} code serves {gpu.processor}{condition}"

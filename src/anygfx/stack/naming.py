@@ -1,0 +1,40 @@
+"""Whether a file's host code asks for the chip's name, as far as its imports show."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from anygfx.binary.host import HostFile
+
+_ASKING = frozenset(
+    {
+        *("hipGetDeviceProperties", "hipGetDevicePropertiesR0000", "hipGetDevicePropertiesR0600"),
+        *("hsa_agent_get_info", "hsa_isa_get_info_alt"),
+    }
+)
+_LOOKING_UP = frozenset({"dlsym", "GetProcAddress", "hipGetProcAddress"})
+_LAUNCHING = re.compile(r"hip\w*Launch\w*Kernel|hsa_queue_create")
+_COMPILING = ("hiprtc", "amd_comgr_")
+_ROCBLAS = re.compile(r"(lib)?rocblas[-.](?!bench|test)")
+
+
+def asks_for_name(host: HostFile) -> bool:
+    if host.imports & _ASKING:
+        return True
+    names = [name.encode() + b"\0" for name in _ASKING] if host.imports & _LOOKING_UP else []
+    return bool(names) and any(True for data in host.constants() for _ in data.find_all(*names))
+
+
+def launches_kernels(host: HostFile) -> bool:
+    return any(map(_LAUNCHING.search, host.imports))
+
+
+def loads_stored_code(host: HostFile) -> bool:
+    """Whether its kernels come from files, and not from a compiler that it calls."""
+    compiles = any(name.startswith(_COMPILING) for name in host.imports)
+    return not compiles and any(name.startswith("hipModuleLoad") for name in host.imports)
+
+
+def is_rocblas(path: Path, host: HostFile | None) -> bool:
+    return any(_ROCBLAS.match(name) for name in (path.name, host and host.soname) if name)
