@@ -13,7 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-from endurance import computing, kills, surroundings
+from endurance import computing, kills, ports, surroundings
 
 
 def main() -> None:
@@ -22,6 +22,7 @@ def main() -> None:
         "threads": lambda _: computing.threads_on_a_device(device(), 8, options.operations // 100, chance),
         "leaks": lambda _: computing.leaks(device(), options.operations, chance),
         "port": lambda folder: kills.of_a_port(folder, options.kills, chance),
+        "histories": lambda _: ports.run(options.histories, steps=40),
         "tune": lambda folder: kills.of_the_tuner(folder, options.kills, chance),
         "cache": lambda folder: kills.of_a_cache_write(folder, options.kills, chance),
         "ctrl-c": lambda folder: surroundings.interruptions(folder, options.kills * 2, chance),
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help=f"{', '.join(trials)}; by default all")
     parser.add_argument("--operations", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--histories", type=int, default=500)
     parser.add_argument("--seed", type=int, default=random.randrange(1 << 16))
     parser.add_argument("--device", help="for threads and leaks; by default a virtual GPU with a card's pool")
     options = parser.parse_args()

@@ -134,7 +134,7 @@ def of_a_port(folder, count, chance):
 
     restore()
     whole, commit = "anygfx.stack.porting.write_in_place", "anygfx.stack.in_place._Port.commit"
-    spans = [(whole, whole), (commit, commit), ("anygfx.stack.manifest.save", commit)]
+    spans = [(whole, whole), (commit, commit), ("anygfx.stack.in_place.rename_all", commit)]
     return _kill(folder, count, chance, spans, _COMMAND, lambda: port, check)
 
 

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 from command_line import anygfx as command
 from endurance.computing import opened
 from interface.reports import SAMPLES
@@ -45,8 +46,9 @@ def test_a_tuning_run_resumes(tmp_path, monkeypatch):
     assert [list(each.records) for each in Journal(output).standings.values()] == [["32x32x16/4x4"]]
 
 
-def test_a_port_is_undone(tmp_path):
-    folder = shutil.copytree(SAMPLES / "ported", tmp_path / "ported")
+@pytest.mark.parametrize("sample", ["ported", "ported-format-2"])
+def test_a_port_is_undone(tmp_path, sample):
+    folder = shutil.copytree(SAMPLES / sample, tmp_path / "ported")
     (backup,) = folder.glob(".anygfx-port/original-*")
     original = {"kernel.co": backup.read_bytes(), "k_gfx1030.co": (folder / "k_gfx1030.co").read_bytes()}
     assert (command("port", folder, "--undo").status, snapshot(folder)) == (0, original)

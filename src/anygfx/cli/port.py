@@ -24,11 +24,11 @@ from anygfx.errors import BadValue
 from anygfx.files import require_writable
 from anygfx.stack import knowledge
 from anygfx.stack.check import Report, lines_of, worst_of
-from anygfx.stack.in_place import undo
 from anygfx.stack.inventory import inventories
 from anygfx.stack.port import Outcome, count_writing_steps, refusals
-from anygfx.stack.porting import Plan, carry_out, plan_port
+from anygfx.stack.porting import Plan, carry_out, plan_port, with_lapsed_gpus
 from anygfx.stack.text import counted, printable
+from anygfx.stack.undoing import discard_backups, undo
 
 
 def command(
@@ -39,6 +39,13 @@ def command(
     ] = None,
     in_place: Annotated[bool, typer.Option("--in-place", help="Replace the files, keeping backups.")] = False,
     undoing: Annotated[bool, typer.Option("--undo", help="Restore what --in-place replaced.")] = False,
+    discarding: Annotated[
+        bool,
+        typer.Option(
+            "--discard-backups",
+            help="Delete the backups of files since replaced; with --undo, all that can't be put back.",
+        ),
+    ] = False,
     donor: Donor = None,
     force: Annotated[
         bool, typer.Option("--force", help="Accept a donor of another family, or a port of most kernels.")
@@ -49,22 +56,23 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Add a GPU to a ROCm program's files, so that they load on it with no override."""
-    if (output is not None) + in_place + undoing != 1:
-        raise BadValue("give one of -o DIR, --in-place and --undo")
-    if undoing:
-        raise typer.Exit(_undo(paths, as_json))
+    if [output is not None, in_place, undoing or discarding].count(True) != 1:
+        raise BadValue(
+            "give one of -o DIR, --in-place and --undo; --discard-backups goes alone or with --undo"
+        )
+    if undoing or discarding:
+        raise typer.Exit(_undo(paths, undoing, discarding, as_json))
     if output is not None:
         require_writable(output)
     questions = questions_of(gpus, donor)
-    cleared = undo(paths, only_overtaken=True).written if in_place else []
     with inventories(paths, skip=output, announce=announce) as found:
-        reports = checked(found, questions)
-        plan = plan_port(reports, force, device_only)
-        outcome = _port(plan, output)
-        if cleared:
-            outcome.notes.append(f"Cleared {counted(len(cleared), 'file')} of a port that an upgrade broke.")
+        named = checked(found, questions)
+        plan = plan_port(named, force, device_only)
+        if in_place:
+            plan = with_lapsed_gpus(plan, force)
+        reports, outcome = plan.reports, _port(plan, output)
         stopping = [report for report in reports if any(refusals(report, force))]
-        worst = worst_of(stopping or reports)
+        worst = worst_of(stopping or named)
 
         def next_steps(report: Report) -> Iterable[str]:
             return report.next_steps(porting=True) if report in stopping else _advice(report)
@@ -94,7 +102,7 @@ def _advice(report: Report) -> list[str]:
 
 def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:
     if refused:
-        return "Nothing was ported." if outcome.notes else "Nothing was changed."
+        return "Nothing was changed."
     files = counted(len(outcome.written), "file")
     ports = ", ".join(f"from {report.donor} to {report.gpu}" for report in reports if report.donor)
     others = ", ".join(str(report.gpu) for report in reports if not report.donor)
@@ -106,10 +114,12 @@ def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:
     return f"There is nothing to port to {others}{copied}."
 
 
-def _undo(paths: list[Path], as_json: bool) -> int:
-    outcome = undo(paths)
+def _undo(paths: list[Path], undoing: bool, discarding: bool, as_json: bool) -> int:
+    outcome = undo(paths, discarding) if undoing else discard_backups(paths)
     if as_json:
         print_json(_outcome_fields(outcome, []))
+    elif not undoing:
+        print(printable("\n".join(outcome.notes)) or "There is no backup to discard.")
     else:
         done = f"Restored or removed {counted(len(outcome.written), 'file')}."
         print(done if outcome.written or outcome.problems else "There is no port to undo.")

@@ -1,8 +1,8 @@
-"""A port that replaces files where they are, and its undoing.
+"""A port that replaces files where they are.
 
-New files are first written inside the state folder, and the originals linked there. Then the manifest is
-saved, and only then is anything renamed into place. So wherever the process dies, each file is either
-whole and original, or whole and listed in the manifest.
+The new files, the backups and the manifests are all first written under other names. Then they are renamed
+into place: the manifests, the backups, and last the files. So wherever the process dies, each file is either
+whole and original, or whole and listed in a manifest, with its backup.
 """
 
 from __future__ import annotations
@@ -10,250 +10,302 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import sys
 import uuid
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from anygfx.errors import BadValue
-from anygfx.files import created, naming, real, sweep, sync_folder
+from anygfx.files import created, naming, real, scratch_folder
 from anygfx.stack import manifest, wheels
-from anygfx.stack.disk import digest, require_room
-from anygfx.stack.inventory import STATE_FOLDER
-from anygfx.stack.manifest import Entry
+from anygfx.stack.attributes import copy_attributes, is_privileged
+from anygfx.stack.disk import changed_ns, digest, nearest_existing, require_changeable, require_room
+from anygfx.stack.history import History, PortedFile, chip_named_by, readable_states
+from anygfx.stack.manifest import Content, Entry, Source
 from anygfx.stack.overlay import repacked
 from anygfx.stack.parts import Change, Step
 from anygfx.stack.port import Job, Outcome
-from anygfx.stack.rocblas import is_index_name, library_folder
-from anygfx.stack.text import command_line
+from anygfx.stack.renames import Rename, rename_all
+from anygfx.stack.state_folder import STATE_FOLDER, StateFolder, held
+from anygfx.stack.text import command_line, counted
+from anygfx.stack.undoing import kept_backups, unlisted_backups
+from anygfx.stack.undoing import undo as undo
+from anygfx.stack.upgrades import Upgrade, gpus_shown_by
+from anygfx.targets.ids import TargetId, chip_order
 
-_STAGED, _BACKUP, _SUPERSEDED, _LOCK = "new-", "original-", "superseded-", "lock"
+_MOST_NAME_BYTES = 100
 
 
 def write_in_place(jobs: list[Job], step: Step) -> Outcome:
-    outcome = Outcome()
-    work = [(job, *_root_and_changes(job)) for job in jobs if job.changes]
+    """Either every job is done, or it raises and nothing has changed."""
+    work = [(job, *_root_and_changes(job)) for job in jobs if job.changes or job.inventory.is_overtaken]
+    if not work:
+        return Outcome()
     needed = sum(change.size for _, _, changes in work for change in changes)
     for job, root, changes in work:
         for change in changes:
-            if not real(change.path).is_relative_to(root) or change.path.is_symlink():
-                resolved = real(change.path)
-                raise BadValue(f"{resolved} lies outside {job.inventory.given}: name a folder that holds it")
+            _require_replaceable(change.path, root, job)
         require_room(root, needed)
+    given = [job.inventory.given for job, _, _ in work]
     with contextlib.ExitStack() as stack:
-        roots = dict.fromkeys(root for _, root, _ in work)
-        ports = {root: stack.enter_context(_opened(root)) for root in roots}
+        scopes = [scope for job, _, _ in work for scope in job.inventory.scopes]
+        port = _Port(stack, [root for _, root, _ in work], scopes)
         for job, root, changes in work:
-            port = ports[root]
             for change in changes:
                 step(change.label)
-                port.stage(change, step)
+                port.stage(change, root, _gpus_served(job, change), step)
+        for job, root, _ in work:
             for record in job.inventory.records:
-                port.stage_record(record)
-        for port in ports.values():
-            outcome.written += port.commit()
-    if work:
-        undo = command_line("anygfx", "port", *(job.inventory.given for job, _, _ in work), "--undo")
-        outcome.notes.append(f"The originals are kept. To restore them, as before an upgrade: {undo}")
-    return outcome
-
-
-def undo(paths: Sequence[Path], only_overtaken: bool = False) -> Outcome:
-    """With `only_overtaken`, it clears away the ports that an upgrade has broken, and keeps the others."""
-    outcome = Outcome()
-    for given in paths:
-        if not only_overtaken:
-            os.stat(given)
-        path = library_folder(real(given)) if is_index_name(given.name) else real(given)
-        for state in _states_concerning(path):
-            if not only_overtaken or manifest.is_overtaken(state):
-                with _opened(state.parent) as port:
-                    port.undo(path, outcome, forget=only_overtaken)
+                port.stage_record(record, root)
+        outcome = port.commit(served={str(gpu) for job in jobs for gpu in job.gpus}, given=given)
+    if outcome.written:
+        undo_command = command_line("anygfx", "port", *given, "--undo")
+        outcome.notes.append(f"The originals are kept. To restore them, as before an upgrade: {undo_command}")
     return outcome
 
 
 def _root_and_changes(job: Job) -> tuple[Path, list[Change]]:
     inventory = job.inventory
     if inventory.shape == "wheel":
-        return real(inventory.given).parent, [repacked(job)]
+        return real(inventory.given).parent, [repacked(job)] if job.changes else []
     roots = [each.part.path for each in job.ported if inventory.shape == "file" and each.part.path.is_dir()]
     return roots[0] if roots else inventory.root, job.changes
 
 
-def _states_concerning(path: Path) -> Iterator[Path]:
-    """The latest first, since a folder and its subfolder may have been ported one after the other."""
-    inside = [Path(folder, STATE_FOLDER) for folder, names, _ in os.walk(path) if STATE_FOLDER in names]
-    above = [folder / STATE_FOLDER for folder in path.parents if (folder / STATE_FOLDER).is_dir()]
-    states = [*inside, *above]
-    return iter(sorted(states, key=lambda state: state.stat().st_mtime_ns, reverse=True))
+def _require_replaceable(path: Path, root: Path, job: Job) -> None:
+    if not real(path).is_relative_to(root) or path.is_symlink():
+        raise BadValue(f"{real(path)} lies outside {job.inventory.given}: name a folder that holds it")
+    if path.exists() and not path.is_file():
+        raise BadValue(f"{path} is in the way of a ported file: move it")
+    folder = nearest_existing(path.parent)
+    if folder.stat().st_dev != root.stat().st_dev:
+        raise BadValue(f"{folder} is on another file system than {root}: port it by itself")
+    require_changeable(folder)
 
 
-@contextlib.contextmanager
-def _opened(root: Path) -> Iterator[_Port]:
-    state = root / STATE_FOLDER
-    if state.is_symlink():
-        raise BadValue(f"{state} is a symbolic link: remove it")
-    state.mkdir(exist_ok=True)
-    with open(state / _LOCK, "ab") as lock:
-        _take(lock, root)
-        port = _Port(root)
-        try:
-            yield port
-        finally:
-            port.tidy()
-            if [each.name for each in state.iterdir()] == [_LOCK]:
-                lock.close()  # Windows can't remove an open file
-                shutil.rmtree(state, ignore_errors=True)
-
-
-def _take(lock: BinaryIO, root: Path) -> None:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError) as error:
-        raise BadValue(f"another anygfx is changing {root}; wait for it to end") from error
+def _gpus_served(job: Job, change: Change) -> set[str]:
+    is_wheel, source = job.inventory.shape == "wheel", change.like or change.path
+    ported = [file for file in job.ported if is_wheel or source.is_relative_to(file.part.path)]
+    gpus = {relation.gpu for file in ported for relation in file.relations} or set(job.gpus)
+    named = {gpu for gpu in gpus if change.path != source and gpu.processor == chip_named_by(change.path)}
+    return set(map(str, named or gpus))
 
 
 class _Port:
-    def __init__(self, root: Path) -> None:
-        self._root, self._state = root, root / STATE_FOLDER
-        self._manifest = manifest.load(self._state)
-        self._staged: dict[Path, Path] = {}
-        self._sources: dict[Path, str | None] = {}
+    def __init__(self, stack: contextlib.ExitStack, roots: list[Path], scopes: list[Path]) -> None:
+        self._stack, self._outcome = stack, Outcome()
+        self._scratch: dict[Path, Path] = {}
+        own = {root: StateFolder(root) for root in roots}
+        self._states = {state.root: state for state in readable_states(scopes)} | own
+        for root in roots:
+            self._hold(root)
+        self._history = History(scopes, list(self._states.values()))
+        self._upgrade = Upgrade(self._history)
+        self._lapsed = self._upgrade.lapsed_gpus()
+        self._latest = {file.path: file for file in reversed(self._history.found)}
+        self._files: dict[Path, Rename] = {}
+        self._backups: list[Rename] = []
+        self._replaced: list[PortedFile] = []
+        """The entries of added files that this port removes or makes anew."""
+        self._originals: dict[Path, tuple[StateFolder, Entry, os.stat_result]] = {}
+        self._twins: dict[tuple[int, int, str | None], Path] = {}
+        self._settled = [file for file in self._history.lost if self._is_settled(file)]
 
-    def stage(self, change: Change, step: Step) -> None:
-        staged = self._staged[change.path] = self._state / f"{_STAGED}{uuid.uuid4().hex}"
-        self._sources[change.path] = change.like.name if change.like else None
-        with naming(change.path), created(staged, change.like) as file:
+    def stage(self, change: Change, root: Path, gpus: set[str], step: Step) -> None:
+        path, state = real(change.path), self._states[root]
+        if path in self._files:  # both a folder and something in it were named
+            return
+        staged = self._temporary(state)
+        with naming(path), created(staged) as file:
             change.write(file, step)
-        if change.like and hasattr(os, "chown"):
-            with contextlib.suppress(PermissionError):
-                os.chown(staged, change.like.stat().st_uid, change.like.stat().st_gid)
+        like = path if path.exists() else change.like
+        if like and (lost := copy_attributes(like, staged)):
+            self._outcome.notes.append(f"The ported {path} couldn't keep its {' and '.join(lost)}.")
+        sha256 = str(digest(staged))
+        if path.exists() and path.stat().st_nlink > 1:
+            self._link_to_twin(staged, (path.stat().st_dev, path.stat().st_ino, sha256))
+        self._files[path] = Rename(staged, path, self._temporary(state))
+        entry = self._entry_for(path, change, state)
+        entry.ported.append(Content(sha256, staged.stat().st_size, staged.stat().st_mtime_ns))
+        entry.gpus = sorted(gpus.union(entry.gpus), key=chip_order)
 
-    def stage_record(self, record: Path) -> None:
+    def stage_record(self, record: Path, root: Path) -> None:
         """An installed package's list of files, so that pip removes what the port adds to it."""
         base, old = record.parent.parent, record.read_bytes()
         listed = set(wheels.recorded_names(old))
         folders = {name.rpartition("/")[0] for name in listed} - {""}
         inside = {
-            path.relative_to(base).as_posix(): new
-            for path, new in self._staged.items()
-            if base in path.parents
+            path.relative_to(base).as_posix(): rename.staged
+            for path, rename in self._files.items()
+            if rename.staged and base in path.parents
         }
         changed = {
             name: new
             for name, new in inside.items()
-            if name in listed or (not (base / name).exists() and _nearest_folder(base, name) in folders)
+            if name in listed or (self._is_added(base / name) and _is_in_package(base, name, folders))
         }
         if changed:
-            self.stage(Change.holding(record, wheels.updated_record(old, changed), record), lambda _: None)
+            require_changeable(record.parent)
+            self.stage(
+                Change.holding(record, wheels.updated_record(old, changed), record),
+                root,
+                set(),
+                lambda _: None,
+            )
 
-    def commit(self) -> list[Path]:
-        for path, staged in self._staged.items():
-            entry = self._entry_for(path)
-            entry.ported.append(str(digest(staged)))
-            entry.sizes.append(staged.stat().st_size)
-            missing = [each for each in reversed(path.parents) if not each.exists()]
-            self._manifest.folders += [
-                name for name in map(self._name, missing) if name not in self._manifest.folders
-            ]
-        manifest.save(self._state, self._manifest)
-        for path, staged in self._staged.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            os.replace(staged, path)
-        for folder in {path.parent for path in self._staged}:
-            sync_folder(folder)
-        return list(self._staged)
+    def commit(self, served: set[str], given: list[Path]) -> Outcome:
+        outcome = self._outcome
+        self._stage_backups()
+        stale = [file for file in self._upgrade.stale if self._history.covers(file)]
+        for file in stale:
+            self._hold(file.state.root)
+            require_changeable(file.path.parent)
+        # The old files all go before the new ones come, so that rocBLAS never finds a mixture.
+        removals = [Rename(None, file.path, self._temporary(file.state)) for file in stale]
+        for file in self._upgrade.replaced:
+            self._hold(file.state.root)
+            file.entry.superseded = not file.is_added
+        for file in self._upgrade.pushed_aside:
+            self._follow(file)
+        rename_all([list(self._staged_manifests()), self._backups, removals, list(self._files.values())])
+        outcome.written += self._files
+        with contextlib.suppress(OSError):  # the next port or undo does whatever is left of this
+            self._forget([*stale, *self._replaced, *self._settled])
+        if stale:
+            outcome.notes.append(f"Cleared {counted(len(stale), 'file')} of a port that an upgrade broke.")
+        outcome.notes += _dropped(self._lapsed, served, self._upgrade, given)
+        outcome.notes += kept_backups(self._history)
+        outcome.notes += unlisted_backups(self._history)
+        return outcome
 
-    def undo(self, within: Path, outcome: Outcome, forget: bool) -> None:
-        """It goes backwards, so that an index disappears before the files that it names."""
-        files = self._manifest.files
-        for name, entry in reversed(list(files.items())):
-            path = self._root / name
-            if not (path.is_relative_to(within) or self._is_added_for(path, entry, within)):
-                continue
-            if not real(path.parent).is_relative_to(self._root):
-                outcome.problems.append(f"{path} now lies behind a symbolic link, and was left alone.")
-            elif self._restore(path, entry, outcome, forget):
-                del files[name]
-        for name in reversed(self._manifest.folders):
+    def _hold(self, root: Path) -> None:
+        if root not in self._scratch:
+            self._stack.enter_context(held(root))
+            self._states[root].require_current()
+            self._scratch[root] = self._stack.enter_context(scratch_folder(root / STATE_FOLDER))
+
+    def _temporary(self, state: StateFolder) -> Path:
+        self._hold(state.root)
+        return self._scratch[state.root] / uuid.uuid4().hex
+
+    def _is_settled(self, file: PortedFile) -> bool:
+        """Whether a lost file's entry has nothing left to keep."""
+        return self._history.covers(file) and (not file.backups or file.is_back())
+
+    def _is_added(self, path: Path) -> bool:
+        return not path.exists() or (path in self._latest and self._latest[path].is_added)
+
+    def _link_to_twin(self, staged: Path, key: tuple[int, int, str | None]) -> None:
+        """The names of one file stay the names of one file."""
+        twin = self._twins.setdefault(key, staged)
+        if twin != staged:
             with contextlib.suppress(OSError):
-                (self._root / name).rmdir()
-        self._manifest.folders = [name for name in self._manifest.folders if (self._root / name).exists()]
-        if files:
-            manifest.save(self._state, self._manifest)
-        else:
-            (self._state / manifest.NAME).unlink(missing_ok=True)
+                os.link(twin, staged.with_suffix(".link"))
+                os.replace(staged.with_suffix(".link"), staged)
 
-    def tidy(self) -> None:
-        """Removes what the saved manifest doesn't name, such as the leavings of a killed port."""
-        sweep(self._state)
-        kept = {entry.backup for entry in manifest.load(self._state).files.values()}
-        for path in self._state.iterdir():
-            if path.name.startswith((_STAGED, _BACKUP)) and path.name not in kept:
-                path.unlink()
-
-    @staticmethod
-    def _is_added_for(path: Path, entry: Entry, within: Path) -> bool:
-        """A port of one file may have added another beside it."""
-        return entry.made_from == within.name and path.parent == within.parent
-
-    def _restore(self, path: Path, entry: Entry, outcome: Outcome, forget: bool) -> bool:
-        """Whether the entry is dealt with."""
-        now, backup = digest(path), self._state / (entry.backup or "")
-        if now == entry.original:
-            return True
-        if now not in entry.ported:
-            left = f"{path} was replaced or removed after the port, and is left so."
-            if entry.backup and not forget and backup.exists():
-                kept = backup.rename(backup.with_name(backup.name.replace(_BACKUP, _SUPERSEDED, 1)))
-                outcome.problems.append(f"{left} Its old original is {kept}; delete that when you like.")
-            else:
-                outcome.notes.append(left)
-            return True
-        if entry.backup is None:
-            path.unlink()
-        elif digest(backup) == entry.original:
-            os.replace(backup, path)
-        else:
-            outcome.problems.append(f"The backup of {path} is missing or damaged, so the ported file stays.")
-            return False
-        outcome.written.append(path)
-        return True
-
-    def _entry_for(self, path: Path) -> Entry:
-        name, now = self._name(path), digest(path)
-        entry = self._manifest.files.get(name)
-        if entry and now in entry.ported:
-            return entry
-        entry = self._manifest.files[name] = Entry(now, None, self._sources[path])
-        if now is not None:
-            entry.backup = f"{_BACKUP}{uuid.uuid4().hex[:8]}-{path.name[-100:]}"
-            entry.sizes.append(path.stat().st_size)
-            _keep(path, self._state / entry.backup)
+    def _entry_for(self, path: Path, change: Change, state: StateFolder) -> Entry:
+        """A file that is a port already keeps its entry, wherever that is, and so its true original."""
+        earlier, is_from_another = self._latest.get(path), change.like and real(change.like) != path
+        if earlier and earlier.is_added and is_from_another:
+            self._hold(earlier.state.root)
+            self._replaced.append(earlier)
+        elif earlier and (earlier.is_added or earlier.backups):
+            self._follow(earlier)
+            earlier.entry.gpus = earlier.entry.gpus or sorted(gpus_shown_by(earlier))
+            earlier.entry.superseded = False
+            return earlier.entry
+        entry = Entry(state.name_of(path), None)
+        state.manifest.files.append(entry)
+        if not self._is_added(path):
+            status = path.stat()
+            entry.original = Content(str(digest(path)), status.st_size, status.st_mtime_ns)
+            self._originals[path] = state, entry, status
+        elif change.like:
+            source = real(change.like.parent) / change.like.name
+            entry.source = Source(state.name_of(source), digest(source), changed_ns(source))
+        missing = [state.name_of(folder) for folder in reversed(path.parents) if not folder.exists()]
+        state.manifest.folders += [name for name in missing if name not in state.manifest.folders]
         return entry
 
-    def _name(self, path: Path) -> str:
-        return path.relative_to(self._root).as_posix()
+    def _follow(self, file: PortedFile) -> None:
+        """Records a renamed file's new name, if its state folder can hold that."""
+        self._hold(file.state.root)
+        if not file.is_added and file.path.is_relative_to(file.state.root):
+            file.entry.path = file.state.name_of(file.path)
+
+    def _stage_backups(self) -> None:
+        """A second name costs no space, and keeps the owner, the dates and the hard links."""
+        names = Counter((status.st_dev, status.st_ino) for _, _, status in self._originals.values())
+        names.update(
+            (status.st_dev, status.st_ino) for file in self._settled for status in map(os.stat, file.backups)
+        )
+        shared = []
+        for path, (state, entry, status) in self._originals.items():
+            linked = self._temporary(state)
+            with contextlib.suppress(OSError):  # not every file system has hard links
+                os.link(path, linked)
+            staged = [linked] if linked.exists() else []
+            # A write through any other name would change a linked backup too.
+            is_shared = status.st_nlink > names[status.st_dev, status.st_ino]
+            if is_shared or not staged:
+                staged.append(self._temporary(state))
+                _copy(path, staged[-1])
+            for backup in staged:
+                entry.backups.append(_backup_name(path, state))
+                self._backups.append(Rename(backup, state.path / entry.backups[-1], self._temporary(state)))
+            shared += [path] if is_shared else []
+        if shared:
+            self._outcome.notes.append(
+                f"The other hard links of {counted(len(shared), 'file')}, such as {shared[0]}, stay unported."
+            )
+
+    def _staged_manifests(self) -> Iterator[Rename]:
+        for state in (self._states[root] for root in self._scratch):
+            for name in (manifest.SPARE_NAME, manifest.NAME) if state.manifest.files else ():
+                staged = self._temporary(state)
+                with naming(state.path / name), created(staged) as file:
+                    file.write(manifest.encoded(state.manifest))
+                yield Rename(staged, state.path / name, self._temporary(state))
+
+    def _forget(self, files: list[PortedFile]) -> None:
+        files = [file for file in dict.fromkeys(files) if file.state.root in self._scratch]
+        for file in files:
+            file.state.forget(file.entry)
+        for state in {file.state for file in files}:
+            state.remove_empty_folders()
+            state.save()
 
 
-def _nearest_folder(base: Path, name: str) -> str:
-    return next(each for each in Path(name).parents if (base / each).exists()).as_posix()
+def _dropped(lapsed: list[str], served: set[str], upgrade: Upgrade, given: list[Path]) -> Iterator[str]:
+    for gpu in lapsed:
+        if not {gpu, TargetId.parse(gpu).processor} & served:
+            why = command_line("anygfx", "check", *given, "--gpu", gpu)
+            yield f"An upgrade ended the port to {gpu}, and it was not ported again. To see why: {why}"
+    if any(file.entry.is_of_format_1 and not file.is_added for file in upgrade.replaced):
+        yield "An upgrade replaced files of a port by anygfx 0.1.0, which kept no list of GPUs: check each."
 
 
-def _keep(original: Path, backup: Path) -> None:
-    """A second name costs no space and keeps the owner and the dates. Not every file system has them."""
-    try:
-        os.link(original, backup)
-    except OSError:
-        require_room(backup.parent, original.stat().st_size)
-        with naming(backup), created(backup) as copy, open(original, "rb") as source:
-            shutil.copyfileobj(source, copy)
-        shutil.copystat(original, backup)
+def _is_in_package(base: Path, name: str, folders: set[str]) -> bool:
+    """Whether an added file lies in one of a package's folders, or in a new one directly inside it."""
+    parent = Path(name).parent
+    is_new = not (base / parent).exists() or chip_named_by(parent) is not None
+    return parent.as_posix() in folders or (is_new and parent.parent.as_posix() in folders)
+
+
+def _backup_name(original: Path, state: StateFolder) -> str:
+    tail = os.fsencode(original.name)[-_MOST_NAME_BYTES:].decode(errors="ignore")
+    name = f"{manifest.BACKUP_PREFIX}{uuid.uuid4().hex[:8]}-{tail}"
+    if not is_privileged(original):
+        return name
+    # Otherwise anyone could run an old set-id program, long after an upgrade has mended it.
+    (state.path / manifest.PRIVATE_FOLDER).mkdir(mode=0o700, exist_ok=True)
+    return f"{manifest.PRIVATE_FOLDER}/{name}"
+
+
+def _copy(original: Path, backup: Path) -> None:
+    status = original.stat()
+    require_room(backup.parent, status.st_size)
+    with naming(original), created(backup) as copy, open(original, "rb") as source:
+        shutil.copyfileobj(source, copy)
+    os.utime(backup, ns=(status.st_atime_ns, status.st_mtime_ns))
+    copy_attributes(original, backup)

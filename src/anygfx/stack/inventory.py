@@ -15,13 +15,14 @@ from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.files import real, scratch_folder
-from anygfx.stack import knowledge, manifest, rocblas, wheels
+from anygfx.stack import knowledge, rocblas, wheels
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
+from anygfx.stack.history import History, readable_states, scope_of
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.stack.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise
-from anygfx.stack.text import command_line, reason_of
-
-STATE_FOLDER = ".anygfx-port"
+from anygfx.stack.state_folder import STATE_FOLDER as STATE_FOLDER
+from anygfx.stack.text import chips, command_line, reason_of
+from anygfx.stack.upgrades import Upgrade
 
 _CHIP_OR_FAMILY = re.compile(r"gfx\d{2}(?:\d\d|\d[a-cx]|xx|[0-9a-c])")
 
@@ -40,6 +41,12 @@ class Inventory:
     records: list[Path] = field(default_factory=list)
     states: list[Path] = field(default_factory=list)
     """The folders in which earlier ports keep their backups."""
+    scopes: list[Path] = field(default_factory=list)
+    """The real files and folders that it stands for."""
+    is_overtaken: bool = False
+    """Whether an upgrade has replaced files of a port in place, or the sources of those that it added."""
+    lapsed_gpus: list[str] = field(default_factory=list)
+    """The GPUs that those files served."""
     passed_over: int = 0
     notes: list[str] = field(default_factory=list)
 
@@ -77,12 +84,14 @@ class _Walk:
         self._announce = announce or (lambda _: None)
         self._visited = {real(skip)} if skip else set()
         self._found: dict[Path, Part] = {}
+        self._stale: set[Path] = set()
 
     def inventory(self, given: Path, cleanup: contextlib.ExitStack) -> Inventory:
         resolved = real(given)
         self._inventory = inventory = Inventory(given, "file", resolved.parent)
         try:
             os.stat(given)
+            self._recall_ports([given])
             if resolved.is_dir():
                 inventory.shape, inventory.root = "folder", resolved
                 self._folder(resolved)
@@ -96,6 +105,8 @@ class _Walk:
                 self._folder(unpacked)
             elif rocblas.is_index_name(resolved.name):
                 self._tensile(resolved)
+            elif resolved in self._stale:
+                self._found[resolved] = Opaque(resolved, "a port made it from a file that has since changed")
             else:
                 self._add(resolved)
         except (BadValue, OSError) as error:
@@ -105,6 +116,8 @@ class _Walk:
 
     def sample(self, folder: Path, files: Sequence[Path]) -> Inventory:
         self._inventory = inventory = Inventory(folder, "folder", real(folder))
+        with contextlib.suppress(OSError):
+            self._recall_ports(files)
         for path in files:
             try:
                 self._file(path, rocblas.is_index_name(path.name))
@@ -112,6 +125,21 @@ class _Walk:
                 self._found[path] = _unreadable(path, error)
         inventory.parts = list(self._found.values())
         return inventory
+
+    def _recall_ports(self, paths: Sequence[Path]) -> None:
+        """What a port made from an older release is left out, so that it doesn't pass for native code."""
+        inventory = self._inventory
+        inventory.scopes = list(dict.fromkeys(map(scope_of, paths)))
+        upgrade = Upgrade(History(inventory.scopes, readable_states(inventory.scopes), quick=True))
+        self._stale = {file.path for file in upgrade.stale}
+        if upgrade.overtaken:
+            inventory.is_overtaken, inventory.lapsed_gpus = True, upgrade.lapsed_gpus()
+            to_gpus = f" to {chips(inventory.lapsed_gpus)}" if inventory.lapsed_gpus else ""
+            undo = command_line("anygfx", "port", inventory.given, "--undo")
+            inventory.notes.append(
+                f"An upgrade has replaced files of an earlier port{to_gpus}, or that port was cut short. "
+                f"A new port in place mends it, and this clears what is left of it: {undo}"
+            )
 
     def _folder(self, root: Path) -> None:
         pending = [root]
@@ -135,11 +163,6 @@ class _Walk:
                 return None
             if entry.name == STATE_FOLDER:
                 inventory.states.append(path)
-                if manifest.is_overtaken(path):
-                    undo = command_line("anygfx", "port", inventory.shown(path.parent), "--undo")
-                    inventory.notes.append(
-                        f"An upgrade has replaced files of an earlier port. Clear what is left of it: {undo}"
-                    )
             elif entry.is_dir():
                 resolved = real(path)
                 unseen = resolved not in self._visited
@@ -188,10 +211,14 @@ class _Walk:
     def _tensile(self, member: Path) -> None:
         folder = rocblas.library_folder(member)
         if folder not in self._found:
-            self._found[folder] = rocblas.TensileLibrary(folder)
+            self._found[folder] = rocblas.TensileLibrary(folder, without=self._stale_in(folder))
+
+    def _stale_in(self, folder: Path) -> set[Path]:
+        resolved = real(folder)
+        return {folder / path.relative_to(resolved) for path in self._stale if path.is_relative_to(resolved)}
 
     def _add(self, path: Path, quietly: bool = False) -> None:
-        if path in self._found:
+        if path in self._found or path in self._stale:
             return
         try:
             part = RuntimeFile(path) if is_runtime_file(path.name) else recognise(path)

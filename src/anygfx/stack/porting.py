@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from anygfx.stack.check import Report, lines_of, worst_of
+from anygfx.stack.check import Report, check_gpus, lines_of, worst_of
 from anygfx.stack.in_place import write_in_place
 from anygfx.stack.overlay import write_overlay
 from anygfx.stack.parts import Step
 from anygfx.stack.port import Job, Outcome, cautions, conflicts, jobs_for, refusals, shortfalls
+from anygfx.stack.verdicts import Question
+from anygfx.targets.ids import TargetId, chip_order
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,21 @@ def plan_port(reports: Sequence[Report], force: bool = False, device_only: bool 
     """Changes nothing on the disk."""
     refused = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
     return Plan(reports, refused, [] if refused else jobs_for(*reports, device_only=device_only), device_only)
+
+
+def with_lapsed_gpus(plan: Plan, force: bool = False) -> Plan:
+    """For a port in place: adds the GPUs whose ports an upgrade has ended, where they can be ported again.
+
+    `write_in_place` names the others.
+    """
+    if plan.refusals:
+        return plan
+    found, named = plan.reports[0].inventories, {str(report.gpu) for report in plan.reports}
+    lapsed = sorted({gpu for inventory in found for gpu in inventory.lapsed_gpus} - named, key=chip_order)
+    for report in check_gpus(found, [Question(TargetId.parse(gpu)) for gpu in lapsed], lambda _: None):
+        wider = plan_port([*plan.reports, report], force, plan.device_only)
+        plan = plan if wider.refusals else wider
+    return plan
 
 
 def carry_out(plan: Plan, output: Path | None = None, step: Step = lambda _: None) -> Outcome:
