@@ -16,6 +16,7 @@ def pytest_runtest_setup(item):
 def _no_tuned_choices(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANYGFX_TUNING_DIR", str(tmp_path_factory.mktemp("tuning")))
+        patch.setenv("ANYGFX_FIX_DIR", str(tmp_path_factory.mktemp("fixes")))
         yield
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -9,7 +10,7 @@ from unittest import mock
 
 from command_line import anygfx
 from endurance.surroundings import inputs
-from stack.samples import DOT, bundle, rocm, tree
+from stack.samples import DOT, GREEDY, bundle, library, rocm, tree
 from stack.test_doctor import machine
 
 from anygfx.stack import installations
@@ -18,6 +19,8 @@ from anygfx.virtual.driver.results import KernelStatistics, Problem, Run
 SAMPLES = Path(__file__).with_name("samples")
 _GPU = "--gpu gfx1031"
 _RUNS = {
+    "fix": [f"program --yes {_GPU}", "greedy --dry-run --gpu gfx1103"],
+    "fix --undo": ["program"],
     "verify": [f"copy {_GPU}"],
     "run": [f"{_GPU} true"],
     "bench": [f"{_GPU} --force -- rocblas-bench -f gemm -m 8 -n 8 -k 8"],
@@ -58,12 +61,15 @@ def json_fields():
     with (
         tempfile.TemporaryDirectory() as name,
         contextlib.chdir(name),
+        mock.patch.dict(os.environ, ANYGFX_FIX_DIR=os.path.join(name, "fixes")),
         mock.patch("anygfx.cli.run.run_program", _eventful_run),
         mock.patch.object(installations, "find", side_effect=lambda *_: find({}, Path(name, "machine"))),
     ):
         folder = inputs(Path(name))
         tree(machine(folder / "machine", "gfx1031") / "opt/rocm/lib", rocm("gfx1030"))
         (folder / "dot.hipfb").write_bytes(bundle("gfx1012", source=DOT))
+        tree(folder / "program", rocm("gfx1030") | {"libuser.so": library(needs=("libabsent.so",))})
+        tree(folder / "greedy", {"kernels.hipfb": bundle("gfx1100", source=GREEDY)})
         shutil.copytree(SAMPLES / "tuned", "tuned")
         for command, lines in _RUNS.items():
             runs = [anygfx(*command.split(), "--json", *line.split()) for line in lines]

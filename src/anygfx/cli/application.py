@@ -18,7 +18,19 @@ from anygfx.cli.output import BAD_USAGE, FINDING, say
 from anygfx.errors import AnygfxWarning, Error, KernelFault
 
 # Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`.
-COMMANDS = ("verify", "run", "bench", "tune", "targets", "doctor", "check", "port", "explain", "tensile")
+COMMANDS = (
+    "fix",
+    "verify",
+    "run",
+    "bench",
+    "tune",
+    "targets",
+    "doctor",
+    "check",
+    "port",
+    "explain",
+    "tensile",
+)
 
 
 def _show_version(asked: bool) -> None:

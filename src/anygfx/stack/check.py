@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 from anygfx.errors import BadValue
-from anygfx.stack import knowledge, naming
+from anygfx.stack import knowledge, miopen, naming
 from anygfx.stack.agreement import settle_agreement
 from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
@@ -109,6 +109,8 @@ class Report:
         hosts = [host for inventory in self.inventories for host in inventory.hosts.values()]
         names = [*self._paths, *(name for host in hosts for name in host.needed)]
         yield from knowledge.run_time_compilation(names, self.gpu.row)
+        readable = (file.part.path for file in self.files if not file.damaged)
+        yield from miopen.batch_norm_notes(readable, self.gpu.row)
         has_tensile = any(isinstance(each.part, TensileLibrary) for each in self.files)
         if not has_tensile and any(is_rocblas(each) for each in self.files):
             yield "rocBLAS keeps its GEMM kernels in a folder, rocblas/library, which wasn't among the paths."

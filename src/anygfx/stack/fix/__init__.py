@@ -1,0 +1,1 @@
+"""`anygfx fix`: finds what a program loads, chooses a route to the GPU, and carries it out."""

@@ -1,0 +1,1 @@
+from stack.fixing import computer  # noqa: F401
