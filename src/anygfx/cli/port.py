@@ -25,6 +25,7 @@ from anygfx.files import require_writable
 from anygfx.stack import knowledge
 from anygfx.stack.check import Report, lines_of, worst_of
 from anygfx.stack.inventory import inventories
+from anygfx.stack.packages import refuse_to_port
 from anygfx.stack.port import Outcome, count_writing_steps, refusals
 from anygfx.stack.porting import Plan, carry_out, plan_port, with_lapsed_gpus
 from anygfx.stack.text import counted, printable
@@ -62,6 +63,7 @@ def command(
         )
     if undoing or discarding:
         raise typer.Exit(_undo(paths, undoing, discarding, as_json))
+    refuse_to_port(paths)
     if output is not None:
         require_writable(output)
     questions = questions_of(gpus, donor)

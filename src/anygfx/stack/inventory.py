@@ -12,10 +12,11 @@ from pathlib import Path
 from typing import Literal
 
 from anygfx.binary.host import HostFile
+from anygfx.binary.packages import SUFFIXES, starts_as_package
 from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.files import real, scratch_folder
-from anygfx.stack import knowledge, rocblas, wheels
+from anygfx.stack import knowledge, packages, rocblas, wheels
 from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.history import History, readable_states, scope_of
 from anygfx.stack.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
@@ -30,9 +31,9 @@ _CHIP_OR_FAMILY = re.compile(r"gfx\d{2}(?:\d\d|\d[a-cx]|xx|[0-9a-c])")
 @dataclass
 class Inventory:
     given: Path
-    shape: Literal["file", "folder", "wheel"]
+    shape: Literal["file", "folder", "wheel", "package"]
     root: Path
-    """The real folder that holds the parts: a wheel's is temporary."""
+    """The real folder that holds the parts: a wheel's or a package's is temporary."""
     parts: list[Part] = field(default_factory=list)
     hosts: dict[Path, HostFile] = field(default_factory=dict)
     """Every library and program, with GPU code or not."""
@@ -63,7 +64,7 @@ class Inventory:
 def inventories(
     paths: Sequence[Path], skip: Path | None = None, announce: Step | None = None
 ) -> Iterator[list[Inventory]]:
-    """Wheels stay unpacked until the block ends. What can't be read becomes a damaged part."""
+    """Wheels and packages stay unpacked until the block ends. What can't be read becomes a damaged part."""
     with contextlib.ExitStack() as cleanup:
         distinct = {os.path.realpath(path): path for path in paths}.values()
         yield [_Walk(skip, announce).inventory(path, cleanup) for path in distinct]
@@ -102,6 +103,12 @@ class _Walk:
                 self._announce(f"unpacking {given.name}")
                 wheels.unpack(resolved, unpacked, is_named_only)
                 inventory.shape, inventory.root = "wheel", unpacked
+                self._folder(unpacked)
+            elif packages.is_package(resolved):
+                unpacked = real(cleanup.enter_context(scratch_folder()))
+                self._announce(f"unpacking {given.name}")
+                packages.unpack(resolved, unpacked, is_named_only)
+                inventory.shape, inventory.root = "package", unpacked
                 self._folder(unpacked)
             elif rocblas.is_index_name(resolved.name):
                 self._tensile(resolved)
@@ -205,6 +212,11 @@ class _Walk:
             self._add(path, quietly=True)
             if path in self._found and is_dormant(path.name, start):
                 self._found[path].dormant = True
+        elif path.name.endswith(SUFFIXES) and starts_as_package(start):
+            self._found[path] = Opaque(
+                path, "a package inside a folder isn't opened: name the package itself"
+            )
+            self._found[path].dormant = True
         else:
             self._inventory.passed_over += 1
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from anygfx.stack.check import Report
 from anygfx.stack.inventory import Inventory
+from anygfx.stack.packages import HOW_TO_PORT
 from anygfx.stack.parts import Bundles, Change, CodeObjectFile, KpackFile, Part, Proofs
 from anygfx.stack.proof import Proof
 from anygfx.stack.rocblas import PROVED_VERSIONS, TensileLibrary
@@ -43,6 +44,9 @@ class Outcome:
 
 def refusals(report: Report, force: bool) -> Iterator[str]:
     """A program with half its libraries ported fails later and more obscurely, so it is all or nothing."""
+    for inventory in report.inventories:
+        if inventory.shape == "package":
+            yield f"{inventory.given}: {HOW_TO_PORT}"
     for each in report.files:
         if each.damaged:
             yield f"{each.path} can't be read"
