@@ -494,3 +494,10 @@ def test_a_manifest_that_names_a_file_outside_is_refused(tmp_path):
     path.write_text(path.read_text().replace('"a.so"', '"../a.so"'))
     before, done = snapshot(tmp_path), undo(tmp_path)
     assert (done.status, "outside" in done.err, snapshot(tmp_path)) == (2, True, before)
+
+
+def test_a_copy_says_that_it_drops_a_set_id_bit(tmp_path):
+    path = tree(tmp_path, {"a": bundle("gfx1030")}) / "a"
+    path.chmod(0o2755)
+    done = anygfx("port", path, "--gpu", "gfx1031", "-o", tmp_path / "out")
+    assert ("no set-id bits" in done.out, stat.S_IMODE((tmp_path / "out/a").stat().st_mode)) == (True, 0o755)

@@ -14,6 +14,7 @@ from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.files import created, naming, real, scratch_folder
 from anygfx.stack import env_script, wheels
+from anygfx.stack.attributes import is_privileged
 from anygfx.stack.check import Report
 from anygfx.stack.disk import require_room
 from anygfx.stack.parts import Change, Step
@@ -48,6 +49,9 @@ def write_overlay(
     require_room(output, sum(change.size for change in files.changes.values()))
     _write(output, files.changes, links, step)
     outcome.written += files.changes
+    for place, change in files.changes.items():
+        if change.like and is_privileged(change.like):
+            outcome.notes.append(f"The copy {place} has no set-id bits or capabilities, unlike its original.")
     return outcome
 
 
