@@ -8,7 +8,7 @@ to a new segment. No other address changes.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
 
 from anygfx import limits
@@ -28,6 +28,7 @@ _TABLE_ADDRESSES = frozenset(
         *(Tag.RELA, Tag.RELR, Tag.JMPREL),
     }
 )
+_FILLER = ".anygfx.pad"
 _NOTES = (elf.SEGMENT_NOTE, elf.SEGMENT_PROPERTY)
 _TABLE_SIZES: dict[int, int] = {Tag.STRSZ: Tag.STRTAB, Tag.RELASZ: Tag.RELA}
 
@@ -43,6 +44,8 @@ class ElfCopy:
     ) -> None:
         self._source, self._data, self._file = source, data, file
         self.sections = list(source.sections)
+        names = source.section_names()
+        self._filler = names.index(_FILLER) if _FILLER in names else None
         self._new_names: list[str] = []
         self._moved: list[tuple[Section, Section]] = []
         self._tags = {tag: value for _, tag, value in source.dynamic_tags()}
@@ -131,8 +134,23 @@ class ElfCopy:
                 self.overwrite(offset + 8, "<Q", moved[value].address)
             elif tag in _TABLE_SIZES and (table := moved.get(self._tags.get(_TABLE_SIZES[tag], -1))):
                 self.overwrite(offset + 8, "<Q", table.size)
+        if self._source.kind == elf.EXECUTABLE:
+            self._fill_gap()
         self._write_sections()
         self._write_segments()
+
+    def _fill_gap(self) -> None:
+        """Into a gap after a fixed-address program's header, patchelf puts what can't be read-only."""
+        start, first = self._table_end(0), self._loaded()[0]
+        offsets = [section.offset for section in self._occupied(self.sections).values()]
+        size = max(min([*offsets, first.file_size]) - start, 0)
+        flags, address = elf.SECTION_ALLOCATED, first.address + start
+        filler = Section(0, elf.SECTION_BITS, flags, address, start, size, 0, 0, 1, 0)
+        if self._filler is not None:
+            self.sections[self._filler] = filler._replace(name_offset=self.sections[self._filler].name_offset)
+        elif size:
+            self.sections.append(filler)
+            self._new_names.append(_FILLER)
 
     def _write_sections(self) -> None:
         file, offset = self._file, self._shifted(self._source.sections_offset)
@@ -205,10 +223,12 @@ class ElfCopy:
         return _HEADER_BYTES + (len(self._segments) + more_segments) * elf.SEGMENT.size
 
     def _sections_before(self, offset: int) -> set[int]:
+        sections = self._occupied(self._source.sections)
+        return {index for index, section in sections.items() if section.offset < offset}
+
+    def _occupied(self, sections: Sequence[Section]) -> dict[int, Section]:
         return {
-            index
-            for index, section in enumerate(self._source.sections)
-            if section.has_bytes and section.offset < offset
+            at: section for at, section in enumerate(sections) if section.has_bytes and at != self._filler
         }
 
     def _room(self) -> int:
@@ -218,8 +238,7 @@ class ElfCopy:
         named |= {segment.address for segment in self._source.segments if segment.kind in kinds}
         fixed = [
             section.offset
-            for section in self._source.sections
-            if section.has_bytes
-            and not (section.allocated and (section.kind == elf.SECTION_NOTE or section.address in named))
+            for section in self._occupied(self._source.sections).values()
+            if not (section.allocated and (section.kind == elf.SECTION_NOTE or section.address in named))
         ]
         return min([*fixed, self._source.sections_offset])

@@ -22,13 +22,12 @@ _RELOCATION_INFO = 8  # the offset of a relocation's kind
 
 
 class Processor(NamedTuple):
-    name: str
-    """As clang's target triples have it."""
+    target: str
     jump_slot: int
     irelative: int
 
 
-PROCESSORS = {62: Processor("x86_64", 7, 37), 183: Processor("aarch64", 1026, 1032)}
+PROCESSORS = {62: Processor("x86_64-linux-gnu", 7, 37), 183: Processor("aarch64-linux-gnu", 1026, 1032)}
 
 
 def obstacle(source: Elf) -> str | None:
@@ -52,7 +51,7 @@ def add_shim(source: Elf, copy: ElfCopy, file: BinaryIO, code: Shim, aliases: by
 
     symbols = source.dynamic_symbols()
     imported = {symbol.name: index for index, symbol in enumerate(symbols) if not symbol.defined}
-    hooked = {imported[name]: base + hook for name, hook in code.hooks.items() if name in imported}
+    hooked = {imported[name]: base + place for name, place in code.resolvers.items() if name in imported}
     tables = {tag: _table(source, tag) for tag in (Tag.SYMTAB, Tag.STRTAB, Tag.VERSYM, Tag.RELA)}
     additions = {tag: bytearray() for tag in tables}
     names_bytes = source.sections[tables[Tag.STRTAB] or 0].size

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
@@ -64,13 +64,12 @@ class HostFile:
         raise NotImplementedError
 
     @property
-    def processor(self) -> str:
-        """The CPU that it is for, if a shim can be added."""
+    def shim_target(self) -> str:
+        """What clang is to build its shim for."""
         raise NotImplementedError
 
-    @property
-    def shim_obstacle(self) -> str | None:
-        """Why a shim can't be added."""
+    def shim_obstacle(self, asking: Collection[str]) -> str | None:
+        """Why a shim couldn't answer its calls to these functions."""
         raise NotImplementedError
 
     def constants(self) -> list[Region]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import BinaryIO
 
@@ -53,11 +53,10 @@ class HostElf(HostFile):
         return [] if table is None else unpack_aliases(table.read())
 
     @property
-    def processor(self) -> str:
-        return elf_shim.PROCESSORS[self._elf.machine].name
+    def shim_target(self) -> str:
+        return elf_shim.PROCESSORS[self._elf.machine].target
 
-    @property
-    def shim_obstacle(self) -> str | None:
+    def shim_obstacle(self, asking: Collection[str]) -> str | None:
         return elf_shim.obstacle(self._elf)
 
     def constants(self) -> list[Region]:

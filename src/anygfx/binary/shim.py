@@ -42,7 +42,9 @@ class Shim:
     code: bytes
     """The table of aliases follows it."""
     hooks: Mapping[str, int]
-    """For each function that it stands in for, a function that returns the stand-in's address."""
+    """What a file calls in place of each of these functions."""
+    resolvers: Mapping[str, int]
+    """Functions that return the hooks' addresses."""
     slots: Mapping[str, int]
     """For each function that it calls, where it expects the address."""
 

@@ -11,7 +11,7 @@ import re
 from collections.abc import Sequence
 
 from anygfx.binary.host import HostFile
-from anygfx.stack.naming import is_rocblas, launches_kernels, loads_stored_code
+from anygfx.stack.naming import ASKING, is_rocblas, launches_kernels, loads_stored_code
 from anygfx.stack.parts import Bundles, CodeObjectFile, NameAsker
 from anygfx.stack.text import chips
 from anygfx.stack.verdicts import Agreement, Judgement, Verdict
@@ -98,7 +98,7 @@ def _give_name(file: Judgement, name: str, gpu: str) -> None:
     has_code = file.verdict is Verdict.NATIVE or file.ported_from is not None
     file.exposed = has_code and not file.proofs
     fault = f"its host code chooses for {present} and its device code is for {name}"
-    if obstacle := _host(file).shim_obstacle or file.part.cannot_rewrite:
+    if obstacle := _host(file).shim_obstacle(ASKING) or file.part.cannot_rewrite:
         _disagree(file, f"{fault}, which can give wrong results with no error, and {obstacle}")
         return
     file.alias = name

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from anygfx.binary.host import HostFile
 
-_ASKING = frozenset(
+ASKING = frozenset(
     {
         *("hipGetDeviceProperties", "hipGetDevicePropertiesR0000", "hipGetDevicePropertiesR0600"),
         *("hsa_agent_get_info", "hsa_isa_get_info_alt"),
@@ -20,9 +20,9 @@ _ROCBLAS = re.compile(r"(lib)?rocblas[-.](?!bench|test)")
 
 
 def asks_for_name(host: HostFile) -> bool:
-    if host.imports & _ASKING:
+    if host.imports & ASKING:
         return True
-    names = [name.encode() + b"\0" for name in _ASKING] if host.imports & _LOOKING_UP else []
+    names = [name.encode() + b"\0" for name in ASKING] if host.imports & _LOOKING_UP else []
     return bool(names) and any(True for data in host.constants() for _ in data.find_all(*names))
 
 

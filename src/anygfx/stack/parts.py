@@ -95,7 +95,7 @@ class Part:
         if names:
             kept = [alias for alias in self.host.aliases if alias.gpu not in names]
             added = [alias_for(gpu, name) for gpu, name in names.items() if name != gpu]
-            renaming = Renaming(sorted(kept + added), shim_for(self.host.processor))
+            renaming = Renaming(sorted(kept + added), shim_for(self.host.shim_target))
         self.host.rewrite(file, write, renaming)
 
 

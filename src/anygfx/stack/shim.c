@@ -2,8 +2,8 @@
 // that file and ROCm. Asked for the GPU's name, it gives the donor's, so that the host code makes the choices
 // that the device code was built for. Where that name goes on to a compiler or a loader, it is changed back.
 //
-// It has no headers and no relocations. `real_NAME` is a slot for a function's address, and `resolve_NAME`
-// returns what the file calls in NAME's place.
+// It has no headers and no relocations. `real_NAME` is a slot for a function's address, `hook_NAME` is what
+// the file calls in NAME's place, and `resolve_NAME` tells the loader so.
 
 typedef __SIZE_TYPE__ size_t;
 typedef __UINT8_TYPE__ u8;
@@ -35,31 +35,33 @@ typedef u64 Properties[256];
 enum { HIP_ATTRIBUTE_MAJOR = 23, HIP_ATTRIBUTE_MINOR = 61 };
 enum { HSA_AGENT_NAME = 0, HSA_ISA_NAME_LENGTH = 0, HSA_ISA_NAME = 1 };
 
-void *(*real_malloc)(size_t);
-void (*real_free)(void *);
-int (*real_access)(const char *, int);
-int (*real_hipGetDevice)(int *);
+// Windows takes each slot for a list, which a zero must end.
+#define SLOT __attribute__((aligned(16)))
+SLOT void *(*real_malloc)(size_t);
+SLOT void (*real_free)(void *);
+SLOT int (*real_access)(const char *, int);
+SLOT int (*real_hipGetDevice)(int *);
 
-#define HOOKS(X)                                                                                            \
-  X(int, hipGetDevicePropertiesR0600, (void *properties, int device))                                       \
-  X(int, hipGetDevicePropertiesR0000, (void *properties, int device))                                       \
-  X(int, hipGetDeviceProperties, (void *properties, int device))                                            \
-  X(int, hipDeviceGetAttribute, (int *value, int attribute, int device))                                    \
-  X(int, hipDeviceComputeCapability, (int *major, int *minor, int device))                                  \
-  X(int, hsa_agent_get_info, (u64 agent, int attribute, void *value))                                       \
-  X(int, hsa_isa_get_info_alt, (u64 isa, int attribute, void *value))                                       \
-  X(int, hiprtcCompileProgram, (void *program, int count, const char **options))                            \
-  X(int, amd_comgr_action_info_set_isa_name, (u64 action, const char *name))                                \
-  X(int, amd_comgr_action_info_set_option_list, (u64 action, const char **options, size_t count))           \
-  X(int, hipModuleLoad, (void *module, const char *path))                                                   \
-  X(int, hipModuleLoadData, (void *module, const void *image))                                              \
-  X(int, hipModuleLoadDataEx, (void *module, const void *image, u32 count, void *options, void *values))    \
-  X(int, hipGetProcAddress, (const char *name, void **function, int version, u64 flags, void *status))      \
+#define HOOKS(X)                                                                                         \
+  X(int, hipGetDevicePropertiesR0600, (void *properties, int device))                                    \
+  X(int, hipGetDevicePropertiesR0000, (void *properties, int device))                                    \
+  X(int, hipGetDeviceProperties, (void *properties, int device))                                         \
+  X(int, hipDeviceGetAttribute, (int *value, int attribute, int device))                                 \
+  X(int, hipDeviceComputeCapability, (int *major, int *minor, int device))                               \
+  X(int, hsa_agent_get_info, (u64 agent, int attribute, void *value))                                    \
+  X(int, hsa_isa_get_info_alt, (u64 isa, int attribute, void *value))                                    \
+  X(int, hiprtcCompileProgram, (void *program, int count, const char **options))                         \
+  X(int, amd_comgr_action_info_set_isa_name, (u64 action, const char *name))                             \
+  X(int, amd_comgr_action_info_set_option_list, (u64 action, const char **options, size_t count))        \
+  X(int, hipModuleLoad, (void *module, const char *path))                                                \
+  X(int, hipModuleLoadData, (void *module, const void *image))                                           \
+  X(int, hipModuleLoadDataEx, (void *module, const void *image, u32 count, void *options, void *values)) \
+  X(int, hipGetProcAddress, (const char *name, void **function, int version, u64 flags, void *status))   \
   X(void *, dlsym, (void *library, const char *name))
 
 // A weak import that is absent stays null.
 #define DECLARE(result, name, parameters) \
-  result(*real_##name) parameters;        \
+  SLOT result(*real_##name) parameters;   \
   static result hook_##name parameters;   \
   void *resolve_##name(void) { return real_##name ? hook_##name : 0; }
 HOOKS(DECLARE)
@@ -81,7 +83,9 @@ static bool starts_with(const char *text, const char *start) {
   return !*start;
 }
 
-static bool equals(const char *one, const char *other) { return starts_with(one, other) && starts_with(other, one); }
+static bool equals(const char *one, const char *other) {
+  return starts_with(one, other) && starts_with(other, one);
+}
 
 static bool is_chip_at(const char *text, const char *chip) {
   if (!starts_with(text, chip)) return false;
@@ -293,7 +297,9 @@ static void *stand_in_for(const char *wanted, void *function) {
 }
 
 // The call is not in tail position, so RTLD_NEXT still counts from this file.
-static void *hook_dlsym(void *library, const char *name) { return stand_in_for(name, real_dlsym(library, name)); }
+static void *hook_dlsym(void *library, const char *name) {
+  return stand_in_for(name, real_dlsym(library, name));
+}
 
 static int hook_hipGetProcAddress(const char *name, void **function, int version, u64 flags, void *status) {
   int error = real_hipGetProcAddress(name, function, version, flags, status);

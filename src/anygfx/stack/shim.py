@@ -17,7 +17,7 @@ from anygfx.targets.ids import TargetId, override_version
 
 _SOURCE = Path(__file__).with_suffix(".c")
 _FLAGS = (
-    *("-std=gnu23", "-Os", "-fPIC", "-fvisibility=hidden", "-ffreestanding", "-fno-builtin", "-nostdinc"),
+    *("-std=gnu23", "-Os", "-fvisibility=hidden", "-ffreestanding", "-fno-builtin", "-nostdinc"),
     *("-fno-jump-tables", "-fno-stack-protector", "-fno-asynchronous-unwind-tables", "-fno-strict-aliasing"),
     *("-Wall", "-Werror"),
 )
@@ -37,9 +37,10 @@ SECTIONS {{
 
 
 @functools.cache
-def shim_for(processor: str) -> Shim:
+def shim_for(target: str) -> Shim:
     source = _SOURCE.read_text("utf-8")
-    flags = (f"--target={processor}-linux-gnu", *_FLAGS, _LANDING_PADS[processor])
+    anywhere = ["-fPIC"] if "linux" in target else []  # Windows code always is
+    flags = (f"--target={target}", *_FLAGS, *anywhere, _LANDING_PADS[target.partition("-")[0]])
     linked = DiskCache().content(["shim", *flags, _LAYOUT, source], lambda: _build(source, flags), ".elf")
     elf = Elf(Region.of(linked), "shim")
     text = elf.sections[elf.section_names().index(".text")]
@@ -48,7 +49,7 @@ def shim_for(processor: str) -> Shim:
         symbols = sorted(symbol for symbol in elf.symbols() if symbol.name.startswith(prefix))
         return {symbol.name.removeprefix(prefix): symbol.address for symbol in symbols}
 
-    return Shim(elf.read(text.offset, text.size), places("resolve_"), places("real_"))
+    return Shim(elf.read(text.offset, text.size), places("hook_"), places("resolve_"), places("real_"))
 
 
 def alias_for(gpu: str, donor: str) -> Alias:
