@@ -18,7 +18,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,9 +28,11 @@ from anygfx.compiler.zig import run_zig
 SOURCES = Path(__file__).resolve().with_name("programs")
 LIBRARIES = Path("usr/lib", f"{platform.machine()}-linux-gnu")
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-# Long enough for the kernels that multiply a batch, as well as those for one token.
-PROMPT = "Once upon a time, in a small village at the edge of a great forest, there lived"
-TOKENS = 24
+# Both are long enough for the kernels that multiply a batch. In the first, each token leads the next best
+# by far, so every chip must agree. In the story some nearly tie, and only the same kernels round alike.
+MONTHS = "Here are the twelve months of the year, in their order: January, February,"
+STORY = "Once upon a time, in a small village at the edge of a great forest, there lived"
+TOKENS = 18
 CONTROL = "gfx1030"
 
 
@@ -138,28 +140,27 @@ def quantised_model(trial: Trial) -> Path:
     return model
 
 
-def llama(trial: Trial) -> tuple[Path, str]:
-    # Debian's llama.cpp looks for these two folders where they would be if it were installed.
-    trial.variables["LD_LIBRARY_PATH"] = str(trial.stack / LIBRARIES / "llama")
-    (backends,) = (trial.stack / LIBRARIES).glob("ggml/backends*")
+def generated(trial: Trial, prompt: str) -> str | None:
+    """The greedy tokens, or None unless the GPU did the matrix products."""
+    (backends,) = (trial.stack / LIBRARIES).glob("ggml/backends*")  # ggml also looks in the current folder
     options = f"-n {TOKENS} --temp 0 -ngl 99 -c 256 -t 1 -no-cnv --no-warmup --no-display-prompt".split()
-    command = ("llama-completion", "-m", quantised_model(trial), "-p", PROMPT, *options)
+    ran = trial.run("llama-completion", "-m", quantised_model(trial), "-p", prompt, *options, folder=backends)
+    return ran.out if not ran.status and any("mul_mat" in name for name in ran.kernels) else None
 
-    def text_from_the_gpu() -> str | None:
-        ran = trial.run(*command, folder=backends)
-        return ran.out if not ran.status and any("mul_mat" in name for name in ran.kernels) else None
 
-    before, program, control = (
-        text_from_the_gpu(),
-        trial.stack / "usr/bin/llama-completion",
-        trial.work / "text",
-    )
-    if trial.gpu == CONTROL and before:
-        control.write_text(before)
+def llama(trial: Trial) -> tuple[Path, str]:
+    trial.variables["LD_LIBRARY_PATH"] = str(trial.stack / LIBRARIES / "llama")  # its RUNPATH, if installed
+    program = trial.stack / "usr/bin/llama-completion"
+    donor = trial.anygfx("fix", program, "--gpu", trial.gpu, "--dry-run", "--json")["donor"]
+    wanted = {MONTHS: generated(replace(trial, gpu=CONTROL), MONTHS)}
+    wanted |= {STORY: generated(replace(trial, gpu=donor), STORY)} if donor else {}
+    before = generated(trial, MONTHS)
     trial.fix(program)
-    if (after := text_from_the_gpu()) != expected(control):
-        raise Failure(f"it wrote {after!r}" if after else "it didn't run on the GPU")
-    return program, trial.summary(before == after)
+    for prompt, text in wanted.items():
+        if (after := generated(trial, prompt)) is None or after != text:
+            raise Failure(f"the GPU wrote {after!r}, and the control {text!r}")
+    summary = trial.summary(before == wanted[MONTHS])
+    return program, f"{summary}; the story is {donor}'s" if donor else summary
 
 
 def stand_ins_for_cupy(stack: Path, folder: Path) -> None:

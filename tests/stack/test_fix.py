@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from command_line import anygfx
-from stack.fixing import app, needing_rocblas, ollama, rocblas
+from stack.fixing import app, executable, needing_rocblas, ollama, rocblas
 from stack.samples import GREEDY, PLAIN, bundle, code, compressed, library, linux_only, package, tensile
 
 from anygfx.stack import miopen
@@ -132,7 +132,8 @@ def test_the_systems_files_are_copied_and_a_launcher_loads_the_copies(computer):
     command = [done["launcher"], sys.executable, "-c", probe]
     kernels, blas = subprocess.check_output(command, text=True).strip().splitlines()
     assert verdict(kernels) == verdict(blas) == "native"
-    again = computer.fix("usr/bin/app", "--json")
+    computer.environment = {"LD_LIBRARY_PATH": str(Path(blas).parent), "ROCBLAS_TENSILE_LIBPATH": kernels}
+    again = computer.fix("usr/bin/app", "--json")  # even from a shell that the launcher started
     assert (again.status, again.json["changed"], again.json["start"]) == (0, False, done["start"])
 
     (folder / "lib/librocblas.so.4.4").write_bytes(rocblas("gfx1030", "gfx1100")["lib/librocblas.so.4.4"])
@@ -142,6 +143,29 @@ def test_the_systems_files_are_copied_and_a_launcher_loads_the_copies(computer):
     subprocess.run([done["launcher"], "true"], check=True)
     (folder / "bin/app").unlink()
     assert (computer.fix("usr/bin/app", "--undo").status, fixes()) == (0, [])
+
+
+def test_under_sudo_nothing_goes_to_roots_own_folder(computer):
+    computer.environment, _ = {"SUDO_USER": "me"}, systems_app(computer)
+    plan = computer.plan("usr/bin/app")
+    assert (len(plan["in_place"]), plan["launcher"]) == (2, None)
+
+
+def test_a_stale_tensile_variable_is_unset(computer):
+    computer.environment, folder = {"ROCBLAS_TENSILE_LIBPATH": "/gone"}, own_app(computer, "gfx1031")
+    assert computer.plan(APP)["start"] == f"env -u ROCBLAS_TENSILE_LIBPATH {folder}/bin/app"
+
+
+def test_a_folder_here_comes_before_a_command_of_its_name(computer):
+    computer.install("usr/local/bin", {"app": executable()})
+    folder = own_app(computer)
+    assert computer.plan("app")["program"] == str(folder)
+
+
+def test_ollama_without_its_rocm_libraries(computer):
+    computer.install("usr", {name: file for name, file in ollama("gfx1030").items() if "rocm" not in name})
+    plan = computer.plan("ollama")
+    assert ("ollama-linux-amd64-rocm" in plan["obstacles"][0], plan["route"]) == (True, "vulkan")
 
 
 def test_an_environment_is_ported_in_place_and_the_system_beside_it_is_not(computer):
@@ -155,6 +179,13 @@ def test_an_environment_is_ported_in_place_and_the_system_beside_it_is_not(compu
     assert (computer.fix("env", "--undo").status, computer.state(), fixes()) == (0, before, [])
 
 
+def test_a_plugin_whose_rocm_is_not_found_is_not_called_fixed(computer):
+    computer.install("app", {"gpu.so": needing_rocblas(bundle("gfx1030"))})
+    for _ in range(2):
+        done = computer.fix("app", "--yes")
+        assert (done.status, "its ROCm wasn't found" in done.out) == (1, True)
+
+
 def test_a_file_behind_a_link_is_ported_where_it_is(computer):
     computer.install("", {"store/gpu.so": library(bundle("gfx1030")), "app/gpu.so": "../store/gpu.so"})
     before = computer.state()
@@ -166,7 +197,10 @@ def test_ollama_finds_what_it_looks_for(computer):
     folder = computer.install("usr/local", ollama("gfx1030", "gfx1102"))
     computer.chips, computer.environment = ["gfx1103"], {"ROCBLAS_TENSILE_LIBPATH": "/elsewhere"}
     done = computer.fix("ollama", "--yes", "--json").json
-    assert (done["route"], done["start"]) == ("port", "OLLAMA_IGPU_ENABLE=1 ollama serve")
+    assert (done["route"], done["start"]) == (
+        "port",
+        "env -u ROCBLAS_TENSILE_LIBPATH OLLAMA_IGPU_ENABLE=1 ollama serve",
+    )
     assert list(
         folder.glob("lib/ollama/*/rocblas/library/TensileLibrary_lazy_gfx1103.dat")
     )  # discover/amd.go

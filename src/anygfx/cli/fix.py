@@ -16,6 +16,7 @@ from anygfx.stack.fix import carrying_out, wording
 from anygfx.stack.fix.machine import this_machine
 from anygfx.stack.fix.plan import Plan, make_plan
 from anygfx.stack.fix.program import find_program
+from anygfx.stack.fix.record import fixes_folder
 from anygfx.stack.fix.survey import survey
 from anygfx.stack.fix.undoing import Undone, undo
 from anygfx.stack.fix.wording import Paragraph
@@ -47,7 +48,7 @@ def command(
     """Make a ROCm program use your GPU: find what it loads, show a plan, ask, and carry it out."""
     if dry_run and (yes or undoing):
         raise BadValue("--dry-run goes with neither --yes nor --undo")
-    machine = this_machine()
+    machine = this_machine().outside(fixes_folder())
     if undoing:
         raise typer.Exit(_report_undoing(undo(program, machine), as_json))
     found = find_program(program, machine)
@@ -68,9 +69,10 @@ def command(
 def _conclude(plan: Plan, dry_run: bool, yes: bool) -> tuple[int, Outcome | None]:
     """The exit status, and what was written."""
     starting = list(wording.starting(plan))
+    shortfall = 0 if plan.uses_rocm and not plan.lacks_rocm else FINDING
     if not (plan.uses_rocm and plan.has_changes):
         _print(starting)
-        return BAD_USAGE if plan.reports[0].damaged else 0 if plan.uses_rocm else FINDING, None
+        return BAD_USAGE if plan.reports[0].damaged else shortfall, None
     if plan.root_command:
         _print(
             [
@@ -86,7 +88,7 @@ def _conclude(plan: Plan, dry_run: bool, yes: bool) -> tuple[int, Outcome | None
         _print(starting, "After that:")
         why = "this was a dry run" if dry_run else "there is no terminal to ask on"
         print(f"\nNothing was changed: {why}. --yes carries the plan out.")
-        return 0 if dry_run else FINDING, None
+        return shortfall if dry_run else FINDING, None
     if not (yes or _consents()):
         print("Nothing was changed.")
         return FINDING, None
@@ -98,7 +100,7 @@ def _conclude(plan: Plan, dry_run: bool, yes: bool) -> tuple[int, Outcome | None
     _print(starting)
     undoing = command_line("anygfx", "fix", plan.program.name, "--undo")
     _print([Paragraph(f"After an upgrade, run this again. To take it back: {undoing}")])
-    return FINDING if outcome.problems else 0, outcome
+    return FINDING if outcome.problems else shortfall, outcome
 
 
 def _consents() -> bool:
@@ -136,6 +138,9 @@ def _fields(plan: Plan) -> dict[str, Any]:
         "program": str(plan.program.path),
         "gpus": [str(gpu) for gpu in plan.gpus],
         "route": plan.route,
+        "donor": next((report.donor for report in plan.reports if report.donor), None)
+        if plan.uses_rocm
+        else None,
         "summary": wording.headline(plan),
         "obstacles": plan.obstacles,
         "files": [

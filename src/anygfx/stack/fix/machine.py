@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from anygfx.errors import BadValue
+from anygfx.stack.kernel_folders import TENSILE_VARIABLE
 from anygfx.stack.variables import visible
 from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import Gpu, find_gpus
@@ -34,6 +35,15 @@ class Machine:
         name = path.relative_to(self.root).as_posix()
         is_packaged = any(fnmatchcase(name, pattern) for pattern in _PACKAGE_MANAGERS_FOLDERS)
         return is_packaged and not fnmatchcase(name, _ADMINISTRATORS_FOLDER)
+
+    def outside(self, folder: Path) -> Machine:
+        """As it is without a launcher that has put places in `folder` into the variables."""
+        environment = dict(self.environment)
+        for name in environment.keys() & {"LD_LIBRARY_PATH", TENSILE_VARIABLE}:
+            entries = environment.pop(name).split(os.pathsep)
+            if kept := [entry for entry in entries if not Path(entry).is_relative_to(folder)]:
+                environment[name] = os.pathsep.join(kept)
+        return replace(self, environment=environment)
 
     def gpus_like(self, target: TargetId) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.chip == target.processor]

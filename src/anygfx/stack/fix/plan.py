@@ -17,11 +17,11 @@ from anygfx.stack.fix.copies import Copies
 from anygfx.stack.fix.loader import is_rocm_library
 from anygfx.stack.fix.machine import Machine
 from anygfx.stack.fix.override import safe_overrides
-from anygfx.stack.fix.program import Program
+from anygfx.stack.fix.program import Program, concerns_rocm
 from anygfx.stack.fix.record import Record
 from anygfx.stack.fix.services import Service, service_of
 from anygfx.stack.fix.variables import Variable
-from anygfx.stack.hip_runtime import is_runtime_file
+from anygfx.stack.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.stack.kernel_folders import TENSILE_VARIABLE
 from anygfx.stack.port import conflicts
 from anygfx.stack.rocblas import TensileLibrary
@@ -73,6 +73,12 @@ class Plan:
     def uses_rocm(self) -> bool:
         """Whether the route ends with ROCm serving the GPU."""
         return self.route not in (Route.VULKAN, Route.NATIVE_BUILD, Route.NONE)
+
+    @property
+    def lacks_rocm(self) -> bool:
+        """Whether a plugin needs a ROCm of which nothing was found, so that only a part can be fixed."""
+        has_hip = any(is_hip_file(path.name) for path in self.program.files)
+        return not has_hip and any(_has_kernels(missing.name) for missing in self.program.missing)
 
     @property
     def copies_to_write(self) -> Copies | None:
@@ -146,19 +152,23 @@ def make_plan(program: Program, reports: Sequence[Report], machine: Machine) -> 
 def _unseen(program: Program, reports: Sequence[Report]) -> Iterator[str]:
     """Nothing is proved of a program whose GPU code can't all be read."""
     for name, user, is_required in dict.fromkeys(program.missing):
-        has_kernels = (
-            is_rocm_library(name) and not is_runtime_file(name) and not name.startswith(_WITHOUT_KERNELS)
-        )
-        if is_required and has_kernels and not knowledge.optional_part(name):
+        if is_required and _has_kernels(name):
             yield f"{name}, which {user.name} needs, can't be found. {WHERE_ROCM_IS}"
     yield from (f"{file.path} can't be read: {file.reasons[0]}" for file in reports[0].files if file.damaged)
-    if reports[0].verdict is Verdict.NO_GPU_CODE or not any(
+    if program.is_ollama and not any(concerns_rocm(path, file.host) for path, file in program.files.items()):
+        yield "Its ROCm libraries aren't installed. They are a separate download, ollama-linux-amd64-rocm."
+    elif reports[0].verdict is Verdict.NO_GPU_CODE or not any(
         file.targets or file.reasons for file in reports[0].files
     ):
         doubt = (
             " If it starts a program that its text doesn't name, name that one." if program.is_script else ""
         )
         yield f"Nothing that it loads holds code for AMD GPUs.{doubt}"
+
+
+def _has_kernels(library: str) -> bool:
+    is_plain = is_runtime_file(library) or library.startswith(_WITHOUT_KERNELS)
+    return is_rocm_library(library) and not is_plain and not knowledge.optional_part(library)
 
 
 def _unportable(report: Report) -> Iterator[str]:
@@ -184,7 +194,12 @@ def _port(plan: Plan, machine: Machine, rocblas_to_build_for: Path | None = None
     items = changes.items_for(plan.reports)
     if rocblas_to_build_for:
         items = [item for item in items if not isinstance(item.part, TensileLibrary)]
-    copied = [] if plan.service else changes.to_copy(items, plan.program, machine)
+    # Copies in the folder of one user are of no use to a service, or to the user who called sudo.
+    copied = (
+        []
+        if plan.service or "SUDO_USER" in machine.environment
+        else changes.to_copy(items, plan.program, machine)
+    )
     in_place = [item for item in items if not any(item is copy for copy in copied)]
     unwritable = [folder for item in in_place for folder in item.unwritable_folders]
     if read_only := next(filter(_is_read_only, unwritable), None):

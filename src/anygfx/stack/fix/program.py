@@ -56,12 +56,19 @@ class Program:
     own_variables: set[str] = field(default_factory=set)
     """Those that its script sets, whatever they were before."""
     is_script: bool = False
+    is_misdirected: bool = False
+    """Whether a variable sends its rocBLAS to a folder with no kernels."""
 
 
 def locate(name: str, machine: Machine) -> Path:
-    """A bare name is a command on PATH before it is a file in this folder, as it is to the shell."""
-    is_bare = name == os.path.basename(name)
-    on_path = shutil.which(name, path=machine.environment.get("PATH")) if is_bare else None
+    """A bare name is a folder here, such as `env`, or else a command on PATH, or else a file here."""
+    is_bare, folders = name == os.path.basename(name), machine.folders_in("PATH")
+    if name == "ollama":  # where its installers put it
+        folders += [machine.root / "usr/local/bin", machine.root / "usr/bin"]
+        folders += [base / "Programs/Ollama" for base in machine.folders_in("LOCALAPPDATA")]
+    elif os.path.isdir(name):
+        folders = []
+    on_path = shutil.which(name, path=os.pathsep.join(map(str, folders))) if is_bare else None
     if on_path or (name and os.path.lexists(name)):
         return Path(os.path.abspath(on_path or name))
     where = "on PATH or in this folder" if is_bare else "at that path"
@@ -79,11 +86,10 @@ def identity_of(path: Path) -> Path:
 def find_program(name: str, machine: Machine) -> Program:
     path = locate(name, machine)
     os.stat(path)
-    program = Program(name, path, identity_of(path), name if os.path.basename(name) == name else str(path))
+    is_on_path = shutil.which(name, path=machine.environment.get("PATH")) == str(path)
+    program = Program(name, path, identity_of(path), name if is_on_path else str(path))
     search = _Search(program)
     if not path.is_dir():
-        is_in_this_folder = not shutil.which(program.command, path=machine.environment.get("PATH"))
-        program.command = str(path) if is_in_this_folder else program.command
         search.file(path, machine)
     elif python_environments.is_environment(path):
         interpreter = python_environments.interpreter_of(path)
@@ -217,7 +223,9 @@ class _Search:
             known.names |= file.names
             known.is_pinned |= file.is_pinned
             if _ROCBLAS.fullmatch(path.name):
-                program.tensile_folders[path] = tensile_folder_of(path, machine.environment)
+                named, beside = tensile_folder_of(path, machine.environment), tensile_folder_of(path, {})
+                program.tensile_folders[path] = named or beside
+                program.is_misdirected |= named is None and beside is not None
         for missing in loader.missing:
             # What is built for another maker's GPUs needs that maker's driver, which is of no concern here.
             if not (missing.user in loader.files and loader.files[missing.user].host.other_gpu_code):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from anygfx.stack.check import Report
 from anygfx.stack.fix.machine import Machine
 from anygfx.stack.fix.program import Program
+from anygfx.stack.kernel_folders import TENSILE_VARIABLE
 from anygfx.stack.knowledge import Backend
 from anygfx.stack.parts import Bundles
 from anygfx.stack.settings import settings_for
@@ -38,6 +39,8 @@ def for_rocm(reports: Sequence[Report], program: Program, machine: Machine) -> I
     packed = any(isinstance(file.part, Bundles) and file.part.is_compressed for file in reports[0].needed)
     if packed and any(_DEBIANS_HIP_6.fullmatch(path.as_posix()) for path in program.files):
         yield Variable("AMD_COMGR_CACHE", "0", "Debian's ROCm 6.4 confuses compressed bundles in its cache.")
+    if program.is_misdirected or (program.is_ollama and TENSILE_VARIABLE in machine.environment):
+        yield Variable(TENSILE_VARIABLE, None, "it takes rocBLAS away from its own kernels.")
     if not program.is_ollama:  # which passes over a GPU that it has no code for
         yield from _hiding_other_gpus(reports, machine)
 

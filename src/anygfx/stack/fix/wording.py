@@ -12,7 +12,6 @@ from anygfx.stack.fix.changes import Item
 from anygfx.stack.fix.loader import is_rocm_library
 from anygfx.stack.fix.plan import WHERE_ROCM_IS, Plan, Route
 from anygfx.stack.fix.program import ANY_COMMAND
-from anygfx.stack.kernel_folders import TENSILE_VARIABLE
 from anygfx.stack.rocblas import TensileLibrary
 from anygfx.stack.text import chips, command_line, counted, sized
 from anygfx.stack.verdicts import Verdict
@@ -95,10 +94,6 @@ def cautions(plan: Plan) -> Iterator[Paragraph]:
     earlier = set(plan.record.copies.get("gpus", "").split()) - set(map(str, plan.gpus))
     if earlier and plan.copies_to_write:
         yield Paragraph(f"The copies for {chips(earlier)} are replaced. To keep both, repeat --gpu.")
-    if plan.program.is_ollama and TENSILE_VARIABLE in os.environ and not plan.service:
-        yield Paragraph(
-            f"{TENSILE_VARIABLE} is set, and takes Ollama's rocBLAS away from its own kernels: unset it."
-        )
 
 
 def _blocked_kernels(plan: Plan) -> Iterator[Paragraph]:
@@ -152,7 +147,9 @@ def service_commands(plan: Plan) -> list[str]:
 
 def starting(plan: Plan) -> Iterator[Paragraph]:
     """How to start the program, once the changes are made."""
-    if commands := service_commands(plan):
+    if plan.lacks_rocm and plan.uses_rocm:
+        yield Paragraph(f"That isn't enough: its ROCm wasn't found. {WHERE_ROCM_IS} Then run this again.")
+    elif commands := service_commands(plan):
         yield Paragraph("It runs as a service. Restart that with:", commands)
     elif line := start_line(plan):
         placeholder = f" {ANY_COMMAND} being what you start it by" if line.endswith(ANY_COMMAND) else ""
