@@ -501,3 +501,11 @@ def test_a_copy_says_that_it_drops_a_set_id_bit(tmp_path):
     path.chmod(0o2755)
     done = anygfx("port", path, "--gpu", "gfx1031", "-o", tmp_path / "out")
     assert ("no set-id bits" in done.out, stat.S_IMODE((tmp_path / "out/a").stat().st_mode)) == (True, 0o755)
+
+
+def test_another_users_port_higher_up_stops_only_the_undoing_of_its_own_files(tmp_path, monkeypatch):
+    before = three_libraries(tmp_path)
+    assert port(tmp_path / "a.so").status == port(tmp_path / "sub").status == 0
+    monkeypatch.setattr(os, "access", lambda path, _: path != tmp_path / ".anygfx-port")
+    assert (undo(tmp_path / "a.so").status, undo(tmp_path / "sub").status) == (2, 0)
+    assert (tmp_path / "sub/c.so").read_bytes() == before["sub/c.so"]

@@ -78,6 +78,8 @@ def _opened(paths: Sequence[Path]) -> Iterator[History]:
     with contextlib.ExitStack() as stack:
         states = []
         for root in ported_roots(scopes):
+            if _is_someone_elses(root, scopes):
+                continue
             stack.enter_context(held(root))
             require_changeable(root / STATE_FOLDER)
             states.append(StateFolder(root))
@@ -85,6 +87,14 @@ def _opened(paths: Sequence[Path]) -> Iterator[History]:
         for state in states:
             if state.is_changed or state.manifest.is_from_spare:
                 state.save()
+
+
+def _is_someone_elses(root: Path, scopes: list[Path]) -> bool:
+    """A port of other files, in a higher folder that this user may not change, is no obstacle."""
+    if os.access(root / STATE_FOLDER, os.W_OK) or any(map(root.is_relative_to, scopes)):
+        return False
+    history = History(scopes, [StateFolder(root)], quick=True)
+    return not any(map(history.covers, (*history.found, *history.lost)))
 
 
 def _restore(file: PortedFile, outcome: Outcome) -> bool:
