@@ -1,7 +1,9 @@
 import os
 import platform
 import re
+import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from command_line import anygfx
@@ -296,3 +298,17 @@ def test_unreadable_listings(tmp_path):
     ):
         done = anygfx("doctor", option, tmp_path / name)
         assert (done.status, done.out, str(tmp_path) in done.err) == (2, "", True)
+
+
+@pytest.mark.parametrize("place", ["opt/rocm/lib/libsparse.so.1", "opt/rocm/bin/a", "site/sample/cub.so"])
+def test_an_exposed_port_is_a_problem_until_it_is_repaired(tmp_path, monkeypatch, place):
+    exposed = (Path(__file__).parents[1] / "interface/samples/exposed/a.so").read_bytes()
+    files = {place.removeprefix("site/"): exposed}
+    in_python = place.startswith("site")
+    root = tree(tmp_path / "site", package(files)) if in_python else tree(tmp_path, files)
+    machine(tmp_path, "gfx1031")
+    monkeypatch.setattr(installations, "sys", type("Python", (), {"path": [str(root)]}))
+    problems = said(tmp_path, True)
+    assert f"host and device code disagree in {Path(place).name}" in problems
+    assert anygfx(*shlex.split(problems.partition("anygfx ")[2])).status == 0
+    assert said(tmp_path, True) == ""

@@ -7,11 +7,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgpack
 import pytest
 from command_line import anygfx
 from stack import hosts
 from stack.hosts import ASKER, ASKING, GFX90C, GFX1030, GFX1031, GFX1150, HIP, asker, called
-from stack.samples import bundle, code, host_source, kpack, linux_only, snapshot, tree
+from stack.samples import bundle, code, host_source, kpack, linux_only, rocm, snapshot, tree
 
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
@@ -143,6 +144,14 @@ def test_rocblas_and_files_without_kernels_keep_the_real_name(tmp_path):
     assert called(blas, ("name", GFX1031)) == called(empty, ("name", GFX1031)) == ["gfx1031"]
 
 
+def test_rocblas_without_its_kernel_folder_is_not_wholly_ported(tmp_path):
+    folder = tree(tmp_path, rocm("gfx1030")) / "rocblas/library"
+    done = ported(tmp_path / "librocblas.so.4", status=1)
+    assert f"will abort at its first GEMM, as {folder} has nothing for gfx1031" in done.out
+    ported(folder)
+    ported(tmp_path / "librocblas.so.4")
+
+
 def test_a_second_port_keeps_the_first_and_the_file_stops_growing(tmp_path):
     path = asker(tmp_path / "a.so", bundle("gfx900", "gfx1030"), source=NAMED)
     counts = []
@@ -232,8 +241,6 @@ def test_inline_functions_shared_with_a_native_file_are_not_portable(tmp_path):
 
 
 def test_a_kpack_users_name_follows_its_archive(tmp_path):
-    import msgpack
-
     reference = msgpack.packb({"kernel_name": "a.so", "kpack_search_paths": ["blas_@GFXARCH@.kpack"]})
     section = (
         f'__attribute__((section(".rocm_kpack_ref"))) const char r[] = {{{str(list(reference))[1:-1]}}};'

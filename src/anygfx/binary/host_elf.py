@@ -23,6 +23,16 @@ _LONGEST_PATH = 4096
 _SYMBOL_VALUE, _ADDEND = 8, 16
 
 
+def may_be_ported(start: bytes) -> bool:
+    """A linker puts the table of segments first and a writable segment last. A port changes one of these."""
+    offset, count = struct.unpack_from("<32xQ16xH", start.ljust(64, b"\0"))
+    rows = start[64 : 64 + count * elf.SEGMENT.size]
+    if offset != 64 or len(rows) < count * elf.SEGMENT.size:
+        return bool(count)
+    flags = [flags for kind, flags, *_ in elf.SEGMENT.iter_unpack(rows) if kind == elf.SEGMENT_LOAD]
+    return flags[-1:] == [elf.SEGMENT_READABLE]
+
+
 class HostElf(HostFile):
     def __init__(self, data: Region) -> None:
         super().__init__(data)

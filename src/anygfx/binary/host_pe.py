@@ -18,6 +18,8 @@ from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_
 from anygfx.binary.shim import ALIASES_BYTES, SLOTS_BYTES, Alias, Shim, pack_aliases, unpack_aliases
 from anygfx.errors import BadBinary
 
+VACATED_SECTION = b".hip_old"
+
 _SECTION = struct.Struct("<8sIIII12xI")
 _PE32_PLUS = 0x20B
 _X86_64 = 0x8664
@@ -161,7 +163,7 @@ class HostPe(HostFile):
         if write and index is not None:
             with new_section(".hip_fat", old.flags) as address:
                 moves = self._write_bundles(file, write)
-            sections[index] = old._replace(name=b".hip_old", file_size=0, offset=0, flags=_RESERVED_ONLY)
+            sections[index] = old._replace(name=VACATED_SECTION, file_size=0, offset=0, flags=_RESERVED_ONLY)
             for at, place in pointers.items():
                 if place in moves:
                     overwrite(file, shifted(at), "<Q", base + address + moves[place])

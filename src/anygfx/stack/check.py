@@ -7,12 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from pathlib import Path
 
 from anygfx.errors import BadValue
 from anygfx.stack import knowledge, miopen, naming
 from anygfx.stack.agreement import settle_agreement
 from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
+from anygfx.stack.kernel_folders import tensile_folder_of
 from anygfx.stack.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
 from anygfx.stack.rocblas import TensileLibrary
 from anygfx.stack.text import chips, command_line
@@ -103,6 +105,18 @@ class Report:
         paths = [path for each in self.inventories for path in (each.root, *each.hosts)]
         return [path.as_posix() for path in (*paths, *(each.part.path for each in self.files))]
 
+    @property
+    def _rocblas_without_folder(self) -> list[Judgement]:
+        has_tensile = any(isinstance(file.part, TensileLibrary) for file in self.files)
+        return [] if has_tensile else [file for file in self.files if is_rocblas(file)]
+
+    @cached_property
+    def unserved_gemm_folder(self) -> Path | None:
+        """Where a ported rocBLAS will find no kernels for the GPU, if that folder wasn't among the paths."""
+        ported = (file.part.path for file in self._rocblas_without_folder if file.proofs or file.ported_from)
+        folders = filter(None, map(tensile_folder_of, ported))
+        return next((folder for folder in folders if not matching(folder, f"*{self.gpu.processor}*")), None)
+
     def notes(self) -> Iterator[str]:
         for inventory in self.inventories:
             yield from inventory.notes
@@ -111,9 +125,9 @@ class Report:
         yield from knowledge.run_time_compilation(names, self.gpu.row)
         readable = (file.part.path for file in self.files if not file.damaged)
         yield from miopen.batch_norm_notes(readable, self.gpu.row)
-        has_tensile = any(isinstance(each.part, TensileLibrary) for each in self.files)
-        if not has_tensile and any(is_rocblas(each) for each in self.files):
-            yield "rocBLAS keeps its GEMM kernels in a folder, rocblas/library, which wasn't among the paths."
+        if self._rocblas_without_folder:
+            place = self.unserved_gemm_folder or "rocblas/library"
+            yield f"rocBLAS keeps its GEMM kernels in a folder, {place}, which wasn't among the paths."
         if self.verdict not in (Verdict.NO_GPU_CODE, Verdict.UNSUPPORTED):
             yield "A static verdict can't see firmware faults, or kernels that are compiled at run time."
 

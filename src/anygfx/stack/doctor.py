@@ -255,6 +255,12 @@ def _lack(installation: Installation, chip: str) -> Finding:
     where = f"{installation.name} in {installation.path}"
     if report.verdict is Verdict.NATIVE:
         return problem(f"{where} has {chip} code, and none for the override's chip.", "unset the override")
+    if report.exposed:
+        files = ", ".join(file.part.path.name for file in report.needed if file.exposed)
+        return problem(
+            f"{where} may silently compute wrongly on {chip}: host and device code disagree in {files}.",
+            report.port_command(),
+        )
     if (package := installation.device_package_for(chip)) and ecosystem.has_amd_wheels(TARGETS[chip]):
         wanted = f"{package}=={installation.version}" if installation.version else package
         fix = f"{command_line('pip', 'install', wanted)}, with the --index-url that the others came from"

@@ -16,6 +16,7 @@ from anygfx.files import real
 from anygfx.stack.check import Report, check
 from anygfx.stack.hip_runtime import is_hip_file, runtime_for
 from anygfx.stack.inventory import inventory_of
+from anygfx.stack.recognition import looks_ported
 from anygfx.stack.rocblas import is_index_name
 from anygfx.stack.verdicts import Question
 from anygfx.targets.ids import TargetId
@@ -26,6 +27,7 @@ _TELLING = re.compile(
     r"(lib)?(rocblas|torch_hip|ggml-hip|\w+_rocm\d*)\.(so[.\d]*|dll)|TensileLibrary(_lazy)?(_gfx\w+)?\.dat(\.zlib)?"
     r"|.*\.kpack"
 )
+_LIBRARY = re.compile(r"\.(so[.\d]*|dll|pyd)$")
 # AMD's packages of one chip's code, or one family's, such as rocm-sdk-device-gfx1100.
 _DEVICE_PACKAGE = re.compile(r"[-_]device[-_]gfx\w+$", re.I)
 _FAMILY_SUFFIX = re.compile(r"_gfx\w+$", re.I)
@@ -125,7 +127,9 @@ def _in_folders(environment: Mapping[str, str], system: Path) -> Iterator[Instal
 def _telling_files(folder: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         paths = (path for pattern in _BELOW_A_LIBRARY_FOLDER for path in folder.glob(pattern))
-        return sorted({_identity(path) for path in paths if _tells(path.name) and path.is_file()})
+        telling = {_identity(path) for path in paths if _tells(path.name) and path.is_file()}
+        # An earlier port of any file may be one that computes wrongly.
+        return sorted(telling | {real(path) for path in folder.iterdir() if looks_ported(path)})
     return []
 
 
@@ -173,6 +177,8 @@ def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Inst
             names = [name for name in names if not name.startswith(_SDK_MIRROR)]
             # PyTorch for NVIDIA is listed too, as that is a common mistake.
             telling = [each for each in names if _tells(each.rpartition("/")[2]) or "torch_cuda." in each]
+            libraries = filter(_LIBRARY.search, names)
+            telling += [name for name in libraries if looks_ported(Path(str(package.locate_file(name))))]
             files = [
                 _identity(path)
                 for each in telling

@@ -135,6 +135,8 @@ def shortfalls(report: Report, device_only: bool = False) -> Iterator[str]:
             yield f"In {each.path}, host and device code disagree on the chip, so results may be wrong."
         elif each.verdict is Verdict.PARTIAL and not each.blocked:
             yield f"{each.path} is not wholly ported."
+    if folder := report.unserved_gemm_folder:
+        yield f"rocBLAS will abort at its first GEMM, as {folder} has nothing for {report.gpu}: name it too."
     if report.has_unusable_build:
         yield f"The builds for some ROCm releases have no code for {report.gpu}, and can't be given any."
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from anygfx import limits
 from anygfx.binary import bundle, compression, device_code, elf, kpack, tensile_index
 from anygfx.binary.host import HostFile
-from anygfx.binary.host_elf import HostElf
-from anygfx.binary.host_pe import HostPe, has_pe_header, is_pe
+from anygfx.binary.host_elf import HostElf, may_be_ported
+from anygfx.binary.host_pe import VACATED_SECTION, HostPe, has_pe_header, is_pe
 from anygfx.binary.region import Region
 from anygfx.errors import BadBinary, BadValue
 from anygfx.stack.hip_runtime import is_runtime_file
@@ -31,6 +31,7 @@ from anygfx.stack.parts import (
 
 SNIFFED_BYTES = 32
 
+_HEADERS_BYTES = 4096
 _GPU_SUFFIXES = (".hsaco", ".co", ".kpack", ".hipfb")
 _BINARY_MAGICS = (b"\x7fELF", b"MZ", kpack.MAGIC, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
 _ARCHIVE_MAGICS = (b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"7z\xbc\xaf", b"BZh", b"\xed\xab\xee\xdb")
@@ -88,6 +89,18 @@ def recognise(path: Path) -> Part:
     if start.startswith(b"MZ") and path.suffix.lower() in (".dll", ".pyd") and not has_pe_header(data):
         raise BadBinary("cut short or damaged: the DLL's header is missing")
     return _search(path, data)
+
+
+def looks_ported(path: Path) -> bool:
+    """Whether a port has moved this file's GPU code to its end. Most files cost one short read."""
+    with contextlib.suppress(BadValue, OSError):
+        data = Region.of(path)
+        start = data[:_HEADERS_BYTES]
+        if start.startswith(b"MZ"):
+            return VACATED_SECTION in start
+        if start.startswith(elf.MAGIC) and may_be_ported(start):
+            return HostElf(data).fat_binary is not None
+    return False
 
 
 def read_host(data: Region) -> HostFile | None:

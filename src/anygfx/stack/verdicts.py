@@ -167,7 +167,11 @@ class _Judge:
     def run(self, step: Step) -> None:
         judgement, runtime = self._judgement, self._judgement.runtime
         objection = runtime.objection(self._gpu.row) if runtime else None
-        for index, choices in enumerate(itertools.islice(judgement.part.units(), self._question.most_units)):
+        most_units = self._question.most_units
+        for index, choices in enumerate(judgement.part.units()):
+            # A sample goes on until it has met kernels, since their origin is part of the verdict.
+            if most_units and index >= most_units and (judgement.origins or self._lacking or objection):
+                break
             step(judgement.part.path.name)
             judgement.targets.update(str(choice.target) for choice in choices)
             if choices and not objection:
