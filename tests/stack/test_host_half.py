@@ -189,6 +189,14 @@ def test_a_port_made_by_the_first_release_is_flagged_repaired_and_undone(tmp_pat
     assert snapshot(folder) == {"a.so": original}
 
 
+@pytest.mark.parametrize(("known", "exposed"), [("gfx1030", True), ("gfx1031", False), ("gfx906", False)])
+def test_a_runtime_that_takes_a_relatives_code_unasked_exposes_a_file_too(tmp_path, known, exposed):
+    hip = hosts.linked(tmp_path / "x86_64-linux-gnu/libamdhip64.so.5.7", hosts.FAKE_HIP)
+    source = f'{NAMED} const char known[] = "{known}";'
+    report, _ = checked(hosts.linked(hip.with_name("a.so"), source, bundle("gfx1030"), link=[hip]))
+    assert (report["verdict"], report["exposed"]) == ("portable" if exposed else "native", exposed)
+
+
 def test_a_file_takes_all_its_kernels_from_one_chip(tmp_path):
     path = asker(tmp_path / "a.so", bundle("gfx1030", "gfx1031"), bundle("gfx1030"), source=NAMED)
     ported(path)

@@ -11,10 +11,11 @@ import re
 from collections.abc import Sequence
 
 from anygfx.binary.host import HostFile
-from anygfx.stack.naming import ASKING, is_rocblas, launches_kernels, loads_stored_code
+from anygfx.stack.naming import ASKING, chips_named, is_rocblas, launches_kernels, loads_stored_code
 from anygfx.stack.parts import Bundles, CodeObjectFile, NameAsker
 from anygfx.stack.text import chips
 from anygfx.stack.verdicts import Agreement, Judgement, Verdict
+from anygfx.targets import TARGETS
 
 # C++ functions and their static variables, outside the standard library
 _LIBRARY_CODE = re.compile(r"_ZZ?NK?(?!9__gnu_cxx)\d")
@@ -53,12 +54,23 @@ def _settle(file: Judgement, gpu: str) -> None:
             "rocBLAS finds its GEMM kernels by the real name, and chooses its others by the chip's family"
         )
         _record(file, Agreement.AGREES, reason, gpu)
+    elif _expects_fallback(file, gpu):
+        _record(file, Agreement.AGREES, "its host code's list of chips allows for that", gpu)
     else:
         _give_name(file, file.origin or gpu, gpu)
         if len(file.origins) > 1:
             _disagree(
                 file, f"its kernels come from {chips(file.origins)}, and its host code can take one name"
             )
+
+
+def _expects_fallback(file: Judgement, gpu: str) -> bool:
+    """Debian, whose HIP takes a relative's code unasked, patches its libraries' lists of chips to match."""
+    if file.proofs or file.ported_from or file.heard or not file.runtime:
+        return False
+    fallback = file.runtime.fallback(TARGETS[gpu])
+    named = chips_named(_host(file)) if set(file.origins) == {fallback} else set()
+    return gpu in named or (bool(named) and fallback not in named)
 
 
 def _settle_helper(helper: Judgement, with_code: Sequence[Judgement], gpu: str) -> None:

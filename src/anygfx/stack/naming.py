@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from anygfx.binary.host import HostFile
+from anygfx.targets import TARGETS
 
 ASKING = frozenset(
     {
@@ -24,6 +25,12 @@ def asks_for_name(host: HostFile) -> bool:
         return True
     names = [name.encode() + b"\0" for name in ASKING] if host.imports & _LOOKING_UP else []
     return bool(names) and any(True for data in host.constants() for _ in data.find_all(*names))
+
+
+def chips_named(host: HostFile) -> set[str]:
+    """The chips whose names are among its strings."""
+    texts = (data[at : at + 8] for data in host.constants() for at in data.find_all(b"gfx"))
+    return {text.partition(b"\0")[0].decode("latin-1") for text in texts} & TARGETS.keys()
 
 
 def launches_kernels(host: HostFile) -> bool:
