@@ -12,7 +12,20 @@ from pathlib import Path
 import pytest
 from command_line import anygfx
 from stack.fixing import app, executable, needing_rocblas, ollama, rocblas
-from stack.samples import GREEDY, PLAIN, bundle, code, compressed, library, linux_only, package, tensile
+from stack.hosts import ASKING, HIP
+from stack.samples import (
+    GREEDY,
+    PLAIN,
+    bundle,
+    code,
+    compressed,
+    dll,
+    library,
+    linux_only,
+    package,
+    tensile,
+    tree,
+)
 
 from anygfx.stack import miopen
 from anygfx.stack.fix import record
@@ -184,6 +197,34 @@ def test_a_plugin_whose_rocm_is_not_found_is_not_called_fixed(computer):
     for _ in range(2):
         done = computer.fix("app", "--yes")
         assert (done.status, "its ROCm wasn't found" in done.out) == (1, True)
+
+
+def test_a_port_without_its_host_half_is_repaired(computer):
+    """As release 0.1.0 made them."""
+    asking = library(bundle("gfx1030"), needs=(HIP,), extra=ASKING)
+    folder, before = computer.install("app", {"gpu.so": asking}), computer.state()
+    anygfx("port", folder, "--gpu", "gfx1031", "--in-place", "--device-only")
+    assert "`fix` didn't make" in computer.fix("app", "--undo").out
+    done = computer.fix("app", "--yes")
+    assert (done.status, "may compute wrongly" in done.out, verdict(folder)) == (0, True, "native")
+    assert (computer.fix("app", "--undo").status, computer.state()) == (0, before)
+
+
+def test_ollama_for_windows(computer):
+    files = {"ollama.exe": dll(), "lib/ollama/rocm/ggml-hip.dll": dll(bundle("gfx1030"))}
+    files |= {"lib/ollama/rocm/rocblas.dll": dll(bundle("gfx1030"))}
+    folder = computer.install("Ollama", files | tensile("gfx1030", folder="lib/ollama/rocm/rocblas/library"))
+    assert (computer.fix(folder / "ollama.exe", "--yes").status, verdict(folder)) == (0, "native")
+
+
+def test_a_record_of_version_1_is_undone(computer):
+    folder = own_app(computer)
+    before = computer.state()
+    anygfx("port", folder, "--gpu", "gfx1031", "--in-place")
+    fields = {"version": 1, "names": [str(folder)], "in_place": [str(folder / "lib")]}
+    stored = json.dumps(fields | {"blocked_kernels": [], "copies": {}})
+    tree(record.fixes_folder(), {"app-00000000/record.json": stored.encode()})
+    assert (computer.fix(folder, "--undo").status, computer.state(), fixes()) == (0, before, [])
 
 
 def test_a_file_behind_a_link_is_ported_where_it_is(computer):
