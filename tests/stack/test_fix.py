@@ -351,6 +351,14 @@ def test_several_gpus(computer, chips, options, gpus, visible):
     assert {verdict(folder, gpu) for gpu in gpus} == {"native"}
 
 
+def test_another_gpus_override_stays(computer):
+    computer.chips, _ = ["gfx1031", "gfx1036"], own_app(computer)
+    computer.environment = dict.fromkeys(
+        ["HSA_OVERRIDE_GFX_VERSION_1", "HSA_OVERRIDE_GFX_VERSION_2"], "10.3.0"
+    )
+    assert computer.plan(APP)["variables"] == {"HSA_OVERRIDE_GFX_VERSION_1": None, "HIP_VISIBLE_DEVICES": "0"}
+
+
 def test_the_line_sets_and_unsets_variables(computer):
     files = {"libgpu.so": library(compressed(bundle("gfx1030")), needs=("libamdhip64.so.6",))}
     computer.install("app", files)

@@ -14,9 +14,10 @@ from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
 from anygfx.errors import BadValue
 from anygfx.stack.fix import carrying_out, wording
 from anygfx.stack.fix.machine import this_machine
-from anygfx.stack.fix.plan import Plan, make_plan
+from anygfx.stack.fix.plan import Plan
 from anygfx.stack.fix.program import find_program
 from anygfx.stack.fix.record import fixes_folder
+from anygfx.stack.fix.routes import make_plan
 from anygfx.stack.fix.survey import survey
 from anygfx.stack.fix.undoing import Undone, undo
 from anygfx.stack.fix.wording import Paragraph

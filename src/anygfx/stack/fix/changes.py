@@ -18,7 +18,7 @@ from anygfx.stack.port import Job, jobs_for
 from anygfx.stack.rocblas import TensileLibrary
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Item:
     """One library, program or kernel folder that is changed."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -10,11 +11,13 @@ from pathlib import Path
 
 from anygfx.errors import BadValue
 from anygfx.stack.kernel_folders import TENSILE_VARIABLE
+from anygfx.stack.text import command_line
 from anygfx.stack.variables import visible
 from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import Gpu, find_gpus
 
 _PACKAGE_MANAGERS_FOLDERS = ("usr/*", "lib/*", "lib64/*", "bin/*", "sbin/*", "opt/rocm*", "opt/amdgpu*")
+_FINDING_VARIABLES = ("LD_LIBRARY_PATH", "ROCM_PATH", "ROCM_HOME", "HIP_PATH", TENSILE_VARIABLE)
 _ADMINISTRATORS_FOLDER = "usr/local/*"
 
 
@@ -44,6 +47,12 @@ class Machine:
             if kept := [entry for entry in entries if not Path(entry).is_relative_to(folder)]:
                 environment[name] = os.pathsep.join(kept)
         return replace(self, environment=environment)
+
+    def fix_as_root(self, program: Path, *options: object) -> str:
+        """sudo drops the variables by which the libraries were found, and the PATH on which anygfx is."""
+        kept = [f"{name}={value}" for name in _FINDING_VARIABLES if (value := self.environment.get(name))]
+        prefix = [] if os.name == "nt" else ["sudo", *(["env", *kept] if kept else [])]
+        return command_line(*prefix, sys.executable, "-m", "anygfx", "fix", program, *options)
 
     def gpus_like(self, target: TargetId) -> list[Gpu]:
         return [gpu for gpu in self.gpus if gpu.chip == target.processor]

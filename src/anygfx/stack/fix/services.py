@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -35,7 +36,8 @@ class Service:
             f"UnsetEnvironment={name}" if value is None else f'Environment="{name}={_escaped(value)}"'
             for name, value in variables.items()
         ]
-        content = command_line("printf", r"%s\n", *dict.fromkeys(["[Service]", *self.own_lines, *lines]))
+        kept = [line for line in self.own_lines if variables.keys().isdisjoint(re.findall(r"\w+", line))]
+        content = command_line("printf", r"%s\n", *dict.fromkeys(["[Service]", *kept, *lines]))
         return [
             command_line("sudo", "mkdir", "-p", self.drop_in.parent),
             f"{content} | {command_line('sudo', 'tee', self.drop_in)}",

@@ -13,7 +13,6 @@ from anygfx.stack import undoing
 from anygfx.stack.fix import copies, record
 from anygfx.stack.fix.carrying_out import files_in
 from anygfx.stack.fix.machine import Machine
-from anygfx.stack.fix.plan import as_root
 from anygfx.stack.fix.program import find_program, identity_of, locate
 from anygfx.stack.fix.services import service_of
 from anygfx.stack.hip_runtime import matching
@@ -86,4 +85,4 @@ def _explain_other_ports(name: str, machine: Machine, undone: Undone) -> None:
             )
         else:
             undone.problems.append(f"{folder} holds a port, and this user may not change it.")
-            undone.commands = [as_root(program.path, "--undo", machine=machine)]
+            undone.commands = [machine.fix_as_root(program.path, "--undo")]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from anygfx.stack.check import Report
@@ -45,8 +45,11 @@ def for_rocm(reports: Sequence[Report], program: Program, machine: Machine) -> I
         yield from _hiding_other_gpus(reports, machine)
 
 
-def without_overrides(environment: Mapping[str, str]) -> Iterator[Variable]:
-    for name in sorted(environment):
+def without_overrides(gpus: Sequence[TargetId], machine: Machine) -> Iterator[Variable]:
+    """Those that are set for another GPU alone stay."""
+    chosen = {gpu.processor for gpu in gpus}
+    of_others = {f"{OVERRIDE}_{gpu.node}" for gpu in machine.gpus if gpu.chip not in chosen}
+    for name in sorted(machine.environment.keys() - of_others):
         if name.startswith(OVERRIDE):
             yield Variable(name, None, "it would make the GPU take another chip's code, unchecked.")
 

@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from anygfx.stack.fix.changes import Item
 from anygfx.stack.fix.loader import is_rocm_library
-from anygfx.stack.fix.plan import WHERE_ROCM_IS, Plan, Route
+from anygfx.stack.fix.obstacles import WHERE_ROCM_IS
+from anygfx.stack.fix.plan import Plan, Route
 from anygfx.stack.fix.program import ANY_COMMAND
 from anygfx.stack.rocblas import TensileLibrary
 from anygfx.stack.text import chips, command_line, counted, sized
 from anygfx.stack.verdicts import Verdict
-from anygfx.virtual.driver.demangling import demangled
 
 _MOST_NAMED = 12
 _LONGEST_KERNEL_NAME = 160
@@ -99,6 +99,8 @@ def cautions(plan: Plan) -> Iterator[Paragraph]:
 def _blocked_kernels(plan: Plan) -> Iterator[Paragraph]:
     names = defaultdict(list)
     for kernel in plan.blocked_kernels:
+        from anygfx.virtual.driver.demangling import demangled  # its package is slow to import
+
         name = demangled(kernel["name"])
         shortened = name if len(name) <= _LONGEST_KERNEL_NAME else f"{name[:_LONGEST_KERNEL_NAME]}..."
         names[kernel["file"], kernel["gpu"], kernel["fails"]].append(f"{shortened} {kernel['reason']}")
@@ -155,6 +157,7 @@ def starting(plan: Plan) -> Iterator[Paragraph]:
         placeholder = f" {ANY_COMMAND} being what you start it by" if line.endswith(ANY_COMMAND) else ""
         yield Paragraph(f"Start it with this line{',' if placeholder else ''}{placeholder}:", [line])
     elif plan.has_changes:
-        yield Paragraph("Start it as you did before.")
+        restart = " If its server is running, restart that." if plan.program.is_ollama else ""
+        yield Paragraph(f"Start it as you did before.{restart}")
     for name, value, why in plan.variables:
         yield Paragraph(f"{name} is unset because {why}" if value is None else f"{name}={value}: {why}")
