@@ -14,8 +14,6 @@ from stack import hosts
 from stack.hosts import ASKER, ASKING, GFX90C, GFX1030, GFX1031, GFX1150, HIP, asker, called
 from stack.samples import bundle, code, host_source, kpack, linux_only, rocm, snapshot, tree
 
-from anygfx.binary.host_elf import HostElf
-from anygfx.binary.region import Region
 from anygfx.targets import TARGETS
 
 pytestmark = linux_only
@@ -308,14 +306,30 @@ def test_a_ported_file_survives_packaging(tmp_path, kind):
         assert checked(path)[0]["verdict"] == "native", order
 
 
-def test_a_library_for_arm_gets_arms_shim(tmp_path):
-    path = hosts.linked(tmp_path / "a.so", NAMED, bundle("gfx1030"), options=("--target=aarch64-linux-gnu",))
+ON_LOADING = """
+int printf(const char *, ...), compile(const char *, const char *);
+const char *name(int), *name_through_a_table(int), *heard(void);
+void exit(int);
+__attribute__((constructor)) void start(void) {
+  compile("--offload-arch=gfx1030", "-O3");
+  printf("%s %s", heard(), name(0));
+  exit(printf(" %s", name_through_a_table(0)) < 0);
+}
+"""
+ARM = Path("/usr/aarch64-linux-gnu")
+
+
+@pytest.mark.skipif(
+    not (shutil.which("qemu-aarch64") and ARM.exists()), reason="needs qemu-user and libc6-arm64-cross"
+)
+def test_a_library_for_arm_hears_the_donor(tmp_path):
+    options, libc = ("--target=aarch64-linux-gnu",), ARM / "lib/libc.so.6"
+    hip = hosts.linked(tmp_path / HIP, hosts.FAKE_HIP, options=options)
+    path = hosts.linked(tmp_path / "a.so", ASKER, bundle("gfx1030"), link=[hip], options=options)
+    user = hosts.linked(tmp_path / "user.so", ON_LOADING, link=[path, libc], options=options)
     ported(path)
-    host = HostElf(Region.of(path))
-    assert ([alias[:2] for alias in host.aliases], host.shim_target) == (
-        [("gfx1031", "gfx1030")],
-        "aarch64-linux-gnu",
-    )
+    command = "qemu-aarch64", "-L", ARM, "-E", f"LD_PRELOAD={user}", libc
+    assert subprocess.check_output(command, text=True) == "--offload-arch=gfx1031 -O3 gfx1030 gfx1030"
 
 
 WINDOWS_PROGRAM = """

@@ -18,7 +18,6 @@ SEGMENTS = 2
 
 _WEAK_FUNCTION = 0x22
 _UNVERSIONED = b"\1\0"
-_RELOCATION_INFO = 8  # the offset of a relocation's kind
 
 
 class Processor(NamedTuple):
@@ -66,13 +65,19 @@ def add_shim(source: Elf, copy: ElfCopy, file: BinaryIO, code: Shim, aliases: by
             additions[Tag.STRTAB] += name.encode() + b"\0"
             additions[Tag.VERSYM] += _UNVERSIONED
         additions[Tag.RELA] += elf.RELOCATION.pack(base + slot, processor.jump_slot, imported[name], 0)
-    copy.move_tables({index: bytes(additions[tag]) for tag, index in tables.items() if index is not None})
-
+    replaced = {}
     for section in source.relocation_sections():
-        for number, (_, _, symbol, _) in enumerate(source.rows(section, elf.RELOCATION)):
+        for number, (address, _, symbol, _) in enumerate(source.rows(section, elf.RELOCATION)):
             if symbol in hooked:
-                offset = section.offset + number * elf.RELOCATION.size + _RELOCATION_INFO
-                copy.overwrite(offset, "<IIq", processor.irelative, 0, hooked[symbol])
+                relocation = elf.RELOCATION.pack(address, processor.irelative, 0, hooked[symbol])
+                # A resolver reads its slot, so it goes after the slots' relocations. The PLT's come later.
+                if section == source.sections[tables[Tag.RELA] or 0]:
+                    additions[Tag.RELA] += relocation
+                    relocation = bytes(len(relocation))
+                replaced[section.offset + number * elf.RELOCATION.size] = relocation
+    copy.move_tables({index: bytes(additions[tag]) for tag, index in tables.items() if index is not None})
+    for offset, relocation in replaced.items():
+        copy.overwrite(offset, f"{len(relocation)}s", relocation)
 
 
 def _table(source: Elf, wanted: Tag) -> int | None:
