@@ -13,6 +13,7 @@ from command_line import anygfx
 from stack import hosts
 from stack.hosts import ASKER, ASKING, GFX90C, GFX1030, GFX1031, GFX1150, HIP, asker, called
 from stack.samples import bundle, code, host_source, kpack, linux_only, rocm, snapshot, tree
+from stacks import run_on, stack
 
 from anygfx.targets import TARGETS
 
@@ -91,6 +92,17 @@ def test_stored_code_is_loaded_under_the_real_name(library, tmp_path):
     assert (loaded(GFX1031, "b.co"), loaded(GFX1030, "b.co")) == ("gfx1031", "gfx1030")
     # Not all gfx1102 code is known to suit a gfx1150, so HIP is left to refuse it.
     assert loaded(GFX1150, "c.co") == "gfx1102"
+
+
+def test_on_rocm_7_one_file_hears_the_donor_and_compiles_for_the_real_gpu(tmp_path):
+    rocm_7 = stack("experimental")
+    libraries = [rocm_7.library_folder / name for name in (HIP, "libhiprtc.so.7")]
+    source = (hosts.PROGRAMS / "compiles_for_name.c").read_text()
+    path = hosts.linked(tmp_path / "a.so", source, bundle("gfx1102"), link=libraries)
+    ported(path, gpu="gfx1103")
+    starter = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).run())"
+    done = run_on("gfx1103", rocm_7.python("-c", starter, path))
+    assert (done.status, done.out) == (0, "gfx1102 gfx1103"), done.err
 
 
 LOOKING_UP = """
