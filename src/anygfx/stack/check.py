@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from anygfx.errors import BadValue
-from anygfx.stack import knowledge, miopen, naming
+from anygfx.stack import knowledge, miopen, naming, packages
 from anygfx.stack.agreement import settle_agreement
 from anygfx.stack.hip_runtime import matching
 from anygfx.stack.inventory import Inventory
@@ -136,7 +136,9 @@ class Report:
         program, row = self.program, self.gpu.row
         if self.verdict.rank > Verdict.NATIVE.rank and not self.damaged:
             yield from knowledge.native_builds(program, row)
-            if self.donor and not porting:
+            if self.donor and any(inventory.shape == "package" for inventory in self.inventories):
+                yield packages.HOW_TO_PORT
+            elif self.donor and not porting:
                 yield f"{'Repair' if self.exposed else 'Port'} it: {self.port_command(among=among)}"
             yield from self._building_gemm_kernels()
             if self.override:
