@@ -6,6 +6,8 @@ import msgpack
 import pytest
 import yaml
 from command_line import anygfx
+from stack.samples import library as sample_library
+from stack.samples import linux_only, tree
 from stacks import run_on, stack
 
 from anygfx.tensile import library, releases
@@ -155,6 +157,59 @@ def test_the_release_comes_from_the_source_tree_or_the_library(logic, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("version", "rocm", "is_ambiguous"),
+    [
+        ("5.5.0", "5.5", True),
+        ("5.7", "5.7", True),
+        ("4.3", "6.3", True),
+        ("2.47.0", "5.5", True),
+        ("rocm-5.5.0", "5.5", False),
+        ("rocblas-5.5.0", "7.14", False),
+        ("rocBLAS 5.2.0", "7.2", False),
+        ("rocblas-4.0", "6.0", False),
+        ("5.6.0.8d1ae90e", "10.0", False),
+        ("5.8", "10.2", False),
+        ("6.4", "6.4", False),
+        ("7.14", "7.14", False),
+        ("10.1.0", "10.1", False),
+        ("rocm-10", "10.0", False),
+    ],
+)
+def test_a_version_that_reads_both_ways_gets_a_warning(logic, tmp_path, version, rocm, is_ambiguous):
+    done = create(
+        "--generate-manifest-and-exit", "--json", "--rocblas-version", version, logic, tmp_path / "out"
+    )
+    assert done.json["rocblas"] == rocm
+    assert ("ambiguous" in done.err, "rocblas-" in " ".join(done.json["notes"])) == (is_ambiguous,) * 2
+
+
+@pytest.mark.parametrize(
+    ("files", "rocm"),
+    [
+        ({"lib/librocblas.so.5": b""}, (7, 0)),
+        ({"librocblas.so.5.6": b""}, (10, 0)),
+        ({"librocblas-1a2b3c4d.so.4.2.60204": b""}, (6, 2)),
+        ({"librocblas.so.4": b"hardwarePredicate\0taskPredicate\0"}, (6, 1)),
+        ({"librocblas.so.4": b"hardwarePredicate\0"}, (6, 0)),
+        ({"librocblas.so.0": b""}, (5, 5)),
+        ({"bin/rocblas.dll": b"", "bin/amdhip64_7.dll": b""}, (7, 0)),
+        ({"bin/rocblas.dll": b"", "bin/amdhip64.dll": b""}, (5, 5)),
+    ],
+)
+def test_a_library_with_less_than_its_whole_version_in_its_name(tmp_path, files, rocm):
+    assert releases.release_of(tree(tmp_path, files)) == rocm
+
+
+@linux_only
+def test_a_library_with_no_number_goes_by_its_soname(tmp_path):
+    assert releases.release_of(
+        tree(tmp_path, {"librocblas.so": sample_library(soname="librocblas.so.5")})
+    ) == (7, 0)
+    with pytest.raises(ValueError, match="can't tell the version"):
+        releases.release_of(tree(tmp_path, {"librocblas.so": b""}))
+
+
 def test_debians_rocblas_gets_the_names_that_it_opens(logic, tmp_path):
     folder = tmp_path / "usr/lib/x86_64-linux-gnu"
     folder.mkdir(parents=True)
@@ -175,6 +230,20 @@ def test_debians_rocblas_gets_the_names_that_it_opens(logic, tmp_path):
         ("--frobnicate", "no such option: --frobnicate"),
         ("--architecture=gfx1301", "unknown GPU 'gfx1301'"),
         ("--rocblas-version 5.2", "expected a ROCm release"),
+        *(
+            (f"--rocblas-version {version}", "such as rocblas-5.2.0")
+            for version in (
+                "rocm-4.3",
+                "rocm-5.8",
+                "rocblas-6.4",
+                "rocblas-4",
+                "6",
+                "8.0",
+                "11.0",
+                "1.0",
+                "new",
+            )
+        ),
         ("--rocblas /nowhere", "found no librocblas"),
         ("extra", "there are 3 paths"),
     ],
@@ -239,6 +308,13 @@ def test_show_reads_a_stock_library():
     ("name", "flags", "problem_type", "arguments"),
     [
         ("forky", CMAKE_FLAGS, {}, "-f gemm -r s"),
+        ("experimental", CMAKE_FLAGS, {}, "-f gemm -r s"),
+        (
+            "experimental",
+            [],
+            {"DataType": HALF, "StridedBatched": False},
+            "-f gemm_batched -r h --batch_count 2",
+        ),
         ("forky", [], {"DataType": HALF, "StridedBatched": False}, "-f gemm_batched -r h --batch_count 2"),
         (
             "trixie",

@@ -69,7 +69,7 @@ def command(
         Path | None, typer.Option(metavar="PATH", help="The librocblas that will load it.")
     ] = None,
     rocblas_version: Annotated[
-        str | None, typer.Option(metavar="V", help="Or its ROCm release, such as 6.4.")
+        str | None, typer.Option(metavar="V", help="Or its version, as rocm-7.2 or rocblas-5.2.0.")
     ] = None,
     complete: Annotated[
         bool, typer.Option("--complete", help="Add the problem types that LOGIC lacks.")
@@ -162,7 +162,7 @@ def command(
         f"Wrote {folder / MANIFEST}"
         if manifest_only
         else (
-            f"Wrote {len(names)} files for rocBLAS {release}. Every kernel passed on the virtual GPU.\n"
+            f"Wrote {len(names)} files for ROCm {release}. Every kernel passed on the virtual GPU.\n"
             f"To use them: export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(folder.absolute()))}"
         )
     )
@@ -203,14 +203,16 @@ def _release(
 ) -> releases.Release:
     if path is not None and version is not None:
         raise BadValue("give --rocblas or --rocblas-version, not both")
-    if path is not None or version is not None:
-        return releases.release_of(path) if path else releases.release_named(version or "")
+    if path is not None:
+        return releases.release_of(path)
+    if version is not None:
+        release, doubt = releases.release_named(version), releases.ambiguity_of(version)
+        notes += [f"warning: {doubt}"] if doubt else []
+        return release
     if logic and (found := releases.release_around(logic)):
-        notes.append(f"writing for rocBLAS {found[0]}, going by {found[1]}")
+        notes.append(f"writing for ROCm {found[0]}'s rocBLAS, going by {found[1]}")
         return found[0]
-    notes.append(
-        f"writing for rocBLAS 6.1 to {releases.NEWEST.major}; --rocblas or --rocblas-version picks another"
-    )
+    notes.append("writing for ROCm 6.1 and later; --rocblas or --rocblas-version picks another")
     return releases.NEWEST
 
 

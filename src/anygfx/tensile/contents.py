@@ -80,7 +80,7 @@ def from_logic(chip: Chip, target: Target, release: Release, headers: Sequence[H
         try:
             kind = ProblemType.from_yaml(header.problem_type)
             if kind.types.inputs == PACKED_INT8 and not release.packs_int8:
-                raise BadValue(f"rocBLAS {release} never asks for packed int8")
+                raise BadValue(f"ROCm {release}'s rocBLAS never asks for packed int8")
             offers[kind].append(header)
         except BadValue as reason:
             contents.decisions.append(Decision("dropped", header.path, WHOLE_FILE, str(reason)))
