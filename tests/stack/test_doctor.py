@@ -123,6 +123,16 @@ def test_the_pci_id_sees_through_an_override(tmp_path, encoding):
     assert done.out.splitlines()[-1].endswith("the safe one is HSA_OVERRIDE_GFX_VERSION=11.0.2")
 
 
+@pytest.mark.parametrize("pci_id", ["", "  Chip ID: 6402(0x1902)\n"])
+def test_an_840m_may_be_a_gfx1153(tmp_path, pci_id):
+    listing = LISTING.replace("gfx1100", "gfx1153").replace("Radeon", "Radeon 840M").partition("  Chip ID")[0]
+    done = anygfx(
+        "doctor", "--rocminfo", tree(tmp_path, {"saved": (listing + pci_id).encode()}) / "saved", "--json"
+    )
+    assert (done.status, done.json["gpus"][0]["target"]) == (0, "gfx1153")
+    assert ("a gfx1152 or a gfx1153" in done.out) == (not pci_id)
+
+
 @pytest.mark.parametrize(
     ("chips", "environment", "problem", "note"),
     [

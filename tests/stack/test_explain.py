@@ -150,6 +150,21 @@ def test_the_fix_is_for_this_gpu_and_the_popular_mistake_is_named(run, gpu, safe
     assert f"VERSION={wrong}" in first["avoid"]
 
 
+@pytest.mark.parametrize(
+    ("more", "gpu"),
+    [
+        (", gfx1153", "gfx1153"),
+        (", gfx1152", "gfx1152"),
+        ("", None),
+        (", gfx1152\nHSA_OVERRIDE_GFX_VERSION=11.5.2", None),
+    ],
+)
+def test_a_product_with_two_chips_is_told_apart_by_the_chips_name(run, more, gpu):
+    assert (
+        run(f"hipErrorNoBinaryForGpu\nDevice 0: AMD Radeon 840M Graphics{more}", "--json").json["gpu"] == gpu
+    )
+
+
 def test_no_override_is_suggested_on_windows_or_for_a_chip_that_may_be_disguised(run):
     log = "rocBLAS error: Cannot read {}TensileLibrary.dat: for GPU arch : gfx1031"
     assert "VERSION=10.3.0" in run(log.format("/x/"), "--json").json["causes"][0]["fix"]

@@ -8,6 +8,7 @@ import typer
 
 from anygfx.cli.output import Json, print_json, print_table
 from anygfx.targets import TARGETS, Target, lookup
+from anygfx.targets.names import chips_of_product
 from anygfx.targets.target import KIB
 
 
@@ -18,7 +19,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """List the AMD GPUs that anygfx knows."""
-    rows = list(dict.fromkeys(map(lookup, gpus))) if gpus else list(TARGETS.values())
+    named = [row for gpu in gpus or () for row in chips_of_product(gpu) or [lookup(gpu)]]
+    rows = list(dict.fromkeys(named or TARGETS.values()))
     if as_json:
         print_json({"targets": [_fields(row) for row in rows]})
         return

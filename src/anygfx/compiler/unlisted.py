@@ -6,21 +6,21 @@ import warnings
 
 from anygfx.compiler.clang import Clang
 from anygfx.errors import AnygfxWarning, CompileError, UnknownGpu
-from anygfx.targets import TARGETS, Target, adopt, chip_name, generation_of, lookup
+from anygfx.targets import TARGETS, Target, adopt, chip_name, family_of, lookup
 
 _ELF_MACHINE_OFFSET = 48
 
 
 def resolve_target(text: str) -> Target:
-    """Like `lookup`, but a chip with no row gets what all of its generation have, and a warning."""
+    """Like `lookup`, but a chip with no row gets what all of its family have, and a warning."""
     try:
         return lookup(text)
     except UnknownGpu:
         name = chip_name(text)
-        if name is not None and name not in TARGETS and (target := _from_generation(name)):
+        if name is not None and name not in TARGETS and (target := _from_family(name)):
             warnings.warn(
                 f"{name} is not in anygfx's target table; it gets only the features that every "
-                f"{target.generation.label} chip has",
+                f"{name[:-1]}x chip has",
                 AnygfxWarning,
                 stacklevel=2,
             )
@@ -28,13 +28,12 @@ def resolve_target(text: str) -> Target:
         raise
 
 
-def _from_generation(name: str) -> Target | None:
-    generation = generation_of(name)
-    if generation is None:
+def _from_family(name: str) -> Target | None:
+    relatives = family_of(name)
+    if not relatives:
         return None
-    relatives = [row for row in TARGETS.values() if row.generation == generation]
     shared = frozenset.intersection(*(row.features for row in relatives))
-    guess = Target(name, generation, 0, shared, min(row.compute_units for row in relatives))
+    guess = Target(name, relatives[0].generation, 0, shared, min(row.compute_units for row in relatives))
     with contextlib.suppress(CompileError):
         probe = Clang(guess, guess.wave_sizes[0]).build("__global__ void probe() {}", "probe.hip")
         return adopt(dataclasses.replace(guess, elf_machine=probe[_ELF_MACHINE_OFFSET]))

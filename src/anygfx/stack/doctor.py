@@ -23,6 +23,7 @@ from anygfx.targets import TARGETS, Target, adapters, ecosystem
 from anygfx.targets.compatibility import relation
 from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import TOPOLOGY, Gpu, by_pci_id, find_gpus, override_for
+from anygfx.targets.names import chips_of_product
 
 _FIRST_KERNEL_SHARING_MEMORY = (6, 10)
 _SMALL_CARVE_OUT_BYTES = 4 << 30
@@ -142,9 +143,10 @@ def _chips(machine: Machine) -> Iterator[Finding]:
         if gpu.shown_as and gpu.shown_as != gpu.chip:
             yield variables.relabelling(gpu, gpu.shown_as, "An override", len(machine.gpus) > 1)
         elif gpu.shown_as and gpu.target and not by_pci_id(gpu.pci_id or 0):
-            yield Finding(
-                f"The PCI id at node {gpu.node} isn't known, so {gpu.chip} may be an override's name."
-            )
+            doubt = f"The PCI id at node {gpu.node} isn't known, so {gpu.chip} may be an override's name."
+            if len(rows := chips_of_product(gpu.product or "")) > 1:
+                doubt += f" This product may be a {' or a '.join(map(str, rows))}."
+            yield Finding(doubt)
 
 
 def _collision(machine: Machine) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from anygfx.stack import knowledge
 from anygfx.targets import TARGETS, Target
-from anygfx.targets.names import by_product
+from anygfx.targets.names import chips_of_product
 
 _MOST_CAUSES = 3
 _MOST_EVIDENCE_LINES = 3
@@ -79,8 +79,11 @@ class Log:
     def gpus(self) -> list[Target]:
         """The GPUs that it names. A product's name is believed first, as no override changes it."""
         names = (name for pattern in _PRODUCTS for name in re.findall(pattern, self.lower))
-        found = list(dict.fromkeys(filter(None, map(by_product, dict.fromkeys(names)))))
-        return found if found or self.evidence(_CIRCUMSTANCES["override"]) else self._chips
+        chips = [] if self.evidence(_CIRCUMSTANCES["override"]) else self._chips
+        found: list[Target] = []
+        for rows in map(chips_of_product, dict.fromkeys(names)):
+            found += [row for row in rows if row in chips] or rows  # a product may be one of several chips
+        return list(dict.fromkeys(found)) or chips
 
     @functools.cached_property
     def _chips(self) -> list[Target]:

@@ -1,7 +1,7 @@
 """What each AMD GPU is and can do. Chip names appear in this package and nowhere else."""
 
 from anygfx.targets.features import Feature, Generation
-from anygfx.targets.names import adopt, by_elf_machine, chip_name, generation_of, lookup
+from anygfx.targets.names import adopt, by_elf_machine, chip_name, family_of, lookup
 from anygfx.targets.table import DEFAULT_VIRTUAL_TARGET, TARGETS
 from anygfx.targets.target import Target
 
@@ -14,6 +14,6 @@ __all__ = [
     "adopt",
     "by_elf_machine",
     "chip_name",
-    "generation_of",
+    "family_of",
     "lookup",
 ]

@@ -2,9 +2,12 @@
 
 import functools
 import re
+import warnings
+from collections import defaultdict
 
-from anygfx.errors import BadType, UnknownGpu
-from anygfx.targets.features import Feature, Generation
+from anygfx.errors import AnygfxWarning, BadType, UnknownGpu
+from anygfx.targets.features import Feature
+from anygfx.targets.machine import find_gpus
 from anygfx.targets.table import TARGETS
 from anygfx.targets.target import Target
 
@@ -19,9 +22,13 @@ def lookup(text: str) -> Target:
     """The row for a target id, an override's version or a product's name, in any case."""
     if not isinstance(text, str):
         raise BadType(f"a GPU's name must be a string, not {type(text).__name__}")
-    target = TARGETS.get(chip_name(text) or "") or by_product(text)
+    target = TARGETS.get(chip_name(text) or "") or _likeliest_chip_of(text)
     if target is None:
-        raise UnknownGpu(f"unknown GPU {text!r:.100}.{_suggestions(text)} `anygfx targets` lists them all.")
+        name = chip_name(text)
+        stranger = " It is of no family that anygfx knows." if name and not family_of(name) else ""
+        raise UnknownGpu(
+            f"unknown GPU {text!r:.100}.{stranger}{_suggestions(text)} `anygfx targets` lists them all."
+        )
     for setting in re.findall(r":([a-z]+)[+-]", text.lower()):
         if _SETTINGS.get(setting) not in target.features:
             raise UnknownGpu(f"{target} has no {setting} setting: drop it from {text!r}")
@@ -29,7 +36,30 @@ def lookup(text: str) -> Target:
 
 
 def by_product(name: str) -> Target | None:
-    return _products().get(_product_key(name))
+    """None also for a product that has been made with several chips."""
+    rows = chips_of_product(name)
+    return rows[0] if len(rows) == 1 else None
+
+
+def chips_of_product(name: str) -> list[Target]:
+    return list(_products().get(_product_key(name), ()))
+
+
+def _likeliest_chip_of(product: str) -> Target | None:
+    rows = chips_of_product(product)
+    if len(rows) < 2:
+        return next(iter(rows), None)
+    present = [gpu.target for gpu in find_gpus() if gpu.target in rows]
+    chosen = present[0] if present else rows[0]
+    why = (
+        "which this machine has" if present else "which may be wrong: `anygfx doctor` names a machine's chip"
+    )
+    warnings.warn(
+        f"{product.strip()} may be a {' or a '.join(map(str, rows))}. It is taken for a {chosen}, {why}.",
+        AnygfxWarning,
+        stacklevel=3,
+    )
+    return chosen
 
 
 def chip_name(text: str) -> str | None:
@@ -42,11 +72,12 @@ def chip_name(text: str) -> str | None:
     return None
 
 
-def generation_of(name: str) -> Generation | None:
-    """The generation that a chip's number puts it in, if anygfx knows that generation."""
-    major, minor = int(name[3:-2]), int(name[-2])
-    known = [each for each in Generation if each // 10 == major and each % 10 <= minor]
-    return max(known, default=None)
+def family_of(name: str) -> list[Target]:
+    """The rows whose names differ from a chip's only in the last digit, its stepping.
+
+    A new minor number may bring another encoding (gfx1250) or matrix unit (gfx1170), so it is a new family.
+    """
+    return [row for row in TARGETS.values() if row.name[:-1] == name[:-1]]
 
 
 def by_elf_machine(elf_machine: int) -> Target | None:
@@ -63,17 +94,21 @@ def _product_key(text: str) -> str:
 
 
 @functools.cache
-def _products() -> dict[str, Target]:
-    products = {_product_key(name): row for row in TARGETS.values() for name in row.products}
+def _products() -> dict[str, list[Target]]:
+    products = defaultdict(list)
+    for row in TARGETS.values():
+        for name in row.products:
+            products[_product_key(name)].append(row)
     # People say "W7900" for the Pro W7900, but a Pro 5600M is not an RX 5600M.
-    return {key.removeprefix("pro"): row for key, row in products.items() if key[:4] == "prow"} | products
+    return {key.removeprefix("pro"): rows for key, rows in products.items() if key[:4] == "prow"} | products
 
 
 def _suggestions(text: str) -> str:
     import difflib
 
     labels = {name: name for name in TARGETS}
-    labels |= {_product_key(name): f"{name} ({row})" for row in TARGETS.values() for name in row.products}
+    for name in (name for row in TARGETS.values() for name in row.products):
+        labels[_product_key(name)] = f"{name} ({' or '.join(map(str, chips_of_product(name)))})"
     key = chip_name(text) or _product_key(text[:100])
 
     def nearness(candidate: str) -> tuple[float, int]:

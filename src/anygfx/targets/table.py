@@ -1,6 +1,7 @@
 """The target table. A new chip of a known generation is one more row.
 
 PCI ids are those of the PCI ID Repository; compute units are those of AMD's largest product.
+A product that has been made with several chips is in the row of each.
 """
 
 from anygfx.targets import features as sets
@@ -53,15 +54,17 @@ _ROWS = (
     _row("gfx900", G.GFX9, 0x2C, sets.VEGA10, 64,
          "RX Vega 64, RX Vega 56, Vega Frontier Edition, Pro WX 9100, Pro WX 8200, MI25",
          "6860 6861 6862 6863 6864 6867 6868 6869 686b 686c 687f"),
-    _row("gfx902", G.GFX9, 0x2D, sets.VEGA10, 11, "RX Vega 11, Raven Ridge, Picasso", "15d8 15dd", apu=True),
+    _row("gfx902", G.GFX9, 0x2D, sets.VEGA10, 11,
+         "RX Vega 11, Vega 8, Vega 6, Vega 3, Raven Ridge, Picasso", "15d8 15dd", apu=True),
     _row("gfx904", G.GFX9, 0x2E, sets.VEGA12, 20, "Pro Vega 20, Pro Vega 16", "69a0 69a1 69a2 69a3 69af"),
     _row("gfx906", G.GFX9, 0x2F, sets.VEGA20, 64, "Radeon VII, Pro Vega II, MI50, MI60",
          "66a0 66a1 66a2 66a3 66a7 66af"),
     _row("gfx908", G.GFX9, 0x30, sets.CDNA1, 120, "MI100", "7388 738c 738e", bugs="mfma-inline-literal-bug"),
     # Raven 2 shares Picasso's PCI id; only the revision tells them apart.
-    _row("gfx909", G.GFX9, 0x31, sets.VEGA10, 3, "Raven 2", "", apu=True),
+    _row("gfx909", G.GFX9, 0x31, sets.VEGA10, 3, "Raven 2, Vega 3", "", apu=True),
     _row("gfx90a", G.GFX9, 0x3F, sets.CDNA2, 110, "MI250X, MI250, MI210", "7408 740c 740f"),
-    _row("gfx90c", G.GFX9, 0x32, sets.VEGA10, 8, "Renoir, Cezanne, Lucienne, Barcelo, Ryzen 5700G",
+    _row("gfx90c", G.GFX9, 0x32, sets.VEGA10, 8,
+         "Renoir, Cezanne, Lucienne, Barcelo, Ryzen 5700G, Vega 8, Vega 7, Vega 6",
          "15e7 1636 1638 164c", apu=True),
     _row("gfx942", G.GFX9, 0x4C, sets.CDNA3, 304, "MI300X, MI300A, MI308X, MI325X",
          "74a0 74a1 74a2 74a5 74a9 74b5 74b9 74bd", bugs="cvt-fp8-vop1-bug"),
@@ -100,7 +103,7 @@ _ROWS = (
     _row("gfx1150", G.GFX11, 0x43, sets.RDNA3_5, 16, "890M, 880M, Strix Point", "150e", apu=True),
     _row("gfx1151", G.GFX11, 0x4A, sets.RDNA3_5 | _LARGE, 40, "8060S, 8050S, Strix Halo", "1586", apu=True),
     _row("gfx1152", G.GFX11, 0x55, sets.RDNA3_5, 8, "860M, 840M, Krackan Point", "1114", apu=True),
-    _row("gfx1153", G.GFX11, 0x58, sets.RDNA3_5, 2, "820M", "1902", apu=True,
+    _row("gfx1153", G.GFX11, 0x58, sets.RDNA3_5, 2, "820M, 840M", "1902", apu=True,
          graphics_quirks="required-export-priority"),
     _row("gfx1200", G.GFX12, 0x48, sets.RDNA4, 32, "RX 9060 XT, RX 9060", "7590"),
     _row("gfx1201", G.GFX12, 0x4E, sets.RDNA4, 64, "RX 9070 XT, RX 9070, RX 9070 GRE, AI Pro R9700",
