@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
 from anygfx.errors import BadValue
 from anygfx.stack.hip_runtime import runtime_for
+from anygfx.stack.recognition import read_host
 from anygfx.targets import Target
 
 
@@ -124,15 +124,16 @@ def release_of(path: Path) -> Release:
 
 def _release_of_file(library: Path) -> Release | None:
     """Wheels keep a library under its soname or under no number at all, and a DLL's name never has one."""
-    numbers = _numbers_in(library.name)
+    numbers, host = _numbers_in(library.name), None
     if not numbers:
         with contextlib.suppress(BadValue, OSError):
-            numbers = _numbers_in(HostElf(Region.of(library)).soname or "")
+            host = read_host(Region.of(library))
+        numbers = _numbers_in(host.soname or "") if host else []
     if len(numbers) > 1:
         return _of_library(*numbers[:2])
     if numbers:
         release = _of_library(numbers[0], 0)
-    elif _LIBRARY.fullmatch(library.name) and (runtime := runtime_for(library, None)):
+    elif _LIBRARY.fullmatch(library.name) and (runtime := runtime_for(library, host)):
         release = max(Release(runtime.version[0], 0), OLDEST)
     else:
         return None
