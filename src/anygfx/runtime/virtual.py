@@ -1,7 +1,6 @@
 """The virtual backend: AMD machine code on the CPU. Work runs when it is queued, so streams never wait."""
 
 import ctypes
-import os
 import threading
 import time
 from typing import Any
@@ -15,6 +14,7 @@ from anygfx.runtime.backend import Backend, Chip, Dim3, Function, Launcher
 from anygfx.runtime.dlpack import CPU
 from anygfx.targets import Target
 from anygfx.virtual import Counts, VirtualGpu
+from anygfx.virtual.gpu import host_memory_bytes
 
 
 class VirtualBackend(Backend):
@@ -51,7 +51,7 @@ class VirtualBackend(Backend):
     give_back = free
 
     def memory_info(self) -> tuple[int, int]:
-        total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        total = host_memory_bytes()
         return total - sum(region.nbytes for region in self._regions.copy().values()), total
 
     def _in_host(self, address: int, offset: int) -> int:

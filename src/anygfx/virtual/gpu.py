@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import os
@@ -19,6 +20,7 @@ from anygfx.virtual.launch import QUEUE_OFFSET, Launcher, Shape, Triple
 from anygfx.virtual.library import Outcome, Status, config_for, engine
 
 _SIGNAL_CHECK_MILLISECONDS = 50
+_ADDRESS_SPACE_BYTES = 1 << 47
 
 
 @dataclass(frozen=True)
@@ -167,7 +169,10 @@ class VirtualGpu:
 
 
 def host_memory_bytes() -> int:
-    try:
+    with contextlib.suppress(AttributeError, ValueError):  # Windows has no sysconf
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    except (AttributeError, ValueError):  # Windows, which refuses what it can't back
-        return 1 << 47
+    if windows := getattr(ctypes, "windll", None):
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX starts with its own size, and then has the total
+        if windows.kernel32.GlobalMemoryStatusEx(status):
+            return int(status[1])
+    return _ADDRESS_SPACE_BYTES
