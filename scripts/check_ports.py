@@ -1,11 +1,11 @@
-"""Hold `anygfx check`'s verdicts on both stock stacks against what then happens on the virtual GPU.
+"""Hold `anygfx check`'s verdicts on the stock stacks' rocBLAS against what then happens on the virtual GPU.
 
-    python scripts/check_ports.py STACKS [--gpu G]... [--sample]
+    python scripts/check_ports.py STACKS [--stack NAME]... [--gpu G]... [--sample]
 
 `native` must compute as it is. `portable` must fail as it is, and compute once ported. `unsupported` must
 fail, and `port` must refuse it. Computing means a right SGEMM and HGEMM, which take Tensile's kernels, and
 a right SAXPY, which takes the library's own. `--sample` also runs a twentieth of rocblas-test's small GEMMs
-on each port. The exit status is 1 if a verdict was wrong.
+on each port, where the stack has that program. The exit status is 1 if a verdict was wrong.
 """
 
 from __future__ import annotations
@@ -18,6 +18,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from fetch_stacks import STACKS
 
 # At least one chip of every family, with and without code of its own.
 GPUS = """
@@ -37,6 +39,12 @@ def anygfx(*words: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, errors="replace")
 
 
+def rocblas_in(stack: Path) -> list[Path]:
+    """The library and its kernels' folder, without the other programs that the stack may hold."""
+    folder = stack / "usr/lib" / f"{platform.machine()}-linux-gnu"
+    return [next(folder.glob("librocblas.so.?")), next(folder.glob("rocblas/*/library"))]
+
+
 def run(gpu: str, port: Path | None, *command: object) -> subprocess.CompletedProcess[str]:
     sourcing = ["sh", "-c", '. "$0" && exec "$@"', port / "env.sh"] if port else []
     return anygfx("run", "--gpu", gpu, "--timeout", 3600, "--", *sourcing, *command)
@@ -54,7 +62,9 @@ def computes(stack: Path, gpu: str, port: Path | None = None, benches: dict[str,
 
 
 def sample(stack: Path, gpu: str, port: Path) -> tuple[bool, str]:
-    cases = next((stack / "usr/share").rglob("rocblas_gtest.data"))
+    cases = next((stack / "usr/share").rglob("rocblas_gtest.data"), None)
+    if cases is None:
+        return True, "rocblas-test was not run, as the stack lacks it"
     test = stack / "run", "rocblas-test", "--data", cases, "--gtest_filter=*quick_gemm_small*"
     done = run(gpu, port, *SHARDING, *test)
     passed = re.search(r"\[  PASSED  \] (\d+)", done.stdout)
@@ -63,13 +73,13 @@ def sample(stack: Path, gpu: str, port: Path) -> tuple[bool, str]:
 
 
 def trial(stack: Path, gpu: str, with_sample: bool) -> tuple[bool, list[str]]:
-    folder = stack / "usr/lib" / f"{platform.machine()}-linux-gnu"
-    report = json.loads(anygfx("check", folder, "--gpu", gpu, "--json").stdout)
+    paths = rocblas_in(stack)
+    report = json.loads(anygfx("check", *paths, "--gpu", gpu, "--json").stdout)
     verdict, as_it_is = report["verdict"], computes(stack, gpu)
     agrees, ported = as_it_is == (verdict == "native"), ""
     if verdict != "native":
         with tempfile.TemporaryDirectory() as name:
-            anygfx("port", folder, "--gpu", gpu, "--force", "-o", name)
+            anygfx("port", *paths, "--gpu", gpu, "--force", "-o", name)
             if not Path(name, "env.sh").exists():
                 agrees, ported = agrees and verdict == "unsupported", "refused"
             else:
@@ -87,10 +97,11 @@ def trial(stack: Path, gpu: str, with_sample: bool) -> tuple[bool, list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("stacks", type=Path, metavar="STACKS", help="as scripts/fetch_stacks.py fills it")
+    parser.add_argument("--stack", action="append", choices=STACKS, help="by default all")
     parser.add_argument("--gpu", action="append", metavar="G", help="by default some of every family")
     parser.add_argument("--sample", action="store_true", help="takes two minutes more for each port")
     options = parser.parse_args()
-    stacks = [options.stacks.absolute() / name for name in ("trixie", "forky")]
+    stacks = [options.stacks.absolute() / name for name in options.stack or STACKS]
     if missing := [each.name for each in stacks if not (each / "run").exists()]:
         parser.error(f"{options.stacks} has no {missing[0]}: run scripts/fetch_stacks.py")
     print("| GPU | Stack | Verdict | As it is | Ported | Agree |\n" + "| --- " * 6 + "|")

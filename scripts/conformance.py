@@ -26,9 +26,13 @@ from pathlib import Path
 from anygfx.targets import TARGETS, Target
 from anygfx.virtual.driver import Options, Run, run_program
 
-# The targets that both stacks have kernels for, and some others. Trixie's runtime knows all but the last.
+STACKS = ("trixie", "forky", "experimental")
+# The targets that the two older stacks have kernels for, those that only ROCm 7's has, and some others.
 SERVED = "gfx803 gfx900 gfx906 gfx908 gfx90a gfx1010 gfx1030 gfx1100 gfx1101 gfx1102".split()  # noqa: SIM905
-UNSERVED = "gfx90c gfx942 gfx1031 gfx1103 gfx1151 gfx1201".split()  # noqa: SIM905
+NEWLY_SERVED = ["gfx942", "gfx1151", "gfx1200", "gfx1201"]
+UNSERVED = ["gfx90c", "gfx1031", "gfx1103"]
+GPUS = (*SERVED, *NEWLY_SERVED, *UNSERVED)
+UNKNOWN_TO_THE_RUNTIME = {"trixie": ("gfx1200", "gfx1201"), "forky": (), "experimental": ("gfx803",)}
 ROCPRIM = "intrinsics warp_reduce warp_scan block_reduce block_scan device_reduce device_scan".split()  # noqa: SIM905
 LEFT_OUT = "*LargeIndices*:*TextureCache*"  # the first reach 2^37 elements, and textures aren't modelled
 # Besides its errors of rounding, rocBLAS 6.4's client reports about 2e-8 in d, even for a 1x1 product.
@@ -36,6 +40,7 @@ GEMM_TOLERANCES = {"s": 1e-5, "d": 1e-7, "c": 1e-5, "z": 1e-13, "h": 1e-2}
 GEMM_SHAPES = {"s": "NN", "d": "NT", "c": "TN", "z": "CT", "h": "TT"}
 SHORT = re.compile(
     r"rocminfo/|rocBLAS-bench/(gfx906/forky|gfx1030/forky|gfx1100/trixie s)|"
+    r"rocBLAS-bench 7.2/(gfx942|gfx1030|gfx1151|gfx1201)/|"
     r"rocPRIM/(gfx803|gfx90a|gfx1010|gfx1100)/(intrinsics|warp_scan)|rocblas-test/gfx1100/glance"
 )
 TIMEOUT_SECONDS = 4 * 3600
@@ -145,13 +150,16 @@ def verify(bench: Bench) -> Tally:
 
 def jobs(stacks: Path) -> Iterator[tuple[str, Callable[[Bench], Tally]]]:
     """Each is named suite/target/part. The quickest come first."""
-    for gpu in (*SERVED, *UNSERVED):
-        for stack in ("forky",) if gpu in UNSERVED[-1:] else ("trixie", "forky"):
+    for gpu in GPUS:
+        for stack in (stack for stack in STACKS if gpu not in UNKNOWN_TO_THE_RUNTIME[stack]):
             yield f"rocminfo/{gpu}/{stack}", partial(rocminfo, stack)
     for gpu in SERVED:
         for stack in ("trixie", "forky"):
             for precision in GEMM_TOLERANCES:
                 yield f"rocBLAS-bench/{gpu}/{stack} {precision}", partial(gemm, stack, precision)
+    for gpu in (gpu for gpu in (*SERVED, *NEWLY_SERVED) if gpu not in UNKNOWN_TO_THE_RUNTIME["experimental"]):
+        for precision in GEMM_TOLERANCES:
+            yield f"rocBLAS-bench 7.2/{gpu}/{precision}", partial(gemm, "experimental", precision)
     for program in ROCPRIM:
         for gpu in SERVED:
             yield f"rocPRIM/{gpu}/{program}", partial(rocprim, program)
@@ -159,7 +167,7 @@ def jobs(stacks: Path) -> Iterator[tuple[str, Callable[[Bench], Tally]]]:
         yield f"rocblas-test/{gpu}/sample", partial(rocblas_test, "*quick_gemm_small*", 0, 20)
     yield "rocblas-test/gfx1100/glance", partial(rocblas_test, "*quick_gemm_small*", 0, 199)
     yield "rocblas-test/gfx1030/whole", partial(rocblas_test, "*quick_gemm_small*", 0, 1)
-    for gpu in (*SERVED, *UNSERVED):
+    for gpu in GPUS:
         yield f"verify/{gpu}/virtual", verify
     for path in sorted(stacks.glob("trixie/usr/libexec/rocm/librocprim-tests/test_*")):
         if (program := path.name.removeprefix("test_")) not in (*ROCPRIM, "no_half_operators"):  # no cases
@@ -180,7 +188,7 @@ def table(results: dict[str, dict], names: Sequence[str]) -> str:
         return text + f" ({len(done)} of {len(planned)} runs)" * (len(done) < len(planned))
 
     rows = [["Target", *suites], ["---"] * (len(suites) + 1)]
-    for gpu in sorted((*SERVED, *UNSERVED), key=list(TARGETS).index):
+    for gpu in sorted(GPUS, key=list(TARGETS).index):
         rows.append([gpu + ", self-tested only" * (gpu in UNSERVED), *(cell(suite, gpu) for suite in suites)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -209,7 +217,7 @@ def main() -> None:
     known = dict(jobs(options.stacks))
     if options.table:
         return print(table(load(options.results), list(known)))
-    if missing := [name for name in ("trixie", "forky") if not (options.stacks / name / "run").exists()]:
+    if missing := [name for name in STACKS if not (options.stacks / name / "run").exists()]:
         parser.error(f"{options.stacks} has no {missing[0]}: run scripts/fetch_stacks.py")
     chosen = [
         name for name in known if options.only.search(name) and (SHORT.match(name) or not options.short)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import pytest
 from command_line import Result
 
-STACK_NAMES = ("trixie", "forky")
+STACK_NAMES = ("trixie", "forky", "experimental")
 
 
 class Stack(NamedTuple):
@@ -30,6 +30,11 @@ class Stack(NamedTuple):
     @property
     def tensile_folder(self):
         return next(self.library_folder.glob("rocblas/*/library"))
+
+    @property
+    def rocblas(self):
+        """The library and its kernels' folder, without the other programs that the stack may hold."""
+        return next(self.library_folder.glob("librocblas.so.?")), self.tensile_folder
 
     def command(self, program, *arguments):
         """One of the stack's programs by name, or any other by path, on the stack's libraries."""

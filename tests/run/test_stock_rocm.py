@@ -29,10 +29,16 @@ def play(tmp_path):
     [
         *(("trixie", chip) for chip in ("gfx803", "gfx90c", "gfx1031")),
         *(("forky", chip) for chip in ("gfx942", "gfx1010", "gfx1103", "gfx1151", "gfx1201")),
+        *(
+            ("experimental", chip)
+            for chip in ("gfx90c", "gfx942", "gfx1010", "gfx1031", "gfx1103", "gfx1151", "gfx1201")
+        ),
     ],
 )
 def test_memory_streams_threads_children_and_printf(play, name, chip):
-    scenarios = WORKING + " graph callback pooled rectangle printf" + " mapped_by_hand" * (name == "forky")
+    scenarios = (
+        WORKING + " graph callback pooled rectangle printf" + ("" if name == "trixie" else " mapped_by_hand")
+    )
     done = play(name, chip, scenarios)
     assert done.status == 0, done.err
     assert re.findall(r"(\w+) ended", done.out) == scenarios.split()
@@ -67,8 +73,9 @@ def test_a_read_of_one_element_too_many_is_a_fault(play, name):
         ("deadlock", "deadlock"),
     ],
 )
-def test_a_mistake_ends_the_program_with_a_report(play, scenario, words):
-    done = play("forky", "gfx1103", scenario, "--deadlock", 0.5)
+@pytest.mark.parametrize("name", ["forky", "experimental"])
+def test_a_mistake_ends_the_program_with_a_report(play, name, scenario, words):
+    done = play(name, "gfx1103", scenario, "--deadlock", 0.5)
     assert done.status == 1
     assert words in done.out + done.err
     assert "ended" not in done.out

@@ -23,7 +23,9 @@ def python_on(gpu, name, program, **environment):
     return run_on(gpu, stack(name).python("-c", header + program), environment=environment)
 
 
-@pytest.mark.parametrize(("name", "gpu"), [("trixie", "gfx1103"), ("forky", "gfx1031")])
+@pytest.mark.parametrize(
+    ("name", "gpu"), [("trixie", "gfx1103"), ("forky", "gfx1031"), ("experimental", "gfx1031")]
+)
 def test_verify_through_hip(name, gpu):
     words = "-m", "anygfx", "verify", "--json", "gemm", "batch_norm", "reduce"
     done = run_on(gpu, stack(name).python(*words))
@@ -31,12 +33,11 @@ def test_verify_through_hip(name, gpu):
     assert (done.json["device"]["spec"], done.json["device"]["target"]) == ("hip:0", gpu)
 
 
-def test_the_runtimes_tests_pass_through_hip():
+@pytest.mark.parametrize("name", ["forky", "experimental"])
+def test_the_runtimes_tests_pass_through_hip(name):
     words = "-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "runtime/test_kernels.py", "-k"
     chosen = "not (stream_to_stream or dropped or one_object or bad_devices)"
-    done = run_on(
-        "gfx1031", stack("forky").python(*words, chosen), environment={"ANYGFX_TEST_DEVICE": "hip:0"}
-    )
+    done = run_on("gfx1031", stack(name).python(*words, chosen), environment={"ANYGFX_TEST_DEVICE": "hip:0"})
     assert done.status == 0, done.out + done.err
 
 

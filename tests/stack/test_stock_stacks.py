@@ -9,7 +9,7 @@ import pytest
 from command_line import anygfx
 from stack.samples import bundle, compressed, tree
 from stack.stock import gemm, sourcing
-from stacks import Stack, run_on, stack
+from stacks import STACK_NAMES, Stack, run_on, stack
 
 CARVE_OUT_BYTES = 512 << 20  # the virtual APU's
 
@@ -42,6 +42,30 @@ def test_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, name, gpu
         done = run_on(gpu, sourcing(scratch, command))
         assert done.status == 0, done.err
         assert float(done.out) < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("gpu", "donor"), [("gfx1031", "1030"), pytest.param("gfx1103", "1102", marks=pytest.mark.slow)]
+)
+def test_rocm_7s_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, gpu, donor):
+    stock = stack("experimental")
+    is_right, _, log = gemm(stock, gpu)
+    assert not is_right
+    (scratch / "log").write_text(log)
+    assert anygfx("explain", scratch / "log", "--json").json["causes"][0]["kind"] == "missing_tensile_library"
+    done = anygfx("port", *stock.rocblas, "--gpu", gpu, "-o", scratch, "--json")
+    assert (done.status, done.json["verdict"], done.json["donor"]) == (0, "portable", f"gfx{donor}")
+    for precision in "sch":
+        is_right, kernels, log = gemm(stock, gpu, precision, scratch)
+        assert is_right, log
+        assert precision == "c" or (f"_ISA{donor}_" in kernels[0] and "_KLA_" in kernels[0])
+
+
+def test_rocm_7_rejects_gfx803_as_check_says():
+    stock = stack("experimental")
+    done = anygfx("check", stock.tensile_folder, "--gpu", "gfx803")
+    assert (done.status, "runtime rejects gfx803" in done.out) == (1, True)
+    assert not gemm(stock, "gfx803")[0]
 
 
 def linked_or_copied(source, destination):
@@ -95,14 +119,15 @@ def loads(name, gpu, path):
     return done.status == 0
 
 
-def test_hip_loads_a_ported_compressed_bundle_on_both_gpus(tmp_path):
+@pytest.mark.parametrize("name", ["forky", "experimental"])
+def test_hip_loads_a_ported_compressed_bundle_on_both_gpus(tmp_path, name):
     path = tree(tmp_path, {"a": compressed(bundle("gfx1102"), 2)}) / "a"
-    assert not loads("forky", "gfx1103", path)
+    assert not loads(name, "gfx1103", path)
     assert "AMD_COMGR_CACHE=0" in anygfx("port", path, "--gpu", "gfx1103", "--in-place").out
-    assert (loads("forky", "gfx1103", path), loads("forky", "gfx1102", path)) == (True, True)
+    assert (loads(name, "gfx1103", path), loads(name, "gfx1102", path)) == (True, True)
 
 
-@pytest.mark.parametrize("name", ["forky", "trixie"])
+@pytest.mark.parametrize("name", STACK_NAMES)
 def test_generic_code_is_native_just_where_the_runtime_loads_it(tmp_path, name):
     path = tree(tmp_path, {"a": bundle("gfx11-generic")}) / "a"
     hip = next(stack(name).library_folder.glob("libamdhip64.so.?"))

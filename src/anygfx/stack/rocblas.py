@@ -22,8 +22,8 @@ from anygfx.stack.parts import Change, Choice, Names, Part, Proofs, Step, rename
 from anygfx.stack.proof import Proof, labelled
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
-# The releases on which ported kernels have computed right results: those of ROCm 5.5 and 6.4.
-PROVED_VERSIONS = ((2, 47), (4, 4))
+# The releases on which ported kernels have computed right results: those of ROCm 5.5, 6.4 and 7.2.
+PROVED_VERSIONS = ((2, 47), (4, 4), (5, 2))
 
 _INDEX = re.compile(r"TensileLibrary.*\.(dat|dat\.zlib|yaml)")
 _CODE = re.compile(r"(TensileLibrary|Kernels\.so-).*\.(co|hsaco)")

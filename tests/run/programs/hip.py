@@ -19,8 +19,8 @@ library = open_library("libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5
 DEFAULT_COPY = 4
 
 
-def call(name, *arguments):
-    status = getattr(library, name)(*arguments)
+def call(name, *arguments, of=library):
+    status = getattr(of, name)(*arguments)
     assert status == 0, f"{name} returned {status}"
 
 
@@ -47,14 +47,17 @@ def integers_at(pointer, count):
 
 def compile_with_hiprtc(source):
     """For what needs ROCm's headers and device library, as printf does."""
-    program, size = made("hiprtcCreateProgram", source.encode(), b"k.hip", 0, None, None), c_size_t()
+    # Before ROCm 7, the runtime has hipRTC inside it.
+    rtc = library if hasattr(library, "hiprtcCreateProgram") else ctypes.CDLL("libhiprtc.so.7")
+    program, size = c_void_p(), c_size_t()
+    call("hiprtcCreateProgram", byref(program), source.encode(), b"k.hip", 0, None, None, of=rtc)
     chip = Path("/sys/class/kfd/kfd/topology/nodes/1/name").read_bytes().strip()
-    if library.hiprtcCompileProgram(program, 2, (c_char_p * 2)(b"-O3", b"--offload-arch=" + chip)):
-        call("hiprtcGetProgramLogSize", program, byref(size))
-        call("hiprtcGetProgramLog", program, log := ctypes.create_string_buffer(size.value + 1))
+    if rtc.hiprtcCompileProgram(program, 2, (c_char_p * 2)(b"-O3", b"--offload-arch=" + chip)):
+        call("hiprtcGetProgramLogSize", program, byref(size), of=rtc)
+        call("hiprtcGetProgramLog", program, log := ctypes.create_string_buffer(size.value + 1), of=rtc)
         sys.exit(log.value.decode())
-    call("hiprtcGetCodeSize", program, byref(size))
-    call("hiprtcGetCode", program, code := ctypes.create_string_buffer(size.value))
+    call("hiprtcGetCodeSize", program, byref(size), of=rtc)
+    call("hiprtcGetCode", program, code := ctypes.create_string_buffer(size.value), of=rtc)
     return code.raw
 
 
