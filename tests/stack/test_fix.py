@@ -326,6 +326,14 @@ def test_gemm_kernels_are_built_where_only_they_lack(computer, monkeypatch):
     done = computer.fix(APP, "--yes")
     assert (done.status, computer.state(), fixes()) == (2, before, [])
 
+    # The real build takes minutes. This one keeps its arguments, of which the last is its folder.
+    builder = b'#!/bin/sh\nfor out; do :; done\nmkdir -p "$out/library"\necho "$@" > "$out/library/words"\n'
+    monkeypatch.setattr(sys, "executable", str(computer.install("tools", {"build": builder}) / "build"))
+    launcher = computer.fix(APP, "--yes", "--json").json["launcher"]
+    words = subprocess.check_output([launcher, "sh", "-c", 'cat "$ROCBLAS_TENSILE_LIBPATH/words"'], text=True)
+    assert f"tensile create --architecture gfx1031 --rocblas {plan['in_place'][0]}" in words
+    assert not computer.fix(APP, "--yes", "--json").json["changed"]
+
 
 def test_kernels_that_cannot_be_ported_are_named_each_time(computer):
     computer.install("app", {"libgpu.so": library(bundle("gfx1100", source=PLAIN + GREEDY))})

@@ -52,6 +52,8 @@ def carry_out(plan: Plan, step: Step) -> Outcome:
         outcome = in_place.write_in_place(jobs_of(plan.in_place), step)
         # `fix` names its own way of undoing.
         outcome.notes = [note for note in outcome.notes if not note.endswith("--undo")]
+        if wanted:
+            wanted.write_launcher(staging / "new")
         if wanted or plan.drops_copies:
             record.save(folder, dataclasses.replace(after, copies={}))
             if (folder / copies.FOLDER).exists():

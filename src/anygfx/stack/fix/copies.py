@@ -73,6 +73,9 @@ class Copies:
         if self.rocblas_to_build_for:
             step("GEMM kernels")
             _build_gemm_kernels(self.rocblas_to_build_for, self.gpus, (staging / _TENSILE).parent)
+
+    def write_launcher(self, staging: Path) -> None:
+        """This comes after any port in place, since the launcher holds the dates of files."""
         (staging / _LAUNCHER).write_bytes(os.fsencode(self._launcher_text()))
         (staging / _LAUNCHER).chmod(0o755)
 
