@@ -163,7 +163,7 @@ def _passing_signals(
     early: list[int] = []  # those that came while it was starting
 
     def pass_on(number: int, _: object) -> None:
-        run.was_interrupted = True
+        run.interrupting_signal = number
         if process is None:
             early.append(number)
         elif number != signal.SIGINT or not _owns_terminal():

@@ -48,8 +48,8 @@ class Run:
     program_status: int = 0
     """As a shell gives it: 128 more than the signal's number, if one ended the program."""
     signal: int | None = None
-    was_interrupted: bool = False
-    """Whether this process was itself asked to stop."""
+    interrupting_signal: int | None = None
+    """The one by which this process was itself asked to stop."""
     seconds: float = 0
     opened_gpu: bool = False
     faults: list[Problem] = field(default_factory=list)
@@ -59,6 +59,10 @@ class Run:
     """By symbol, in the order of their first launches."""
     trace: Trace = field(default_factory=Trace)
     """Empty unless the run was traced."""
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.interrupting_signal is not None
 
     @property
     def status(self) -> int:

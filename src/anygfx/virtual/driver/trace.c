@@ -11,6 +11,7 @@
 #include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -19,7 +20,7 @@
 typedef enum { LAUNCHED, STORED, COPIED_BACK, COPIED_MORE, USED_FILE } Kind;
 
 typedef struct {
-  u32 kind, text_bytes;  // the text follows: a kernel's name, or a path
+  u32 kind, text_bytes;  // the text follows: a kernel's name, a path, or a result's bytes
   u32 process, thread;
   u32 grid[3], workgroup[3], lds_bytes;
   Digest on_gpu, on_host;
@@ -27,6 +28,7 @@ typedef struct {
 
 bool is_traced;
 static char trace_path[PATH_MAX];
+static _Atomic u64 seen_loads;  // how many libraries the loader had added at the last look
 
 // The bytes of video memory that hold what the GPU computed. The others came from the host, and may be its
 // uninitialised padding, so they are no result when they are copied back.
@@ -46,26 +48,75 @@ static _Thread_local struct Copy {
   u64 source_end;  // 0 if no piece can follow
 } copy;
 
-__attribute__((constructor)) static void look_for_trace(void) {
-  int error = errno;
-  is_traced = !access(path_in_folder(trace_path, sizeof trace_path, "", "trace"), W_OK);
-  errno = error;
+void forget_trace(void) {
+  computed = (struct Computed){PTHREAD_MUTEX_INITIALIZER};
+  seen_loads = 0;
 }
 
-void forget_trace(void) { computed = (struct Computed){PTHREAD_MUTEX_INITIALIZER}; }
-
 // The C library's open() would lead back here.
-static void append(Record record, const char *text) {
+static void append_bytes(Record record, const void *text, u32 bytes) {
   int file = syscall(SYS_openat, AT_FDCWD, trace_path, O_WRONLY | O_APPEND | O_CLOEXEC);
   if (file < 0 && errno == ENOENT) return;  // the program has outlived its run
-  record.text_bytes = strlen(text), record.process = getpid(), record.thread = gettid();
+  record.text_bytes = bytes, record.process = getpid(), record.thread = gettid();
   struct iovec parts[] = {{&record, sizeof record}, {(void *)text, record.text_bytes}};
   bool is_whole = writev(file, parts, 2) == (ssize_t)(sizeof record + record.text_bytes);
   if (!is_whole && record.kind != USED_FILE) end_with_error("cannot write the trace: %s", strerror(errno));
   close(file);
 }
 
+static void append(Record record, const char *text) { append_bytes(record, text, strlen(text)); }
+
+// ---- Results. The first that fit a process's allowance are kept whole, to tell rounding from error.
+
+enum { MOST_KEPT_BYTES = 64 << 20 };
+
+// Under the lock of `computed`.
+static struct {
+  u8 *bytes;
+  u32 count, written;
+} kept;
+
+static void digest_result(Digester *digester, Span span) {
+  digest_memory(digester, span);
+  const void *memory = locate(span.address, span.bytes);
+  if (!memory || kept.written + kept.count + span.bytes > MOST_KEPT_BYTES) return;
+  if (!kept.bytes)
+    kept.bytes = mmap(NULL, MOST_KEPT_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (kept.bytes == MAP_FAILED) return;
+  memcpy(kept.bytes + kept.count, memory, span.bytes);
+  kept.count += span.bytes;
+}
+
+static void append_result(Record record) {
+  append_bytes(record, kept.bytes, kept.count);
+  kept.written += kept.count, kept.count = 0;
+}
+
 // ---- Files
+
+static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {
+  *(u64 *)count = library->dlpi_adds;
+  return true;
+}
+
+// The loader opens files by itself, so they are looked up whenever it has been at work. This may be called
+// from within malloc(), so it can't use stdio.
+static void trace_mapped_files(void) {
+  u64 loads;
+  dl_iterate_phdr(read_load_count, &loads);
+  if (atomic_exchange(&seen_loads, loads) == loads) return;
+  int maps = syscall(SYS_openat, AT_FDCWD, "/proc/self/maps", O_RDONLY | O_CLOEXEC);
+  char text[PATH_MAX + 128];
+  for (long held = 0, count; (count = read(maps, text + held, sizeof text - held)) > 0;) {
+    char *line = text, *end = text + held + count;
+    for (char *stop; (stop = memchr(line, '\n', end - line)); line = stop + 1) {
+      *stop = 0;
+      if (strchr(line, '/') && strstr(line, " r-xp ")) append((Record){USED_FILE}, strchr(line, '/'));
+    }
+    memmove(text, line, held = end - line);
+  }
+  close(maps);
+}
 
 void trace_opened_file(int descriptor) {
   int error = errno;
@@ -73,27 +124,8 @@ void trace_opened_file(int descriptor) {
   snprintf(link, sizeof link, "/proc/self/fd/%d", descriptor);
   long length = readlink(link, path, sizeof path - 1);
   if (length > 0) path[length] = 0, append((Record){USED_FILE}, path);
+  trace_mapped_files();
   errno = error;
-}
-
-static int read_load_count(struct dl_phdr_info *library, size_t size, void *count) {
-  *(u64 *)count = library->dlpi_adds;
-  return true;
-}
-
-// The loader opens files by itself, so they are looked up whenever it has been at work.
-static void trace_mapped_files(void) {
-  static _Thread_local u64 seen_loads;
-  u64 loads;
-  dl_iterate_phdr(read_load_count, &loads);
-  FILE *maps = loads == seen_loads ? NULL : fopen("/proc/self/maps", "re");
-  if (!maps) return;
-  seen_loads = loads;
-  for (char line[PATH_MAX + 128], *path; fgets(line, sizeof line, maps);) {
-    line[strcspn(line, "\n")] = 0;
-    if ((path = strchr(line, '/'))) append((Record){USED_FILE}, path);
-  }
-  fclose(maps);
 }
 
 // ---- The program's kernels
@@ -107,8 +139,7 @@ static bool has_atomics(Place place) {
 
 // A call to the host, such as printf, goes through a mailbox, a signal and whichever slot of a queue is free.
 static bool serves_host_calls(Place place) {
-  return kernel.called_host && place.is_seen_by_host &&
-         (is_mailbox_page(place.address) || has_atomics(place));
+  return kernel.called_host && (is_mailbox_page(place.address) || has_atomics(place));
 }
 
 // Each allocation is digested by itself, since their order in memory is a matter of chance.
@@ -117,21 +148,22 @@ static void trace_stores(void) {
   Walk walk = start_walk(&kernel.stored);
   for (Span span = next_span(&walk); span.bytes;) {
     Place place = place_of(span.address);
+    bool is_result = place.is_seen_by_host && !serves_host_calls(place);
     Digester digester = {0};
     // Where the host finds a value is part of the result. A pool of video memory may hand out any part.
     u64 end = place.is_seen_by_host && place.is_exact ? place.address : span.address;
     do {
       digest_gap(&digester, span.address - end);
-      digest_memory(&digester, span);
+      (is_result ? digest_result : digest_memory)(&digester, span);
       if (!place.is_seen_by_host) add_bytes(&computed.bytes, span.address, span.bytes);
       end = span.address + span.bytes;
       span = next_span(&walk);
     } while (span.bytes &&
              (span.address - place.address < place.bytes || (!place.bytes && span.address == end)));
-    if (!serves_host_calls(place))
-      add_digest(place.is_seen_by_host ? &record.on_host : &record.on_gpu, digest_so_far(&digester));
+    if (is_result) add_digest(&record.on_host, digest_so_far(&digester));
+    if (!place.is_seen_by_host) add_digest(&record.on_gpu, digest_so_far(&digester));
   }
-  append(record, "");
+  append_result(record);
 }
 
 // ---- The runtime's kernels, which copy and fill
@@ -141,7 +173,7 @@ static void follow_piece(Span source, u64 destination, bool goes_to_host) {
   for (u64 next = source.address, end = source.address + source.bytes; next < end;) {
     Span span = first_span_within(&computed.bytes, (Span){next, end - next});
     if (goes_to_host) digest_gap(&copy.digester, span.address - next);
-    if (goes_to_host && span.bytes) digest_memory(&copy.digester, span);
+    if (goes_to_host && span.bytes) digest_result(&copy.digester, span);
     if (!goes_to_host) add_bytes(&computed.bytes, destination + (span.address - source.address), span.bytes);
     next = span.address + span.bytes;
   }
@@ -164,7 +196,7 @@ static void trace_copy(u64 bytes) {
     destination = destination.bytes > count ? (Span){destination.address + count, destination.bytes - count}
                                             : next_span(&destinations);
   }
-  if (copy.digester.bytes) append((Record){kind, .on_host = digest_so_far(&copy.digester)}, "");
+  if (copy.digester.bytes) append_result((Record){kind, .on_host = digest_so_far(&copy.digester)});
 }
 
 static void trace_fill(void) {
@@ -229,9 +261,20 @@ void trace_freed_memory(u64 address, u64 bytes) {
 
 // Else the number of launches in the trace would depend on how soon the process ends. The limit is for a
 // kernel that is meant to run for ever.
-__attribute__((destructor)) void finish_traced_kernels(void) {
+void finish_traced_kernels(void) {
   const u64 MILLISECOND = 1000 * 1000, deadline = nanoseconds_now() + 10000 * MILLISECOND;
   while (is_traced && device.gpu && nanoseconds_now() < deadline &&
          await_progress(nanoseconds_now() + MILLISECOND))
     continue;
+}
+
+__attribute__((constructor)) static void start_trace(void) {
+  int error = errno;
+  is_traced = !access(path_in_folder(trace_path, sizeof trace_path, "", "trace"), W_OK);
+  if (is_traced) trace_mapped_files();
+  errno = error;
+}
+
+__attribute__((destructor)) static void end_trace(void) {
+  if (is_traced) trace_mapped_files(), finish_traced_kernels();
 }

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from anygfx.virtual.driver.demangling import demangled
 
+_MOST_KEPT_BYTES = 128 << 20  # of all processes
+
 
 class Digest(NamedTuple):
     """Stands for some bytes. They equal others if either of the two hashes does."""
@@ -42,8 +44,8 @@ class Shape(NamedTuple):
 @dataclass
 class Launch:
     shape: Shape
-    output: Digest = field(default_factory=Digest)
-    """What the kernel stored in video memory."""
+    output: Digest | None = None
+    """What the kernel stored in video memory. None if it never ended."""
 
 
 class Result(NamedTuple):
@@ -51,6 +53,8 @@ class Result(NamedTuple):
 
     digest: Digest
     launches_before: int
+    kept: bytes = b""
+    """The bytes themselves. They are fewer than the digest's if there was no room for them."""
 
 
 @dataclass
@@ -61,7 +65,7 @@ class Trace:
     files: set[Path] = field(default_factory=set)
     """What the processes that launched kernels had mapped or opened."""
     other_files: set[Path] = field(default_factory=set)
-    """What the other processes opened."""
+    """What the other processes had."""
 
 
 class _Kind(IntEnum):
@@ -100,11 +104,14 @@ def read_trace(path: Path) -> Trace:
     # By the thread of each queue.
     running: dict[int, Launch] = {}
     latest_copy: dict[int, int] = {}
+    room = _MOST_KEPT_BYTES
     for record, text in _records(path):
-        result = Result(record.on_host.value(), len(trace.launches))
+        kept = text if record.on_host.bytes and len(text) <= room else b""
+        room -= len(kept)
+        result = Result(record.on_host.value(), len(trace.launches), kept)
         match _Kind(record.kind):
             case _Kind.LAUNCHED:
-                symbol = sys.intern(text.removesuffix(".kd"))
+                symbol = sys.intern(os.fsdecode(text).removesuffix(".kd"))
                 shape = Shape(symbol, tuple(record.grid), tuple(record.workgroup), record.lds_bytes)
                 trace.launches.append(launch := Launch(shape))
                 running[record.thread] = launch
@@ -117,16 +124,17 @@ def read_trace(path: Path) -> Trace:
                 latest_copy[record.thread] = len(trace.results)
                 trace.results.append(result)
             case _Kind.COPIED_MORE:
-                trace.results[latest_copy[record.thread]] = result
+                position = latest_copy[record.thread]
+                trace.results[position] = result._replace(kept=trace.results[position].kept + kept)
             case _Kind.USED_FILE:
-                files[record.process].add(text)
+                files[record.process].add(os.fsdecode(text))
     for process, names in files.items():
         (trace.files if process in launchers else trace.other_files).update(map(Path, names))
     return trace
 
 
-def _records(path: Path) -> Iterator[tuple[_Record, str]]:
+def _records(path: Path) -> Iterator[tuple[_Record, bytes]]:
     with open(path, "rb") as file:
         while len(head := file.read(ctypes.sizeof(_Record))) == ctypes.sizeof(_Record):
             record = _Record.from_buffer_copy(head)
-            yield record, os.fsdecode(file.read(record.text_bytes))
+            yield record, file.read(record.text_bytes)
