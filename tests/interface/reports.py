@@ -30,6 +30,7 @@ _RUNS = {
     "check": [f"stack {_GPU}", "dot.hipfb --gpu gfx1010"],
     "port": [f"stack --in-place {_GPU}", "dot.hipfb --gpu gfx1010 -o out"],
     "port --undo": ["stack"],
+    "port --try": [f"stack {_GPU} -- true"],
     "explain": [f"log {_GPU}"],
     "tensile create": [f"logic out {_GPU} --generate-manifest-and-exit"],
     "tensile create --verify-manifest": ["out"],

@@ -17,7 +17,8 @@ from anygfx.cli.completion import offer_values
 from anygfx.cli.output import BAD_USAGE, FINDING, say
 from anygfx.errors import AnygfxWarning, Error, KernelFault
 
-# Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`.
+# Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`
+# or a `Parser` of its own.
 COMMANDS = (
     "fix",
     "verify",
@@ -59,7 +60,8 @@ def root_command(arguments: Sequence[str] = ()) -> Any:
         if isinstance(module.command, typer.Typer):
             application.add_typer(module.command, name=name)
         else:
-            application.command(name, context_settings=getattr(module, "SETTINGS", None))(module.command)
+            settings, parser = getattr(module, "SETTINGS", None), getattr(module, "Parser", None)
+            application.command(name, cls=parser, context_settings=settings)(module.command)
     root = typer.main.get_command(application)
     offer_values(root)
     return root

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from anygfx.cli.check import (
     Donor,
@@ -31,8 +32,21 @@ from anygfx.stack.porting import Plan, carry_out, plan_port, with_lapsed_gpus
 from anygfx.stack.text import counted, printable
 from anygfx.stack.undoing import discard_backups, undo
 
+_TRIAL_COMMAND = "anygfx.trial_command"
+
+
+class Parser(TyperCommand):
+    """With --try, what follows `--` is the command, and not more paths."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        if "--try" in args[:end]:
+            args, ctx.meta[_TRIAL_COMMAND] = args[:end], args[end + 1 :]
+        return super().parse_args(ctx, args)
+
 
 def command(
+    context: typer.Context,
     paths: Paths,
     gpus: Gpus = None,
     output: Annotated[
@@ -54,13 +68,29 @@ def command(
     device_only: Annotated[
         bool, typer.Option("--device-only", help="Leave host code as it is. Results may then be wrong.")
     ] = False,
+    trying: Annotated[
+        bool,
+        typer.Option("--try", help="Prove the port on virtual GPUs, with the command that follows `--`."),
+    ] = False,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="With --try, stop a run that takes longer.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Add a GPU to a ROCm program's files, so that they load on it with no override."""
-    if [output is not None, in_place, undoing or discarding].count(True) != 1:
+    destinations = [output is not None, in_place, undoing or discarding].count(True)
+    if destinations > 1 or not (destinations or trying):
         raise BadValue(
             "give one of -o DIR, --in-place and --undo; --discard-backups goes alone or with --undo"
         )
+    if trying and (undoing or discarding):
+        raise BadValue("--try needs a port to try, so it doesn't go with --undo or --discard-backups")
+    if timeout is not None and not trying:
+        raise BadValue("--timeout goes with --try")
+    if trying:
+        from anygfx.cli import port_try  # which loads the virtual GPU
+
+        request = port_try.request_for(context.meta[_TRIAL_COMMAND], timeout, output, in_place)
     if undoing or discarding:
         raise typer.Exit(_undo(paths, undoing, discarding, as_json))
     refuse_to_port(paths)
@@ -72,7 +102,8 @@ def command(
         plan = plan_port(named, force, device_only)
         if in_place:
             plan = with_lapsed_gpus(plan, force)
-        reports, outcome = plan.reports, _port(plan, output)
+        tried = port_try.tried(plan, request, _port) if trying and not plan.refusals else None
+        reports, outcome = plan.reports, tried.outcome if tried else _port(plan, output)
         stopping = [report for report in reports if any(refusals(report, force))]
         worst = worst_of(stopping or named)
 
@@ -81,13 +112,19 @@ def command(
 
         if as_json:
             fields = reports_fields(reports, worst, next_steps)
+            if tried:
+                port_try.add_fields(fields, tried)
             print_json(fields | _outcome_fields(outcome, fields["notes"]))
         else:
             print_reports(reports, with_summary=False)
-            print(f"\n{_summary(reports, outcome, bool(plan.refusals))}")
+            fate = tried and port_try.FATES.get(tried.fate)
+            print(f"\n{fate or _summary(reports, outcome, bool(plan.refusals))}")
             _print_outcome(outcome)
             print_list("What works" if plan.refusals else "Also", lines_of(reports, next_steps))
-    raise typer.Exit(BAD_USAGE if worst.damaged else FINDING if outcome.problems else 0)
+            if tried:
+                port_try.print_trials(tried)
+    has_finding = outcome.problems or (tried and not tried.has_passed)
+    raise typer.Exit(BAD_USAGE if worst.damaged else FINDING if has_finding else 0)
 
 
 def _port(plan: Plan, output: Path | None) -> Outcome:

@@ -99,7 +99,7 @@ def _verdict_despite_other_kernels(
     if ported.ending_difference() or (result and not rounding):
         return _differing(ported, differences, notes)
     unjudged = [*ported.launches.expected, *outputs]
-    if _is_never_fetched(original, unjudged) or _is_never_fetched(ported.actual, ported.launches.actual):
+    if _is_never_judged(original, unjudged) or _is_never_judged(ported.actual, ported.launches.actual):
         reason = "The port launched other kernels, and the command fetched no result by which to judge them."
         return TrialVerdict(TrialResult.UNPROVED, reason, differences, notes)
     reason = (
@@ -132,10 +132,20 @@ def _differences(comparison: Comparison, launch: Difference | None, outputs: lis
     return sorted(found, key=lambda difference: difference.launch or float("inf"))
 
 
+def _launches_before_last_result(run: Run) -> int:
+    return max((result.launches_before for result in run.trace.results), default=0)
+
+
 def _is_never_fetched(run: Run, positions: Sequence[int]) -> bool:
     """Whether any of these launches comes after the last result, which then can't vouch for it."""
-    vouched_for = max((result.launches_before for result in run.trace.results), default=0)
-    return any(position >= vouched_for for position in positions)
+    return max(positions, default=-1) >= _launches_before_last_result(run)
+
+
+def _is_never_judged(run: Run, positions: Sequence[int]) -> bool:
+    """A benchmark checks one launch, and then times others like it."""
+    launches = run.trace.launches
+    judged = {launch.shape for launch in launches[: _launches_before_last_result(run)]}
+    return any(launches[position].shape not in judged for position in positions)
 
 
 def _is_unsteady(repeat: Comparison) -> bool:
