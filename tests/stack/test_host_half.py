@@ -162,6 +162,14 @@ def test_rocblas_without_its_kernel_folder_is_not_wholly_ported(tmp_path):
     ported(tmp_path / "librocblas.so.4")
 
 
+def test_a_library_named_beside_its_kernel_folder_is_reached_through_the_script(tmp_path):
+    source, out = tree(tmp_path / "lib", rocm("gfx1030")), tmp_path / "out"
+    words = source / "librocblas.so.4.4", source / "rocblas", "--gpu", "gfx1031", "-o", out
+    assert anygfx("port", *words).status == 0
+    assert f"export LD_LIBRARY_PATH={out}" in (out / "env.sh").read_text()
+    assert checked(out / "librocblas.so.4")[0]["verdict"] == "native"
+
+
 def test_a_second_port_keeps_the_first_and_the_file_stops_growing(tmp_path):
     path = asker(tmp_path / "a.so", bundle("gfx900", "gfx1030"), source=NAMED)
     counts = []

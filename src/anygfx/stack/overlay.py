@@ -40,7 +40,9 @@ def write_overlay(
             files.add_single(job)
     if folders:
         env_script.refuse_unusable(output)
-        script = env_script.text(folders, output).encode(errors="surrogateescape")
+        singles = [job for job in jobs if job.inventory.shape == "file" and job not in folders]
+        links |= {link: name for link, name in _sonames(singles, output) if link not in files.changes}
+        script = env_script.text([*folders, *singles], output).encode(errors="surrogateescape")
         files.add(output / env_script.NAME, Change.holding(output / env_script.NAME, script))
         outcome.problems += env_script.why_ignored(report, folders, among)
         outcome.notes += [] if outcome.problems else env_script.usage(folders, output)
@@ -124,6 +126,14 @@ def _links(job: Job, output: Path) -> Iterator[tuple[Path, Path]]:
         for path in each.part.files if isinstance(each.part, TensileLibrary) else ():
             if path not in changed:
                 yield env_script.place(job, path, output), path
+
+
+def _sonames(singles: list[Job], output: Path) -> Iterator[tuple[Path, Path]]:
+    """A library's copy has the name that the user gave, and the loader asks for it by its soname."""
+    for job in singles:
+        for file in job.ported:
+            if file.part.host and file.part.host.soname and file.part.path == real(job.inventory.given):
+                yield output / Path(file.part.host.soname).name, Path(job.inventory.given.name)
 
 
 def repacked(job: Job) -> Change:
