@@ -40,7 +40,7 @@ GEMM_TOLERANCES = {"s": 1e-5, "d": 1e-7, "c": 1e-5, "z": 1e-13, "h": 1e-2}
 GEMM_SHAPES = {"s": "NN", "d": "NT", "c": "TN", "z": "CT", "h": "TT"}
 SHORT = re.compile(
     r"rocminfo/|rocBLAS-bench/(gfx906/forky|gfx1030/forky|gfx1100/trixie s)|"
-    r"rocBLAS-bench 7.2/(gfx942|gfx1030|gfx1151|gfx1201)/|"
+    r"rocBLAS-bench 7.2/(gfx1030/s|gfx1151/[sh]|gfx1201/)|"
     r"rocPRIM/(gfx803|gfx90a|gfx1010|gfx1100)/(intrinsics|warp_scan)|rocblas-test/gfx1100/glance"
 )
 TIMEOUT_SECONDS = 4 * 3600
