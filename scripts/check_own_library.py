@@ -12,12 +12,13 @@ from __future__ import annotations
 
 import argparse
 import json
+import platform
 import shlex
 import sys
 import tempfile
 from pathlib import Path
 
-from check_ports import anygfx, computes, rocblas_in, sample
+from check_ports import anygfx, computes, sample
 from conformance import GEMM_SHAPES, GEMM_TOLERANCES
 
 CMAKE_FLAGS = """
@@ -39,9 +40,9 @@ def trial(stack: Path, gpu: str, folder: Path, logic: Path | None) -> tuple[bool
     built = anygfx("tensile", "create", "--architecture", gpu, "--rocblas", stack, *paths)
     if built.returncode:
         return False, built.stderr
-    rocblas, lines = rocblas_in(stack), []
-    if json.loads(anygfx("check", *rocblas, "--gpu", gpu, "--json").stdout)["verdict"] != "native":
-        anygfx("port", *rocblas, "--gpu", gpu, "-o", folder / "port")
+    libraries, lines = stack / "usr/lib" / f"{platform.machine()}-linux-gnu", []
+    if json.loads(anygfx("check", libraries, "--gpu", gpu, "--json").stdout)["verdict"] != "native":
+        anygfx("port", libraries, "--gpu", gpu, "-o", folder / "port")
         lines.append(f". {shlex.quote(str(folder / 'port/env.sh'))}")
     lines.append(f"export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(folder / 'library'))}")
     (folder / "env.sh").write_text("\n".join(lines) + "\n")

@@ -1,4 +1,4 @@
-"""Hold `anygfx check`'s verdicts on the stock stacks' rocBLAS against what then happens on the virtual GPU.
+"""Hold `anygfx check`'s verdicts on the stock stacks against what then happens on the virtual GPU.
 
     python scripts/check_ports.py STACKS [--stack NAME]... [--gpu G]... [--sample]
 
@@ -39,12 +39,6 @@ def anygfx(*words: object) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, capture_output=True, text=True, errors="replace")
 
 
-def rocblas_in(stack: Path) -> list[Path]:
-    """The library and its kernels' folder, without the other programs that the stack may hold."""
-    folder = stack / "usr/lib" / f"{platform.machine()}-linux-gnu"
-    return [next(folder.glob("librocblas.so.?")), next(folder.glob("rocblas/*/library"))]
-
-
 def run(gpu: str, port: Path | None, *command: object) -> subprocess.CompletedProcess[str]:
     sourcing = ["sh", "-c", '. "$0" && exec "$@"', port / "env.sh"] if port else []
     return anygfx("run", "--gpu", gpu, "--timeout", 3600, "--", *sourcing, *command)
@@ -73,13 +67,13 @@ def sample(stack: Path, gpu: str, port: Path) -> tuple[bool, str]:
 
 
 def trial(stack: Path, gpu: str, with_sample: bool) -> tuple[bool, list[str]]:
-    paths = rocblas_in(stack)
-    report = json.loads(anygfx("check", *paths, "--gpu", gpu, "--json").stdout)
+    folder = stack / "usr/lib" / f"{platform.machine()}-linux-gnu"
+    report = json.loads(anygfx("check", folder, "--gpu", gpu, "--json").stdout)
     verdict, as_it_is = report["verdict"], computes(stack, gpu)
     agrees, ported = as_it_is == (verdict == "native"), ""
     if verdict != "native":
         with tempfile.TemporaryDirectory() as name:
-            anygfx("port", *paths, "--gpu", gpu, "--force", "-o", name)
+            anygfx("port", folder, "--gpu", gpu, "--force", "-o", name)
             if not Path(name, "env.sh").exists():
                 agrees, ported = agrees and verdict == "unsupported", "refused"
             else:

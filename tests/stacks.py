@@ -31,11 +31,6 @@ class Stack(NamedTuple):
     def tensile_folder(self):
         return next(self.library_folder.glob("rocblas/*/library"))
 
-    @property
-    def rocblas(self):
-        """The library and its kernels' folder, without the other programs that the stack may hold."""
-        return next(self.library_folder.glob("librocblas.so.?")), self.tensile_folder
-
     def command(self, program, *arguments):
         """One of the stack's programs by name, or any other by path, on the stack's libraries."""
         return [str(word) for word in (self.root / "run", program, *arguments)]

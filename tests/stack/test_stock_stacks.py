@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -53,12 +54,16 @@ def test_rocm_7s_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, g
     assert not is_right
     (scratch / "log").write_text(log)
     assert anygfx("explain", scratch / "log", "--json").json["causes"][0]["kind"] == "missing_tensile_library"
-    done = anygfx("port", *stock.rocblas, "--gpu", gpu, "-o", scratch, "--json")
+    done = anygfx("port", stock.library_folder, "--gpu", gpu, "-o", scratch, "--json")
     assert (done.status, done.json["verdict"], done.json["donor"]) == (0, "portable", f"gfx{donor}")
     for precision in "sch":
         is_right, kernels, log = gemm(stock, gpu, precision, scratch)
         assert is_right, log
         assert precision == "c" or (f"_ISA{donor}_" in kernels[0] and "_KLA_" in kernels[0])
+    # A GEMM takes only Tensile's kernels, and this takes the library's own.
+    axpy = stock.command("rocblas-bench", *"-f axpy -r s -n 1000 -v 1 -i 1 -j 0".split())  # noqa: SIM905
+    done = run_on(gpu, sourcing(scratch, axpy))
+    assert (done.status, bool(re.search(r"norm_error_2\n.*,0,0\n", done.out))) == (0, True), done.err
 
 
 def test_rocm_7_rejects_gfx803_as_check_says():
