@@ -63,7 +63,7 @@ def test_check_and_port_on_pytorch(tmp_path, gpu, built_for, hipblaslt_for, in_w
     folder = torch_in(tmp_path / "site", built_for, hipblaslt_for)
     for command in (["check"], ["port", "-o", tmp_path / "out"]):
         out = anygfx(*command, folder, "--gpu", gpu).out
-        assert NO_ADDMM in out if in_words else as_data or NO_ADDMM not in out
+        assert (NO_ADDMM in out) == bool(as_data)
         assert not (in_words and "fall back" in out)
     with inventories([folder]) as found:
         report = check(found, Question(TargetId(gpu)), lambda _: None)

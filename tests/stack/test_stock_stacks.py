@@ -56,6 +56,7 @@ def test_rocm_7s_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, g
     assert anygfx("explain", scratch / "log", "--json").json["causes"][0]["kind"] == "missing_tensile_library"
     done = anygfx("port", stock.library_folder, "--gpu", gpu, "-o", scratch, "--json")
     assert (done.status, done.json["verdict"], done.json["donor"]) == (0, "portable", f"gfx{donor}")
+    assert "is unproved" not in done.out
     for precision in "sch":
         is_right, kernels, log = gemm(stock, gpu, precision, scratch)
         assert is_right, log

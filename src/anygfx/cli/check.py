@@ -11,6 +11,7 @@ import typer
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
 from anygfx.stack.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
 from anygfx.stack.inventory import Inventory, inventories
+from anygfx.stack.settings import with_settings
 from anygfx.stack.text import chips, counted, printable
 from anygfx.stack.verdicts import Judgement, Question, Verdict
 from anygfx.targets import lookup
@@ -50,7 +51,7 @@ def command(paths: Paths, gpus: Gpus = None, donor: Donor = None, as_json: Json 
         worst = worst_of(reports)
 
         def next_steps(report: Report) -> Iterable[str]:
-            return report.next_steps(among=reports)
+            return with_settings(report.next_steps(among=reports), report)
 
         if as_json:
             print_json(reports_fields(reports, worst, next_steps))

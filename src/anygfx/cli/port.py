@@ -29,6 +29,7 @@ from anygfx.stack.inventory import inventories
 from anygfx.stack.packages import refuse_to_port
 from anygfx.stack.port import Outcome, count_writing_steps, refusals
 from anygfx.stack.porting import Plan, carry_out, plan_port, with_lapsed_gpus
+from anygfx.stack.settings import with_settings
 from anygfx.stack.text import counted, printable
 from anygfx.stack.undoing import discard_backups, undo
 
@@ -108,7 +109,9 @@ def command(
         worst = worst_of(stopping or named)
 
         def next_steps(report: Report) -> Iterable[str]:
-            return report.next_steps(porting=True) if report in stopping else _advice(report)
+            if report in stopping:
+                return report.next_steps(porting=True)
+            return with_settings(_advice(report), report)
 
         if as_json:
             fields = reports_fields(reports, worst, next_steps)

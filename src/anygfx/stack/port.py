@@ -155,7 +155,7 @@ def cautions(report: Report, jobs: list[Job]) -> Iterator[str]:
             yield f"A bare code object serves one chip, so the ported {each.path} won't load on {each.donor}."
         if isinstance(part, TensileLibrary) and part.version not in PROVED_VERSIONS:
             version = "{}.{}".format(*part.version) if part.version else "of unknown version"
-            yield f"This rocBLAS ({version}) is unproved: only those of ROCm 5.5 and 6.4 have been run."
+            yield f"This rocBLAS ({version}) is unproved: only ROCm 5.5, 6.4 and 7.2 have been run."
     for kind, why in (
         (TensileLibrary, "rocBLAS, but for its latest releases, loads one GPU's index for the whole process"),
         (KpackFile, "HIP loads one kpack archive for all the GPUs in a process"),

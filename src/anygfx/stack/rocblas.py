@@ -60,7 +60,8 @@ class TensileLibrary(Part):
     def version(self) -> tuple[int, int] | None:
         """rocBLAS's own version, from Debian's folder or from the name of the library beside it."""
         names = [f".so.{self.path.parent.name}"]
-        names += [each.name for each in self.path.parent.parent.glob("librocblas.so.*")]
+        # Debian's ROCm 7 names the folder for the soname, a level further from the library.
+        names += [file.name for folder in self.path.parents[1:3] for file in folder.glob("librocblas.so.*")]
         match = next(filter(None, (re.search(r"\.so\.(\d+)\.(\d+)", name) for name in names)), None)
         return (int(match[1]), int(match[2])) if match else None
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from anygfx.stack import knowledge
 from anygfx.stack.check import Report
 from anygfx.stack.knowledge import Backend, Setting
@@ -23,10 +25,18 @@ def lacking_parts(report: Report) -> dict[str, bool]:
 def settings_for(report: Report, backend: Backend = "rocm") -> list[Setting]:
     """A ported library takes the GPU for its donor, so what the donor needs is needed too."""
     lacking = [name for name, lacks in lacking_parts(report).items() if lacks]
-    targets = [TARGETS[report.donor], report.gpu.row] if report.donor else [report.gpu.row]
+    donor = report.donor or report.ported_from
+    targets = [TARGETS[donor], report.gpu.row] if donor else [report.gpu.row]
     needed = {
         setting.name: setting
         for target in targets
         for setting in knowledge.settings(report.program, target, lacking, backend)
     }
     return list(needed.values())
+
+
+def with_settings(steps: Iterable[str], report: Report) -> list[str]:
+    """The steps, and then the variables that none of them mentions."""
+    lines = list(steps)
+    needed = [] if report.verdict is Verdict.UNSUPPORTED else settings_for(report)
+    return lines + [str(setting) for setting in needed if setting.assignment not in " ".join(lines)]
