@@ -10,14 +10,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from anygfx.api.linalg import MATMUL
 from anygfx.binary.code_object import CodeObject, KernelInfo
-from anygfx.runtime.dtypes import FLOAT32
-from anygfx.runtime.layout import dense
-from anygfx.runtime.opening import device
+from anygfx.compute.array.linalg import MATMUL
+from anygfx.compute.runtime.dtypes import FLOAT32
+from anygfx.compute.runtime.layout import dense
+from anygfx.compute.runtime.opening import device
+from anygfx.compute.verify.bench import measure
+from anygfx.compute.verify.lines import parse_line
 from anygfx.targets import Feature, Generation, Target, lookup
-from anygfx.tuning.bench import measure
-from anygfx.tuning.lines import parse_line
 
 SIDE = 1024
 LINE = f"rocblas-bench -f gemm -r s -m {SIDE} -n {SIDE} -k {SIDE} -i 1 -j 0"

@@ -17,10 +17,10 @@ from statistics import median
 from processes import ANYGFX, cost_of
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from stack.samples import bundle
-from tensile.test_create import write_logic
+from enable.samples import bundle
+from enable.tensile.test_create import write_logic
 
-from anygfx.ops import store
+from anygfx.compute.ops import store
 
 ROUNDS = 5
 GPU = ("--gpu", "gfx1031")

@@ -15,8 +15,8 @@ import numpy as np
 
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import compile_source
+from anygfx.prove.engine import Counts, VirtualGpu
 from anygfx.targets import lookup
-from anygfx.virtual import Counts, VirtualGpu
 
 SOURCE = """
 typedef float float4 __attribute__((ext_vector_type(4)));

@@ -14,9 +14,9 @@ import sys
 import time
 from pathlib import Path
 
+from anygfx.prove.driver import Options, run_program
+from anygfx.prove.engine.build import usable_cores
 from anygfx.targets import Target, lookup
-from anygfx.virtual.build import usable_cores
-from anygfx.virtual.driver import Options, run_program
 
 
 def sgemm_rate(launcher: Path, target: Target, size: int, threads: int) -> float:

@@ -20,12 +20,12 @@ from pathlib import Path
 from typing import Any
 
 from anygfx.binary.bundle import is_bundle, read_bundle
-from anygfx.binary.decoder import Decoder
 from anygfx.binary.device_code import DeviceCode, is_code_object
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.region import Region
+from anygfx.isa.decoder import Decoder
+from anygfx.isa.semantics import definition_of
 from anygfx.targets import Target, lookup
-from anygfx.virtual.semantics import definition_of
 
 # An instruction's name, that of the second half of a dual-issue pair, and its words.
 LINE = re.compile(rb"^\t(\S+)(?:[^:/\n]*:: (\S+))?[^/\n]*// [0-9A-F]+: ([0-9A-F ]+)", re.M)

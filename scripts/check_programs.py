@@ -22,7 +22,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from anygfx import files
+from anygfx._support import files
 from anygfx.compiler.zig import run_zig
 
 SOURCES = Path(__file__).resolve().with_name("programs")

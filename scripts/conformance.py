@@ -23,8 +23,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from anygfx.prove.driver import Options, Run, run_program
 from anygfx.targets import TARGETS, Target
-from anygfx.virtual.driver import Options, Run, run_program
 
 STACKS = ("trixie", "forky", "experimental")
 # The targets that the two older stacks have kernels for, those that only ROCm 7's has, and some others.

@@ -1,4 +1,4 @@
-"""Write src/anygfx/binary/opcodes.txt by asking LLVM's disassembler about every opcode of every target.
+"""Write src/anygfx/isa/opcodes.txt by asking LLVM's disassembler about every opcode of every target.
 
 Run it after adding a target:  python scripts/generate_opcodes.py [--llvm /usr/lib/llvm-22/bin]
 """
@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from anygfx.binary.formats import Format, formats_of
+from anygfx.isa.formats import Format, formats_of
 from anygfx.targets import TARGETS, Feature, Generation, Target
 
-TABLE = Path(__file__).resolve().parent.parent / "src/anygfx/binary/opcodes.txt"
+TABLE = Path(__file__).resolve().parent.parent / "src/anygfx/isa/opcodes.txt"
 PROBE_WORDS = 5  # the longest probe, and enough s_nop after it for the disassembler to find its feet
 S_NOP = 0xBF800000
 V0 = 256

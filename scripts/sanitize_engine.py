@@ -1,8 +1,8 @@
 """Run the virtual GPU's C under AddressSanitizer and UBSan.
 
-    python scripts/sanitize_engine.py DIR tests [PYTEST ARG]...   tests/virtual, then one `anygfx verify`
+    python scripts/sanitize_engine.py DIR tests [PYTEST ARG]...   tests/prove/engine, then one `anygfx verify`
     python scripts/sanitize_engine.py DIR fuzz [LIBFUZZER ARG]... any words as a kernel, for 10 minutes
-    python scripts/sanitize_engine.py DIR driver [PYTEST ARG]...  tests/run, with the driver under UBSan
+    python scripts/sanitize_engine.py DIR driver [PYTEST ARG]...  tests/prove/driver, under UBSan
 
 DIR keeps the builds, the fuzzer's corpus and its findings. To repeat a finding, give its file to `fuzz`.
 
@@ -23,14 +23,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from anygfx.prove.driver.build import build_driver, driver_path
+from anygfx.prove.engine.build import ENGINE_FOLDER, build_library, library_path
+from anygfx.prove.engine.library import config_for
 from anygfx.targets import TARGETS
-from anygfx.virtual.build import ENGINE_FOLDER, build_library, library_path
-from anygfx.virtual.driver.build import build_driver, driver_path
-from anygfx.virtual.library import config_for
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT / "tests"))
-from virtual import harness, random_instructions  # noqa: E402
+from prove.engine import harness, random_instructions  # noqa: E402
 
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-shared-libasan")
 # Comparisons aren't traced: each loop over lanes would pay for that, and the seeds hold every opcode anyway.
@@ -66,7 +66,7 @@ def tests(folder: Path, arguments: list[str]) -> int:
     # Python keeps memory to its end, so leaks are left to the fuzzer. Tests ask for more than any host has.
     options = "detect_leaks=0:allocator_may_return_null=1"
     sanitized = partial(python, LD_PRELOAD=str(sanitizer_runtime()), ASAN_OPTIONS=options)
-    status = sanitized("pytest", "--capture=sys", *(arguments or ["tests/virtual"]))
+    status = sanitized("pytest", "--capture=sys", *(arguments or ["tests/prove/engine"]))
     return status or sanitized("anygfx", "verify", "--gpu", "gfx1103", "--strict")
 
 
@@ -74,7 +74,7 @@ def driver(folder: Path, arguments: list[str]) -> int:
     """A finding is an illegal instruction, which needs no runtime in programs that have their own loader."""
     os.environ["ANYGFX_CACHE_DIR"] = str(folder / "driver-cache")
     driver_path(partial(build_driver, "-fsanitize=undefined", "-fsanitize-trap=undefined"))
-    return python("pytest", *(arguments or ["tests/run"]))
+    return python("pytest", *(arguments or ["tests/prove/driver"]))
 
 
 def c_string(data: bytes) -> str:

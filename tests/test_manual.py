@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 from command_line import anygfx
+from enable.samples import linux_only, rocm, tree
 from endurance.surroundings import inputs
-from stack.samples import linux_only, rocm, tree
 
 from anygfx.targets.machine import Gpu
 
@@ -69,7 +69,7 @@ def test_the_commands_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(inputs(tmp_path))
     monkeypatch.setenv("ANYGFX_DEVICE", "virtual:gfx1031")
     monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path / "store"))
-    monkeypatch.setattr("anygfx.stack.check.find_gpus", lambda: [Gpu(1, "gfx1031")])
+    monkeypatch.setattr("anygfx.enable.port.check.find_gpus", lambda: [Gpu(1, "gfx1031")])
     tree(tmp_path / "build/lib", rocm("gfx1030"))
     (tmp_path / "calls.log").write_text("rocblas-bench -f gemm -m 8 -n 8 -k 8\n")
     for line in commands(page):
@@ -95,13 +95,13 @@ def test_the_guides_row_adds_a_target(tmp_path):
 
     assert "warning" not in python("anygfx", "verify", "--gpu", "R9 380", "primitives")
     chosen = "gfx802 or one_instruction_set or share_an_id"
-    assert "5 passed" in python("pytest", "tests/targets", "tests/binary/test_decoder.py", "-k", chosen)
+    assert "5 passed" in python("pytest", "tests/targets", "tests/isa/test_decoder.py", "-k", chosen)
 
 
 def test_the_guides_instruction_is_the_real_one():
     definition, reference = additions()[1:]
-    assert definition in (ROOT / "src/anygfx/virtual/semantics/integer.py").read_text("utf-8")
-    assert reference in (ROOT / "tests/virtual/references.py").read_text("utf-8")
+    assert definition in (ROOT / "src/anygfx/isa/semantics/integer.py").read_text("utf-8")
+    assert reference in (ROOT / "tests/prove/engine/references.py").read_text("utf-8")
 
 
 def test_the_reference_is_up_to_date():

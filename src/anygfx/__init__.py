@@ -13,7 +13,7 @@ else:
     def __getattr__(name):
         from importlib import import_module, util
 
-        # `from anygfx import files` asks here before it looks for a module.
+        # `from anygfx import targets` asks here before it looks for a module.
         if name in ("fft", "sparse") or not (name.isidentifier() and util.find_spec(f"{__name__}.{name}")):
             public = import_module(f"{__name__}._public")
             globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})

@@ -2,10 +2,20 @@
 
 import anygfx.fft as fft
 import anygfx.sparse as sparse
+from anygfx._support.errors import (
+    AnygfxWarning,
+    CompileError,
+    DeviceError,
+    Error,
+    KernelFault,
+    LaunchError,
+    LoadError,
+    OutOfMemory,
+)
 from anygfx._version import __version__
-from anygfx.api.array import Array
-from anygfx.api.compress import compress
-from anygfx.api.convolution import (
+from anygfx.compute.array.array import Array
+from anygfx.compute.array.compress import compress
+from anygfx.compute.array.convolution import (
     conv1d,
     conv2d,
     conv3d,
@@ -13,8 +23,8 @@ from anygfx.api.convolution import (
     conv_backward_weight,
     find_conv,
 )
-from anygfx.api.creation import asarray, empty, from_dlpack, full, zeros
-from anygfx.api.elementwise import (
+from anygfx.compute.array.creation import asarray, empty, from_dlpack, full, zeros
+from anygfx.compute.array.elementwise import (
     abs,
     add,
     astype,
@@ -55,27 +65,17 @@ from anygfx.api.elementwise import (
     subtract,
     where,
 )
-from anygfx.api.groups import dynamic_partition, scatter_add
-from anygfx.api.linalg import gemm, matmul
-from anygfx.api.normalization import batch_norm, batch_norm_backward
-from anygfx.api.reductions import argmax, argmin, max, mean, min, prod, reduce, sum
-from anygfx.api.scan import cumulative_sum
-from anygfx.api.sorting import argsort, sort
-from anygfx.api.take import take, take_along_axis
-from anygfx.errors import (
-    AnygfxWarning,
-    CompileError,
-    DeviceError,
-    Error,
-    KernelFault,
-    LaunchError,
-    LoadError,
-    OutOfMemory,
-)
-from anygfx.runtime.device import Device
-from anygfx.runtime.module import Kernel, Module
-from anygfx.runtime.opening import device
-from anygfx.runtime.stream import Event, Stream
+from anygfx.compute.array.groups import dynamic_partition, scatter_add
+from anygfx.compute.array.linalg import gemm, matmul
+from anygfx.compute.array.normalization import batch_norm, batch_norm_backward
+from anygfx.compute.array.reductions import argmax, argmin, max, mean, min, prod, reduce, sum
+from anygfx.compute.array.scan import cumulative_sum
+from anygfx.compute.array.sorting import argsort, sort
+from anygfx.compute.array.take import take, take_along_axis
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.module import Kernel, Module
+from anygfx.compute.runtime.opening import device
+from anygfx.compute.runtime.stream import Event, Stream
 
 __all__ = [
     "AnygfxWarning",

@@ -6,9 +6,9 @@ import struct
 import zlib
 
 import msgpack
-from stack.samples import bundle, code, compressed, dll, index, kpack, kpack_user, library, patched, wheel
+from enable.samples import bundle, code, compressed, dll, index, kpack, kpack_user, library, patched, wheel
 
-from anygfx import limits
+from anygfx._support import limits
 
 CASES = {}
 """By name: the limit, and a function that writes the input into a folder and gives the command's words."""

@@ -2,9 +2,9 @@ import random
 
 import pytest
 
+from anygfx._support.errors import BadBinary, OverLimit
 from anygfx.binary.code_object import CodeObject, KernelArgument
 from anygfx.compiler import Clang
-from anygfx.errors import BadBinary, OverLimit
 from anygfx.targets import TARGETS
 
 SOURCE = """

@@ -8,13 +8,13 @@ import struct
 import subprocess
 
 import pytest
-from stack.samples import bundle, compressed, dll, host_source, library, linux_only, unbundled
+from enable.samples import bundle, compressed, dll, host_source, library, linux_only, unbundled
 
+from anygfx._support.errors import BadBinary
 from anygfx.binary.host_elf import HostElf
 from anygfx.binary.host_pe import HostPe
 from anygfx.binary.region import Region
 from anygfx.compiler.zig import run_zig
-from anygfx.errors import BadBinary
 
 
 def before():

@@ -5,9 +5,9 @@ import msgpack
 import pytest
 from binary.over_limits import CASES, LIMITS
 from command_line import anygfx
-from stack.samples import linux_only
+from enable.samples import linux_only
 
-from anygfx import limits
+from anygfx._support import limits
 from anygfx.binary.messagepack import value_in
 from anygfx.binary.region import Region
 

@@ -5,13 +5,13 @@ import signal
 
 import pytest
 from command_line import anygfx
+from enable.samples import linux_only, snapshot
 from endurance import surroundings
 from endurance.surroundings import COMMANDS, cold_cache, run
-from stack.samples import linux_only, snapshot
 
+from anygfx._support.errors import DiskError
 from anygfx.compiler import Clang
-from anygfx.errors import DiskError
-from anygfx.tuning.search.journal import Journal
+from anygfx.compute.tune.journal import Journal
 
 pytestmark = linux_only
 INTERRUPTED = (-signal.SIGINT, ["anygfx: interrupted"])
@@ -127,7 +127,7 @@ def test_ctrl_c_does_not_wait_for_ever_for_a_thread(folder):
     prelude = """
 import os, time
 from concurrent.futures import ThreadPoolExecutor
-from anygfx import files
+from anygfx._support import files
 from anygfx.cli import interruption, targets
 interruption._GRACE_SECONDS = 0.1
 
@@ -149,7 +149,7 @@ targets.lookup = lookup"""
 def test_ctrl_c_leaves_what_the_tuner_found(folder):
     prelude = """
 import os, time
-from anygfx.tuning.search import journal, subjects
+from anygfx.compute.tune import journal, subjects
 subjects.GemmSubject.candidates = lambda *_: []
 append = journal.Journal.append
 journal.Journal.append = lambda *both: append(*both) or os.killpg(0, 2) or time.sleep(999)"""

@@ -13,14 +13,14 @@ from command_line import anygfx
 from stacks import run_on, stack
 
 from anygfx import device
+from anygfx.compute.verify.probe import alu, compare
+from anygfx.compute.verify.probe.experiment import LANES
+from anygfx.compute.verify.probe.plan import plan_for
+from anygfx.isa.semantics import definition_of
+from anygfx.prove.driver import process
+from anygfx.prove.engine import generate
+from anygfx.prove.engine.build import build_library
 from anygfx.targets import TARGETS
-from anygfx.tuning.probe import alu, compare
-from anygfx.tuning.probe.experiment import LANES
-from anygfx.tuning.probe.plan import plan_for
-from anygfx.virtual import generate
-from anygfx.virtual.build import build_library
-from anygfx.virtual.driver import process
-from anygfx.virtual.semantics import definition_of
 
 PLANTED = "v_lerp_u8"
 

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 
 import anygfx
-from anygfx.runtime.virtual import VirtualBackend
+from anygfx.compute.runtime.virtual import VirtualBackend
+from anygfx.prove.engine.build import library_path
 from anygfx.targets import DEFAULT_VIRTUAL_TARGET
-from anygfx.virtual.build import library_path
 
 TESTS = Path(__file__).parent.parent
 _FAULTY = "__global__ void k(int* x) { x[1 << 20] = 1; }"

@@ -11,12 +11,12 @@ from collections import Counter
 from unittest import mock
 
 from command_line import anygfx
-from stack.samples import bundle, library, rocm, snapshot, tree
+from enable.samples import bundle, library, rocm, snapshot, tree
 
-from anygfx import files
+from anygfx._support import files
 from anygfx.compiler.cache import DiskCache
-from anygfx.tuning.search import subjects
-from anygfx.tuning.search.journal import Journal
+from anygfx.compute.tune import subjects
+from anygfx.compute.tune.journal import Journal
 
 # Wraps two functions, to tell the parent when the first is entered and when the second has returned.
 _MARKING = """
@@ -133,8 +133,8 @@ def of_a_port(folder, count, chance):
         return "with none moved in" if left == original else "with all" if left == ported else "with some"
 
     restore()
-    whole, commit = "anygfx.stack.porting.write_in_place", "anygfx.stack.in_place._Port.commit"
-    spans = [(whole, whole), (commit, commit), ("anygfx.stack.in_place.rename_all", commit)]
+    whole, commit = "anygfx.enable.port.porting.write_in_place", "anygfx.enable.port.in_place._Port.commit"
+    spans = [(whole, whole), (commit, commit), ("anygfx.enable.port.in_place.rename_all", commit)]
     return _kill(folder, count, chance, spans, _COMMAND, lambda: port, check)
 
 
@@ -148,9 +148,9 @@ def of_the_tuner(folder, count, chance):
     output, runs = folder / "out", []
     tune = ["tune", folder / "shapes.yaml", "-o", output, "--gpu", "gfx1031", "-j", "1"]
     program = f"""
-from anygfx.tuning.search import subjects
+from anygfx.compute.tune import subjects
 subjects.GemmSubject.candidates = lambda *_: {few_candidates()!r}
-mark("anygfx.tuning.search.journal.Journal.append", after=b".")
+mark("anygfx.compute.tune.journal.Journal.append", after=b".")
 {_COMMAND}""".replace("Candidate(", "subjects.Candidate(")
 
     def prepare():
@@ -180,8 +180,8 @@ mark("anygfx.tuning.search.journal.Journal.append", after=b".")
         _assert_no_leavings(output)
         return "while measuring" if measured < lines() else "while writing results"
 
-    write, search = "anygfx.cli.tune._write", "anygfx.tuning.search.tuner.Tuner.run"
-    spans = [("anygfx.tuning.search.journal.Journal.append", search), (write, write)]
+    write, search = "anygfx.cli.tune._write", "anygfx.compute.tune.tuner.Tuner.run"
+    spans = [("anygfx.compute.tune.journal.Journal.append", search), (write, write)]
     return _kill(folder, count, chance, spans, program, prepare, check)
 
 
@@ -207,5 +207,5 @@ DiskCache(pathlib.Path(sys.argv[1])).content([sys.argv[2]], lambda: sys.argv[2].
         _assert_no_leavings(cache)
         return "with a temporary" if was_staged else "before it" if built else "after the rename"
 
-    write = "anygfx.files.write"
+    write = "anygfx._support.files.write"
     return _kill(folder, count, chance, [(write, write)], program, prepare, check)

@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from command_line import anygfx
+from enable.samples import DOT, PLAIN, bundle, code, snapshot, tensile, tree, unbundled
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -18,7 +19,6 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from stack.samples import DOT, PLAIN, bundle, code, snapshot, tensile, tree, unbundled
 
 STATE = ".anygfx-port"
 NAMES = st.sampled_from(["a.so", "a.so.1", "sub/b.so", "sub/b.so.1", "sub/deep/c.so"])

@@ -11,12 +11,12 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
-from stack.samples import rocm, snapshot, tree
-from tensile.test_create import write_logic
+from enable.samples import rocm, snapshot, tree
+from enable.tensile.test_create import write_logic
 
-from anygfx import files
-from anygfx.virtual.build import library_path
-from anygfx.virtual.driver.build import driver_path
+from anygfx._support import files
+from anygfx.prove.driver.build import driver_path
+from anygfx.prove.engine.build import library_path
 
 _GPU = "--gpu gfx1031"
 COMMANDS = {

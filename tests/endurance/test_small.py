@@ -3,8 +3,8 @@
 import random
 
 import pytest
+from enable.samples import linux_only
 from endurance import computing, kills
-from stack.samples import linux_only
 
 pytestmark = linux_only
 _CHEAP = (computing.add, computing.sharing, computing.streams, computing.errors)

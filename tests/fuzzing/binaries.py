@@ -8,13 +8,13 @@ import tempfile
 from pathlib import Path
 
 import msgpack
-from stack import samples
+from enable import samples
 
 from anygfx.cli.check import report_fields
-from anygfx.stack import port
-from anygfx.stack.check import check
-from anygfx.stack.inventory import inventories
-from anygfx.stack.verdicts import Question
+from anygfx.enable.port import port
+from anygfx.enable.port.check import check
+from anygfx.enable.port.inventory import inventories
+from anygfx.enable.port.verdicts import Question
 from anygfx.targets.ids import TargetId
 
 # Between them they port by features alone, by each kernel's needs, by decoding, and over native code.

@@ -3,8 +3,8 @@
 import contextlib
 
 import zstandard
+from enable.samples import bundle, code, compressed, dll, library
 from fuzzing.binaries import check_and_port, folder_of, with_odd_number
-from stack.samples import bundle, code, compressed, dll, library
 
 
 def seeds() -> list[bytes]:

@@ -2,8 +2,8 @@
 
 import struct
 
+from enable import samples
 from fuzzing.binaries import check_and_port, folder_of, with_odd_number, with_odd_value
-from stack import samples
 
 from anygfx.binary.code_object import CodeObject
 

@@ -7,9 +7,9 @@ from fuzzing.texts import in_some_forms, saved_as, with_odd_word
 from saved_text import GEMM_LINE
 
 import anygfx
-from anygfx.limits import LISTING
-from anygfx.text import read_text
-from anygfx.tuning.lines import parse_line
+from anygfx._support.limits import LISTING
+from anygfx._support.text import read_text
+from anygfx.compute.verify.lines import parse_line
 
 mutate = with_odd_word
 

@@ -4,13 +4,13 @@ from fuzzing.texts import in_some_forms, one_use, saved_as, with_odd_word
 from saved_text import LOGIC, SHORT_FORM, TENSILE_CONFIG
 
 from anygfx.cli import tensile_show
-from anygfx.runtime.backend import Chip
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.tune.subjects import DEFAULT
+from anygfx.enable.tensile.contents import from_logic
+from anygfx.enable.tensile.logic import read_header
+from anygfx.enable.tensile.releases import NEWEST
+from anygfx.enable.tensile.workloads import read_workload
 from anygfx.targets import lookup
-from anygfx.tensile.contents import from_logic
-from anygfx.tensile.logic import read_header
-from anygfx.tensile.releases import NEWEST
-from anygfx.tensile.workloads import read_workload
-from anygfx.tuning.search.subjects import DEFAULT
 
 mutate = with_odd_word
 

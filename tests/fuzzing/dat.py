@@ -5,8 +5,8 @@ import io
 import zlib
 
 import msgpack
+from enable.samples import ALWAYS, SHARD, code, index, on_chip, size_table, solution
 from fuzzing.binaries import check_and_port, folder_of, with_odd_value
-from stack.samples import ALWAYS, SHARD, code, index, on_chip, size_table, solution
 
 from anygfx.cli import tensile_show
 

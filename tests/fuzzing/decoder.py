@@ -1,9 +1,9 @@
 """Any bytes as machine code. The first byte picks the chip."""
 
-from stack import samples
+from enable import samples
 
 from anygfx.binary.code_object import CodeObject
-from anygfx.binary.decoder import Decoder
+from anygfx.isa.decoder import Decoder
 from anygfx.targets import TARGETS
 
 CHIPS = list(TARGETS.values())

@@ -3,8 +3,8 @@
 import functools
 
 import msgpack
+from enable import samples
 from fuzzing.binaries import check_and_port, folder_of, with_odd_number, with_odd_value
-from stack import samples
 
 SEARCH_PATH = "blas_@GFXARCH@.kpack"
 REFERENCE = msgpack.packb({"kernel_name": "lib/libsample.so", "kpack_search_paths": [SEARCH_PATH]})

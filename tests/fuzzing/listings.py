@@ -7,7 +7,7 @@ from fuzzing.texts import in_some_forms, one_use, saved_as, with_odd_word
 from saved_text import PROPERTIES, ROCMINFO
 
 from anygfx.cli import doctor
-from anygfx.stack import installations
+from anygfx.enable.diagnose import installations
 
 mutate = with_odd_word
 

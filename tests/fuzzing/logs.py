@@ -1,9 +1,9 @@
 """A log, as `explain` and `tune` read it."""
 
+from enable.diagnose.test_explain import MESSAGES
 from fuzzing.configs import plan_workload
 from fuzzing.texts import in_some_forms, one_use, saved_as, with_odd_word
 from saved_text import CALLS_LOG, ERROR_LOG
-from stack.test_explain import MESSAGES
 
 from anygfx.cli import explain
 

@@ -3,10 +3,10 @@
 import io
 import zipfile
 
+from enable.samples import bundle, package
 from fuzzing.binaries import check_and_port, folder_of, with_odd_number
-from stack.samples import bundle, package
 
-from anygfx.stack.overlay import repacked
+from anygfx.enable.port.overlay import repacked
 
 mutate = with_odd_number
 

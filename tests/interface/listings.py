@@ -8,10 +8,10 @@ from pathlib import Path
 
 from interface.reports import json_fields
 
-from anygfx.api.finding import Candidate, Choice
 from anygfx.cli.application import root_command
-from anygfx.runtime.device import MemoryInfo
-from anygfx.virtual import Counts
+from anygfx.compute.array.finding import Candidate, Choice
+from anygfx.compute.runtime.device import MemoryInfo
+from anygfx.prove.engine import Counts
 
 FRAMEWORKS = ("torch", "tensorflow")
 _RETURNED = (MemoryInfo, Counts, Choice, Candidate)  # users get these, but don't import them

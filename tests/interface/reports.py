@@ -9,12 +9,12 @@ from pathlib import Path
 from unittest import mock
 
 from command_line import anygfx
+from enable.diagnose.test_doctor import machine
+from enable.samples import DOT, GREEDY, bundle, library, rocm, tree
 from endurance.surroundings import inputs
-from stack.samples import DOT, GREEDY, bundle, library, rocm, tree
-from stack.test_doctor import machine
 
-from anygfx.stack import installations
-from anygfx.virtual.driver.results import KernelStatistics, Problem, Run
+from anygfx.enable.diagnose import installations
+from anygfx.prove.driver.results import KernelStatistics, Problem, Run
 
 SAMPLES = Path(__file__).with_name("samples")
 _GPU = "--gpu gfx1031"

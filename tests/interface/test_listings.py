@@ -1,6 +1,6 @@
 import pytest
+from enable.samples import linux_only
 from interface.listings import FRAMEWORKS, LISTINGS, pinned
-from stack.samples import linux_only
 
 import anygfx
 

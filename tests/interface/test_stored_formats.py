@@ -5,13 +5,13 @@ import shutil
 import numpy as np
 import pytest
 from command_line import anygfx as command
+from enable.samples import snapshot
 from endurance.computing import opened
 from interface.reports import SAMPLES
-from stack.samples import snapshot
 
 import anygfx
-from anygfx.tuning.search import subjects
-from anygfx.tuning.search.journal import Journal
+from anygfx.compute.tune import subjects
+from anygfx.compute.tune.journal import Journal
 
 CHOSEN = "16x32x16/2x2"
 

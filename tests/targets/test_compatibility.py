@@ -4,7 +4,7 @@ import functools
 import re
 
 import pytest
-from stack.samples import code
+from enable.samples import code
 
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang

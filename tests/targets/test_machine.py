@@ -3,7 +3,7 @@ import sys
 import types
 
 import pytest
-from stack.samples import tree
+from enable.samples import tree
 
 from anygfx.targets import TARGETS, adapters
 from anygfx.targets.machine import Gpu, Override, find_gpus, override_for

@@ -11,10 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary import compression
 from anygfx.binary.region import Region, pad, round_up
-from anygfx.errors import BadBinary
 from anygfx.targets.ids import TargetId
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"

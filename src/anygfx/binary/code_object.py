@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from anygfx._support.errors import BadBinary
 from anygfx.binary.elf import MACHINE_AMDGPU, SHARED_OBJECT, Elf
 from anygfx.binary.messagepack import fields_in, interpreting, items_in, typed
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
 from anygfx.targets import Generation, Target, by_elf_machine
 
 VERSIONS = range(3, 7)

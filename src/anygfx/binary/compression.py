@@ -8,9 +8,9 @@ from typing import Any
 
 import zstandard
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
 
 _LARGEST_WINDOW_LOG = 31
 _ZSTD_LEVEL = 3  # as clang's bundler has it

@@ -9,24 +9,21 @@ import bisect
 import itertools
 import re
 import struct
-from collections.abc import Iterable, Iterator
-from functools import cache, cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
+from anygfx._support.errors import BadBinary
 from anygfx.binary.code_object import DAMAGED_METADATA, Descriptor, kernel_metadata, metadata_notes
 from anygfx.binary.elf import MACHINE_AMDGPU, MAGIC, Elf, Symbol
 from anygfx.binary.messagepack import interpreting
-from anygfx.binary.opcodes import mnemonics_of
 from anygfx.binary.region import Region
-from anygfx.errors import BadBinary
-from anygfx.targets import Feature, Generation, Target
+from anygfx.targets import Feature, Generation
 from anygfx.targets.ids import TargetId
 
 HEADER_START = MAGIC + b"\x01\x40"  # version 1, for HSA
 
 _FLAGS_OFFSET = 48
-_SOPP = 0xBF800000
-_ABORT_TRAP = 2
 # LLVM sorts a note's keys, so these two lie at its ends, and megabytes between them needn't be read.
 _NOTE_END_BYTES = 256
 _NO_KERNELS = b"amdhsa.kernels\x90"
@@ -93,17 +90,16 @@ class DeviceCode:
             for start, stop in itertools.pairwise([first, *inside, end]):
                 yield start, self.data.part(section.offset + start - first, stop - start)
 
-    def retargeted(self, target: TargetId, stopped: Iterable[int] = ()) -> Region:
+    def retargeted(self, target: TargetId, patches: Mapping[int, bytes]) -> Region:
         """Loaders go by e_flags alone, so the note keeps the name of the chip that the code was built for.
 
-        The kernels at the `stopped` addresses will trap at once, rather than run wrongly.
+        `patches` holds instructions to write over the code, by address.
         """
         copy = bytearray(self.data.read())
         struct.pack_into("<I", copy, _FLAGS_OFFSET, target.elf_flags(self.version))
-        for address in stopped:
-            trap = _trap(target.row)
-            offset = self._elf.offset_of(address, len(trap))
-            copy[offset : offset + len(trap)] = trap
+        for address, patch in patches.items():
+            offset = self._elf.offset_of(address, len(patch))
+            copy[offset : offset + len(patch)] = patch
         return Region.of(copy)
 
     @cached_property
@@ -128,11 +124,3 @@ class DeviceCode:
             whole_processor=row.generation >= Generation.GFX10_1 and bool(resources1 >> 29 & 1),
             initial_sgprs=(resources2 >> 1 & 0x1F) + (resources2 >> 7 & 0xF).bit_count(),
         )
-
-
-@cache
-def _trap(target: Target) -> bytes:
-    numbers = {mnemonic: number for (_, number), mnemonic in mnemonics_of(target).items()}
-    return struct.pack(
-        "<II", _SOPP | numbers["s_trap"] << 16 | _ABORT_TRAP, _SOPP | numbers["s_endpgm"] << 16
-    )

@@ -11,9 +11,9 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary.region import Region, round_up
-from anygfx.errors import BadBinary
 
 MAGIC = b"\x7fELF\x02\x01"  # 64 bits, little-endian
 MACHINE_AMDGPU = 224

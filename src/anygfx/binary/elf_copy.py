@@ -11,11 +11,11 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary import elf
 from anygfx.binary.elf import Elf, Section, Segment, Tag
 from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
-from anygfx.errors import BadBinary
 
 SMALLEST_PAGE, LARGEST_PAGE = 4 << 10, 64 << 10
 

@@ -8,7 +8,8 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import BinaryIO
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary import elf, elf_shim
 from anygfx.binary.bundle import ALIGNMENT, BundleWriter
 from anygfx.binary.elf import Elf, Section, Tag
@@ -16,7 +17,6 @@ from anygfx.binary.elf_copy import ElfCopy
 from anygfx.binary.host import HostFile, Renaming, pointer_offsets
 from anygfx.binary.region import Region, pad
 from anygfx.binary.shim import ALIASES_SECTION, Alias, pack_aliases, unpack_aliases
-from anygfx.errors import BadBinary
 
 _LONGEST_PATH = 4096
 # Offsets in a symbol and a relocation

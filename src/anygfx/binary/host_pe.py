@@ -9,14 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary import pe_shim
 from anygfx.binary.bundle import BundleWriter
 from anygfx.binary.host import HostFile, Renaming, pointer_offsets
 from anygfx.binary.pe_shim import Import, Use
 from anygfx.binary.region import Region, overwrite, overwrite_table, pad, round_up
 from anygfx.binary.shim import ALIASES_BYTES, SLOTS_BYTES, Alias, Shim, pack_aliases, unpack_aliases
-from anygfx.errors import BadBinary
 
 VACATED_SECTION = b".hip_old"
 

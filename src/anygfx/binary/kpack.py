@@ -8,11 +8,11 @@ from typing import Any, BinaryIO
 
 import msgpack
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 from anygfx.binary import compression
 from anygfx.binary.messagepack import interpreting, typed, value_in
 from anygfx.binary.region import Region, overwrite
-from anygfx.errors import BadBinary
 
 MAGIC = b"KPAK"
 _VERSION = 1

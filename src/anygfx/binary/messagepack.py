@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 
 import msgpack
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.collector import collector_paused
+from anygfx._support.errors import BadBinary, Error
 from anygfx.binary.region import Region
-from anygfx.collector import collector_paused
-from anygfx.errors import BadBinary, Error
 
 T = TypeVar("T")
 

@@ -15,10 +15,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple, cast
 
-from anygfx import limits
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary, Error
 from anygfx.binary.payload import Payload, opened
 from anygfx.binary.region import Region, round_up
-from anygfx.errors import BadBinary, Error
 
 SUFFIXES = (".deb", ".udeb", ".ddeb", ".rpm")
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import zstandard
 
+from anygfx._support.errors import BadBinary
 from anygfx.binary.compression import refuse_bomb
 from anygfx.binary.region import CHUNK_BYTES, Region
-from anygfx.errors import BadBinary
 
 _LARGEST_ZSTD_WINDOW = 1 << 31
 _DECODERS: dict[bytes, Callable[[Any], Any]] = {

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from anygfx import limits
-from anygfx.errors import BadBinary
+from anygfx._support import limits
+from anygfx._support.errors import BadBinary
 
 CHUNK_BYTES = 4 << 20
 

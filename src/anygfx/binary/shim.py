@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from anygfx.errors import BadBinary
+from anygfx._support.errors import BadBinary
 
 CODE_SECTION, SLOTS_SECTION, ALIASES_SECTION = ".anygfx.text", ".anygfx.got", ".anygfx.aliases"
 SLOTS_BYTES = 512

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import msgpack
 
-from anygfx import limits
+from anygfx._support import limits
 from anygfx.binary import compression
 from anygfx.binary.messagepack import fields_in, interpreting, items_in, typed, value_in
 from anygfx.binary.region import Region

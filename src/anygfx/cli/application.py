@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import AnygfxWarning, Error, KernelFault
 from anygfx._version import __version__
 from anygfx.cli.completion import offer_values
 from anygfx.cli.output import BAD_USAGE, FINDING, say
-from anygfx.errors import AnygfxWarning, Error, KernelFault
 
 # Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`
 # or a `Parser` of its own.

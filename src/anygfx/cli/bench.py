@@ -7,16 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
+from anygfx._support.limits import LISTING
+from anygfx._support.text import STDIN, read_text
+from anygfx._support.wording import printable, sized
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.cli.verify import outcome_fields, print_failure
-from anygfx.errors import BadValue
-from anygfx.limits import LISTING
-from anygfx.runtime.device import Device
-from anygfx.stack.text import printable, sized
-from anygfx.text import STDIN, read_text
-from anygfx.tuning.bench import STEPS, Measurement, emulation_seconds, measure
-from anygfx.tuning.lines import Line, parse_line
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.verify.bench import STEPS, Measurement, emulation_seconds, measure
+from anygfx.compute.verify.lines import Line, parse_line
 
 SETTINGS = {"allow_interspersed_args": False}  # the pasted line's flags are not ours
 _PATIENCE_SECONDS = 60

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.wording import counted, printable
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
-from anygfx.stack.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
-from anygfx.stack.inventory import Inventory, inventories
-from anygfx.stack.settings import with_settings
-from anygfx.stack.text import chips, counted, printable
-from anygfx.stack.verdicts import Judgement, Question, Verdict
+from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
+from anygfx.enable.port.inventory import Inventory, inventories
+from anygfx.enable.port.settings import with_settings
+from anygfx.enable.port.verdicts import Judgement, Question, Verdict
 from anygfx.targets import lookup
-from anygfx.targets.ids import chip_order
+from anygfx.targets.ids import chip_order, chips
 
 Paths = Annotated[
     list[Path],

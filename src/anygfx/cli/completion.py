@@ -24,7 +24,7 @@ def _devices() -> Iterable[_Item]:
 
 
 def _operations() -> Iterable[_Item]:
-    from anygfx.tuning.suite import SUITES
+    from anygfx.compute.verify.suite import SUITES
 
     return map(_Item, SUITES)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from anygfx.errors import BadValue
-from anygfx.runtime.device import Device
-from anygfx.runtime.opening import device
+from anygfx._support.errors import BadValue
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.opening import device
 
 Spec = Annotated[
     str | None,

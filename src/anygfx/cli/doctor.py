@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
+from anygfx._support.wording import printable, sized
 from anygfx._version import __version__
 from anygfx.cli.output import FINDING, Json, print_json, print_table
-from anygfx.errors import BadValue
-from anygfx.stack import listings
-from anygfx.stack.doctor import Machine, anonymous, examine
-from anygfx.stack.installations import Installation
-from anygfx.stack.text import printable, sized
+from anygfx.enable.diagnose import listings
+from anygfx.enable.diagnose.doctor import Machine, anonymous, examine
+from anygfx.enable.diagnose.installations import Installation
 from anygfx.targets.machine import Gpu
 
 Table = tuple[str, Sequence[str], list[list[str]]]

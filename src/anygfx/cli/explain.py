@@ -8,12 +8,12 @@ from typing import Annotated
 
 import typer
 
+from anygfx._support.limits import ERROR_LOG
+from anygfx._support.text import STDIN, read_pieces
+from anygfx._support.wording import printable
 from anygfx.cli.output import FINDING, Json, print_json, say
-from anygfx.limits import ERROR_LOG
-from anygfx.stack.explain import Cause, Log, explain
-from anygfx.stack.text import printable
+from anygfx.enable.diagnose.explain import Cause, Log, explain
 from anygfx.targets import Target, lookup
-from anygfx.text import STDIN, read_pieces
 
 
 def command(

@@ -9,21 +9,21 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
+from anygfx._support.wording import command_line, counted, printable
 from anygfx.cli.check import checked, print_list
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
-from anygfx.errors import BadValue
-from anygfx.stack.fix import carrying_out, wording
-from anygfx.stack.fix.machine import this_machine
-from anygfx.stack.fix.plan import Plan
-from anygfx.stack.fix.program import find_program
-from anygfx.stack.fix.record import fixes_folder
-from anygfx.stack.fix.routes import make_plan
-from anygfx.stack.fix.survey import survey
-from anygfx.stack.fix.undoing import Undone, undo
-from anygfx.stack.fix.wording import Paragraph
-from anygfx.stack.port import Outcome
-from anygfx.stack.text import command_line, counted, printable
-from anygfx.stack.verdicts import Question
+from anygfx.enable.fix import carrying_out, wording
+from anygfx.enable.fix.machine import this_machine
+from anygfx.enable.fix.plan import Plan
+from anygfx.enable.fix.program import find_program
+from anygfx.enable.fix.record import fixes_folder
+from anygfx.enable.fix.routes import make_plan
+from anygfx.enable.fix.survey import survey
+from anygfx.enable.fix.undoing import Undone, undo
+from anygfx.enable.fix.wording import Paragraph
+from anygfx.enable.port.port import Outcome
+from anygfx.enable.port.verdicts import Question
 
 _NOT_RUN = "anygfx has read the program's files, and has not run it."
 

@@ -28,10 +28,10 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _as_the_program(interruption: Interruption) -> int | str | None:
+    from anygfx._support.files import remove_scratch_folders
+    from anygfx._support.processes import kill_descendants
     from anygfx.cli.application import status_of
     from anygfx.cli.streams import guard_streams
-    from anygfx.files import remove_scratch_folders
-    from anygfx.processes import kill_descendants
 
     interruption.stop_children = lambda: kill_descendants(os.getpid())
     interruption.remove_temporaries = remove_scratch_folders

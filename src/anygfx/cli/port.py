@@ -9,6 +9,9 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
+from anygfx._support.errors import BadValue
+from anygfx._support.files import require_writable
+from anygfx._support.wording import counted, printable
 from anygfx.cli.check import (
     Donor,
     Gpus,
@@ -21,17 +24,14 @@ from anygfx.cli.check import (
     reports_fields,
 )
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
-from anygfx.errors import BadValue
-from anygfx.files import require_writable
-from anygfx.stack import knowledge
-from anygfx.stack.check import Report, lines_of, worst_of
-from anygfx.stack.inventory import inventories
-from anygfx.stack.packages import refuse_to_port
-from anygfx.stack.port import Outcome, count_writing_steps, refusals
-from anygfx.stack.porting import Plan, carry_out, plan_port, with_lapsed_gpus
-from anygfx.stack.settings import with_settings
-from anygfx.stack.text import counted, printable
-from anygfx.stack.undoing import discard_backups, undo
+from anygfx.enable import knowledge
+from anygfx.enable.port.check import Report, lines_of, worst_of
+from anygfx.enable.port.inventory import inventories
+from anygfx.enable.port.packages import refuse_to_port
+from anygfx.enable.port.port import Outcome, count_writing_steps, refusals
+from anygfx.enable.port.porting import Plan, carry_out, plan_port, with_lapsed_gpus
+from anygfx.enable.port.settings import with_settings
+from anygfx.enable.port.undoing import discard_backups, undo
 
 _TRIAL_COMMAND = "anygfx.trial_command"
 

@@ -7,17 +7,17 @@ import os
 from pathlib import Path
 from typing import Any
 
+from anygfx._support.errors import BadValue
+from anygfx._support.wording import printable
 from anygfx.binary.region import Region
 from anygfx.cli.check import announce
-from anygfx.errors import BadValue
-from anygfx.stack.porting import Plan
-from anygfx.stack.text import printable
-from anygfx.stack.trial import Trial
-from anygfx.stack.trial_differences import short_name
-from anygfx.stack.trial_porting import TrialRequest, TriedPort, Writer, port_and_try
-from anygfx.stack.trial_verdict import TrialResult
-from anygfx.virtual.driver import Run
-from anygfx.virtual.driver.process import require_runnable
+from anygfx.enable.port.porting import Plan
+from anygfx.enable.port.trial.differences import short_name
+from anygfx.enable.port.trial.porting import TrialRequest, TriedPort, Writer, port_and_try
+from anygfx.enable.port.trial.runs import Trial
+from anygfx.enable.port.trial.verdict import TrialResult
+from anygfx.prove.driver import Run
+from anygfx.prove.driver.process import require_runnable
 
 FATES = {
     "undone": "The port failed its trial, and was undone.",

@@ -11,11 +11,11 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
 from anygfx.cli.output import Json, print_json, print_table, say
-from anygfx.errors import BadValue
+from anygfx.prove.driver import Options, Run, run_program
+from anygfx.prove.driver.junit import write_junit
 from anygfx.targets import lookup
-from anygfx.virtual.driver import Options, Run, run_program
-from anygfx.virtual.driver.junit import write_junit
 
 SETTINGS = {"allow_interspersed_args": False}  # what follows the program's name is the program's
 _STANDARD_ERROR = 2

@@ -9,7 +9,7 @@ import os
 import sys
 from typing import TextIO
 
-from anygfx.errors import Error
+from anygfx._support.errors import Error
 
 _ANY_TEXT = "anygfx"  # an error handler's name
 

@@ -13,12 +13,11 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
+from anygfx._support.files import require_writable
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
-from anygfx.errors import BadValue
-from anygfx.files import require_writable
-from anygfx.targets import TARGETS, Target, lookup
-from anygfx.tensile import contents, releases
-from anygfx.tensile.library import (
+from anygfx.enable.tensile import contents, releases
+from anygfx.enable.tensile.library import (
     MANIFEST,
     Form,
     Library,
@@ -27,8 +26,9 @@ from anygfx.tensile.library import (
     manifest_of,
     missing_from_manifest,
 )
-from anygfx.tensile.logic import Header, logic_files, read_header
-from anygfx.tensile.problem_types import all_problem_types
+from anygfx.enable.tensile.logic import Header, logic_files, read_header
+from anygfx.enable.tensile.problem_types import all_problem_types
+from anygfx.targets import TARGETS, Target, lookup
 
 SETTINGS = {
     "ignore_unknown_options": True

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx._support.errors import BadValue
+from anygfx._support.wording import printable
 from anygfx.cli.output import Json, print_json, print_table
-from anygfx.errors import BadValue
-from anygfx.stack.text import printable
-from anygfx.tensile.reading import Choice, Size, SizeTable, size_tables
+from anygfx.enable.tensile.reading import Choice, Size, SizeTable, size_tables
 
 _MOST_DIGITS = 18
 

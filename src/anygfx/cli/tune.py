@@ -9,18 +9,18 @@ from typing import Annotated
 
 import typer
 
-from anygfx import files
+from anygfx._support import files
+from anygfx._support.errors import BadValue
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
-from anygfx.errors import BadValue
-from anygfx.ops import store
-from anygfx.runtime.device import Device
-from anygfx.tensile.tuned_logic import logic_documents
-from anygfx.tensile.workloads import Workload, read_workload
-from anygfx.tuning.search import reports
-from anygfx.tuning.search.journal import Journal
-from anygfx.tuning.search.subjects import DEFAULT
-from anygfx.tuning.search.tuner import Tuner, method_of
+from anygfx.compute.ops import store
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.tune import reports
+from anygfx.compute.tune.journal import Journal
+from anygfx.compute.tune.subjects import DEFAULT
+from anygfx.compute.tune.tuner import Tuner, method_of
+from anygfx.enable.tensile.tuned_logic import logic_documents
+from anygfx.enable.tensile.workloads import Workload, read_workload
 
 _PROGRESS_STEPS = 20
 

@@ -11,8 +11,8 @@ import typer
 
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, finite, print_json, print_table, progress
-from anygfx.tuning.suite import SUITES
-from anygfx.tuning.verify import Outcome, cases_for, operations_named, run_cases
+from anygfx.compute.verify.suite import SUITES
+from anygfx.compute.verify.verify import Outcome, cases_for, operations_named, run_cases
 
 
 def command(

@@ -9,18 +9,18 @@ import platform
 from pathlib import Path
 from typing import Any
 
-from anygfx import files
+from anygfx._support import files
+from anygfx._support.wording import counted, printable
 from anygfx._version import __version__
 from anygfx.cli import devices
 from anygfx.cli.doctor import machine_fields
 from anygfx.cli.output import print_table, progress
-from anygfx.runtime.device import Device
-from anygfx.stack.doctor import anonymous, examine
-from anygfx.stack.text import counted, printable
-from anygfx.tuning.peers.race import RACES, race
-from anygfx.tuning.probe.compare import Evidence, findings
-from anygfx.tuning.probe.plan import plan_for
-from anygfx.virtual.driver.topology import is_stand_in
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.verify.peers.race import RACES, race
+from anygfx.compute.verify.probe.compare import Evidence, findings
+from anygfx.compute.verify.probe.plan import plan_for
+from anygfx.enable.diagnose.doctor import anonymous, examine
+from anygfx.prove.driver.topology import is_stand_in
 
 _FORMAT_VERSION = 1
 _AGREEMENT = 0.01  # far above any rounding

@@ -1,7 +1,7 @@
 """What the compilers for AMD targets share."""
 
+from anygfx._support.errors import BadValue
 from anygfx.compiler.base import Compiler
-from anygfx.errors import BadValue
 from anygfx.targets import Target
 
 

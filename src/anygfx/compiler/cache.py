@@ -13,8 +13,8 @@ import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from anygfx import files
-from anygfx.errors import AnygfxWarning, DiskError
+from anygfx._support import files
+from anygfx._support.errors import AnygfxWarning, DiskError
 
 _FORMAT = "v1"
 _VARIABLE = "ANYGFX_CACHE_DIR"

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 import warnings
 
+from anygfx._support.errors import AnygfxWarning, BadValue, CompileError
 from anygfx.compiler.amd import AmdCompiler
 from anygfx.compiler.base import Builder, Defines
 from anygfx.compiler.clang import Clang
 from anygfx.compiler.rocm import Comgr, HipRtc
-from anygfx.errors import AnygfxWarning, BadValue, CompileError
 from anygfx.targets import Target
 
 # Each falls back to those after it.

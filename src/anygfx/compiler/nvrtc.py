@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from anygfx._support.errors import CompileError
 from anygfx.compiler.base import Compiler
-from anygfx.errors import CompileError
 
 
 class Nvrtc(Compiler):

@@ -8,11 +8,11 @@ import json
 from pathlib import Path
 from typing import ClassVar
 
+from anygfx._support.errors import CompileError
+from anygfx._support.processes import python_command
 from anygfx.compiler import rocm_libraries
 from anygfx.compiler.amd import AmdCompiler
 from anygfx.compiler.tools import run_tool, workspace
-from anygfx.errors import CompileError
-from anygfx.processes import python_command
 from anygfx.targets import Feature, Target
 
 _WORKER = Path(__file__).with_name("rocm_worker.py")

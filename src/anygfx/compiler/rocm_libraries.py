@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from anygfx.errors import DeviceError
+from anygfx._support.errors import DeviceError
 
 HIP, HIPRTC, COMGR, ROCBLAS, MIOPEN = "amdhip64", "hiprtc", "amd_comgr", "rocblas", "MIOpen"
 

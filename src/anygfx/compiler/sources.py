@@ -8,11 +8,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from anygfx.errors import CompileError
+from anygfx._support.errors import CompileError
 
 Defines = Mapping[str, int | str]
 
-KERNELS = Path(__file__).resolve().parent.parent / "kernels"
+KERNELS = Path(__file__).resolve().parent.parent / "compute" / "kernels"
 _PRELUDE = "language.h"
 _INCLUDE = re.compile(r'\s*#\s*include\s*["<](?:anygfx/(\w+\.h)|hip/hip_runtime\.h)[">]')
 

@@ -10,8 +10,8 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from anygfx import files
-from anygfx.errors import CompileError, DiskError
+from anygfx._support import files
+from anygfx._support.errors import CompileError, DiskError
 
 # As the C library and zig word it.
 _NO_ROOM = re.compile(

@@ -4,8 +4,8 @@ import contextlib
 import dataclasses
 import warnings
 
+from anygfx._support.errors import AnygfxWarning, CompileError, UnknownGpu
 from anygfx.compiler.clang import Clang
-from anygfx.errors import AnygfxWarning, CompileError, UnknownGpu
 from anygfx.targets import TARGETS, Target, adopt, chip_name, family_of, lookup
 
 _ELF_MACHINE_OFFSET = 48

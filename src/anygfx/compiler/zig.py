@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from anygfx import files
+from anygfx._support import files
+from anygfx._support.errors import CompileError
 from anygfx.compiler.tools import run_tool, workspace
-from anygfx.errors import CompileError
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from anygfx.targets.features import Feature, Generation
@@ -114,3 +115,7 @@ def override_version(target: Target) -> str:
 def chip_order(name: str) -> tuple[int, str]:
     """A sort key that puts gfx906 before gfx1030."""
     return len(re.split("[:-]", name)[0]), name
+
+
+def chips(names: Iterable[object]) -> str:
+    return ", ".join(sorted(set(map(str, names)), key=chip_order))

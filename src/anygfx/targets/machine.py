@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from anygfx.errors import BadValue
-from anygfx.limits import LISTING
+from anygfx._support.errors import BadValue
+from anygfx._support.limits import LISTING
+from anygfx._support.text import read_text
 from anygfx.targets.table import TARGETS
 from anygfx.targets.target import Target
-from anygfx.text import read_text
 
 TOPOLOGY = Path("/sys/class/kfd/kfd/topology/nodes")
 OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"

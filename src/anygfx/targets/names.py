@@ -5,7 +5,7 @@ import re
 import warnings
 from collections import defaultdict
 
-from anygfx.errors import AnygfxWarning, BadType, UnknownGpu
+from anygfx._support.errors import AnygfxWarning, BadType, UnknownGpu
 from anygfx.targets.features import Feature
 from anygfx.targets.machine import find_gpus
 from anygfx.targets.table import TARGETS

@@ -1,0 +1,1 @@
+"""Errors, limits, and the little plumbing that no library has."""

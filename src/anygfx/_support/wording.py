@@ -1,0 +1,29 @@
+"""Turning facts, and other people's strings, into words that are safe to print."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+
+
+def printable(text: str) -> str:
+    """Escape codes from a log, a path or a kernel's name must not reach the terminal as codes."""
+    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def sized(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{-(-size // 2**20)} MiB"
+
+
+def command_line(*words: object) -> str:
+    texts = [str(word) for word in words]
+    return subprocess.list2cmdline(texts) if os.name == "nt" else shlex.join(texts)
+
+
+def reason_of(error: Exception) -> str:
+    return error.strerror if isinstance(error, OSError) and error.strerror else str(error)

@@ -1,0 +1,263 @@
+"""The public array type."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.runtime import dlpack
+from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import DType, as_dtype
+from anygfx.compute.runtime.layout import Shape, as_integers, dense_strides, within
+from anygfx.compute.runtime.stream import Stream
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+
+
+def _operators(function: str) -> tuple[Callable[[Array, Any], Array], ...]:
+    """The methods for `x + y`, `y + x` and `x += y`, or their like."""
+
+    def forward(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (self, other), None, None)
+
+    def reflected(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (other, self), None, None)
+
+    def in_place(self: Array, other: Any) -> Array:
+        return elementwise.apply(function, ("x1", "x2"), (self, other), self, None)
+
+    return forward, reflected, in_place
+
+
+def _is_numeric(other: object) -> bool:
+    return isinstance(other, int | float | complex | list | tuple) or hasattr(other, "dtype")
+
+
+class Array(Buffer):
+    """A strided array in a device's memory. `anygfx.asarray` makes one; views share its memory."""
+
+    __slots__ = ()
+    __array_ufunc__ = None  # NumPy then leaves `ndarray @ Array` to us, and computes nothing on the quiet
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def shape(self) -> Shape:
+        return self._layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, as in NumPy."""
+        return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
+
+    @property
+    def dtype(self) -> DType:
+        return self._layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self._layout.ndim
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def nbytes(self) -> int:
+        return self._layout.nbytes
+
+    def __repr__(self) -> str:
+        return f"<Array of shape {self.shape}, {self.dtype}, on {self._device}>"
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise BadType("an array with no axes has no length")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    # To the host
+
+    def numpy(self, *, copy: bool | None = True) -> NDArray[Any]:
+        """The values on the host, once the work that writes this array is done.
+
+        An APU and a virtual GPU can give a view: `copy=False` demands one, and `copy=None` prefers one.
+        """
+        if not copy and (view := dlpack.host_view(self)) is not None:
+            return view
+        if copy is False:
+            raise BadValue(f"the host can't reach this array's memory on {self._device}; expected a copy")
+        low, high = self._layout.extent()
+        if high - low > 2 * self.size:
+            return self.copy(stream=self._memory.writer).numpy()
+        host = self._download()
+        return host if self._layout.is_dense() else host.copy()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            return np.asarray(self.numpy(copy=False), dtype, copy=False)
+        return np.asarray(self.numpy(), dtype)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise BadValue(f"an array of shape {self.shape} is not one number; expected a single element")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    # Views
+
+    def __getitem__(self, key: Any) -> Array:
+        """A view for integers, slices, None and an ellipsis; a copy for one mask or array of indices."""
+        if isinstance(key, Buffer | np.ndarray):
+            return indexing.selected(self, key)
+        return self._view(*self._layout.indexed(key))
+
+    def transpose(self, *axes: Any) -> Array:
+        given = axes[0] if len(axes) == 1 else axes or None
+        if given is None:
+            return self.T
+        order = [within("axes", axis, self.ndim) for axis in as_integers("axes", given)]
+        if sorted(order) != list(range(self.ndim)):
+            raise BadValue(f"axes is {given}; expected each of the {self.ndim} axes once")
+        return self._view(self._layout.permuted(order))
+
+    @property
+    def T(self) -> Array:
+        return self._view(self._layout.permuted(range(self.ndim)[::-1]))
+
+    @property
+    def mT(self) -> Array:
+        """With the last two axes swapped."""
+        if self.ndim < 2:
+            raise BadValue(f"an array of shape {self.shape} holds no matrices; expected at least 2 axes")
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view where the strides allow one, else a copy. One length may be -1."""
+        given = as_integers("shape", shape[0] if len(shape) == 1 else shape)
+        known = math.prod(length for length in given if length != -1)
+        lengths = tuple(self.size // known if length == -1 and known else length for length in given)
+        if given.count(-1) > 1 or min(lengths, default=0) < 0 or math.prod(lengths) != self.size:
+            raise BadValue(
+                f"shape is {given}; expected one that holds the {self.size} elements of {self.shape}"
+            )
+        layout = self._layout.reshaped(lengths)
+        if layout is not None:
+            return self._view(layout)
+        packed = self.copy()
+        return packed._view(packed._layout._replace(shape=lengths, strides=dense_strides(lengths)))
+
+    def broadcast_to(self, shape: int | Shape) -> Array:
+        layout = self._layout.broadcast(creation.checked_shape(shape))
+        if layout is None:
+            raise BadValue(f"shape is {shape}; expected one that {self.shape} broadcasts to")
+        return self._view(layout)
+
+    # Kernels
+
+    def copy(self, *, stream: Stream | None = None) -> Array:
+        """A new array in C order."""
+        return self.astype(self.dtype, stream=stream)
+
+    def astype(self, dtype: Any, *, stream: Stream | None = None) -> Array:
+        """A new array in C order, with the elements converted."""
+        return copying.converted(self, as_dtype("dtype", dtype), stream)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if creation.device_of(value) is None:
+            value = creation.asarray(value, self._device, dtype=self.dtype)
+        copying.assign(self._view(*self._layout.indexed(key)), value)
+
+    def __matmul__(self, other: Any) -> Array:
+        return linalg.matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Array:
+        return linalg.matmul(other, self)
+
+    # Element-wise operators
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("subtract")
+    __mul__, __rmul__, __imul__ = _operators("multiply")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
+    __mod__, __rmod__, __imod__ = _operators("remainder")
+    __and__, __rand__, __iand__ = _operators("bitwise_and")
+    __or__, __ror__, __ior__ = _operators("bitwise_or")
+    __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("left_shift")
+    __rshift__, __rrshift__, __irshift__ = _operators("right_shift")
+    __lt__, __gt__, _ = _operators("less")
+    __le__, __ge__, _ = _operators("less_equal")
+    del _
+
+    def __eq__(self, other: object) -> Any:
+        return elementwise.equal(self, other) if _is_numeric(other) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return elementwise.not_equal(self, other) if _is_numeric(other) else NotImplemented
+
+    def __pow__(self, other: Any) -> Array:
+        return elementwise.power(self, other)
+
+    def __rpow__(self, other: Any) -> Array:
+        return elementwise.power(other, self)
+
+    def __ipow__(self, other: Any) -> Array:
+        return elementwise.power(self, other, out=self)
+
+    def __neg__(self) -> Array:
+        return elementwise.negative(self)
+
+    def __pos__(self) -> Array:
+        return self.copy()
+
+    def __abs__(self) -> Array:
+        return elementwise.abs(self)
+
+    def __invert__(self) -> Array:
+        return elementwise.invert(self)
+
+    # DLPack
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device._backend.dlpack_device
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """A virtual GPU's memory is the host's, so it is exported as CPU memory."""
+        if dl_device is None or tuple(dl_device) == self.__dlpack_device__():
+            return dlpack.export(self.copy() if copy else self, stream, max_version)
+        if dl_device[0] != dlpack.CPU or copy is False:
+            raise BufferError(f"an array on {self._device} cannot be shared with DLPack device {dl_device}")
+        return self.numpy().__dlpack__(max_version=max_version)
+
+
+# These make Arrays, so they can only be imported once the class exists.
+from anygfx.compute.array import copying, creation, elementwise, indexing, linalg  # noqa: E402

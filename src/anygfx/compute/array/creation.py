@@ -1,0 +1,122 @@
+"""Making Arrays from other libraries' arrays, or from nothing."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array import array
+from anygfx.compute.runtime import dlpack
+from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import as_dtype
+from anygfx.compute.runtime.layout import Shape, as_integers, dense
+from anygfx.compute.runtime.opening import device as open_device
+
+DeviceLike = Device | str | None
+
+
+def asarray(source: Any, device: DeviceLike = None, *, dtype: Any = None) -> array.Array:
+    """An Array with the values of `source`: a NumPy array, a DLPack producer, nested lists or a scalar.
+
+    Memory that is already on the device is shared. Anything else is copied, in the same order of axes.
+    """
+    home = device_of(source)
+    device = home if device is None and home else open_device(device)
+    if home is None:
+        return _upload("source", source, device, None if dtype is None else as_dtype("dtype", dtype))
+    result = operand("source", source, home)
+    if home is not device:
+        result = _upload("source", result.numpy(), device)
+    return result if dtype is None or as_dtype("dtype", dtype) == result.dtype else result.astype(dtype)
+
+
+def from_dlpack(source: Any, device: DeviceLike = None) -> array.Array:
+    """A view of `source`'s memory, never a copy. Host memory can be shared only with a virtual GPU."""
+    if not hasattr(source, "__dlpack__"):
+        raise BadType(f"source is a {type(source).__name__}; expected an array that supports DLPack")
+    home = device_of(source)
+    return _share("source", source, home if device is None and home else open_device(device))
+
+
+def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> array.Array:
+    """An Array whose elements nothing has written yet."""
+    layout = dense(checked_shape(shape), as_dtype("dtype", dtype))
+    device = open_device(device)
+    return array.Array._allocate(device, layout, device.default_stream)
+
+
+def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> array.Array:
+    """An Array of `fill_value`, by default in that value's type."""
+    shape = checked_shape(shape)
+    value = _upload(
+        "fill_value", fill_value, open_device(device), None if dtype is None else as_dtype("dtype", dtype)
+    )
+    return value.broadcast_to(shape).copy()
+
+
+def zeros(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> array.Array:
+    """An Array of zeros."""
+    return full(shape, 0, dtype, device=device)
+
+
+def checked_shape(shape: Any) -> Shape:
+    lengths = as_integers("shape", shape)
+    if min(lengths, default=0) < 0:
+        raise BadValue(f"shape is {lengths}; expected no negative lengths")
+    return lengths
+
+
+def device_of(source: Any) -> Device | None:
+    """The device that `source` is on, or None for the host."""
+    if isinstance(source, Buffer):
+        return source._device
+    if isinstance(source, np.ndarray) or not hasattr(source, "__dlpack_device__"):
+        return None
+    kind, number = source.__dlpack_device__()
+    if kind in (dlpack.CPU, dlpack.CUDA_HOST):
+        return None
+    if kind not in (dlpack.CUDA, dlpack.ROCM):
+        raise BadValue(
+            f"the array is on a DLPack device of type {int(kind)}; expected the host, CUDA or ROCm"
+        )
+    return open_device(f"{'cuda' if kind == dlpack.CUDA else 'hip'}:{number}")
+
+
+def operand(name: str, source: Any, device: Device, is_written: bool = False) -> array.Array:
+    """`source`, which is on `device` or on the host, as an Array. A NumPy array is always copied."""
+    if isinstance(source, array.Array):
+        return source
+    if isinstance(source, np.ndarray):
+        if is_written and not source.flags.writeable:
+            raise BadValue(f"{name} is read-only; expected an array that can be written")
+        return _upload(name, source, device)
+    if is_written and not hasattr(source, "__dlpack__"):
+        raise BadType(f"{name} is a {type(source).__name__}; expected an array that can be written")
+    return _share(name, source, device) if is_written or device_of(source) else _upload(name, source, device)
+
+
+def _share(name: str, source: Any, device: Device) -> array.Array:
+    if isinstance(source, array.Array) and source.device is device:
+        return source
+    kind, number = source.__dlpack_device__()
+    on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
+    if not (device.is_virtual if on_host else (kind, number) == device._backend.dlpack_device):
+        raise BadValue(
+            f"{name} is not in the memory of {device}, so it can't be shared; anygfx.asarray copies"
+        )
+    return dlpack.borrow(array.Array, name, source, device)
+
+
+def _upload(name: str, source: Any, device: Device, dtype: Any = None) -> array.Array:
+    if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
+        source = dlpack.host_copy(name, source)
+    try:
+        host = np.asarray(source, dtype)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise BadValue(f"{name} cannot be made an array: {error}") from None
+    return array.Array._upload(
+        device, host.astype(as_dtype(name, host.dtype), copy=False), device.default_stream
+    )

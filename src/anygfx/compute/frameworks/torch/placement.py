@@ -1,0 +1,131 @@
+"""Where an operator's kernels run, and how they reach PyTorch's tensors from there."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array.array import Array
+from anygfx.compute.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import FLOATS, DType, as_dtype
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, Layout, Shape, alignment_of
+from anygfx.compute.runtime.memory import Memory
+from anygfx.compute.runtime.stream import Stream
+
+FLOAT_TYPES: dict[torch.dtype, DType] = {getattr(torch, name): as_dtype(name, name) for name in FLOATS}
+_TORCH_TYPES = {ours: theirs for theirs, ours in FLOAT_TYPES.items()}
+_CPU = -1  # what Tensor.get_device gives
+
+
+class _TensorMemory(Memory):
+    __slots__ = ("tensor",)
+    tensor: Tensor
+
+
+class Shared:
+    """Kernels use the tensors' own memory, on PyTorch's stream, and take their workspace from its pool.
+
+    So PyTorch's rules for streams, its memory statistics and its graph capture all hold for them.
+    """
+
+    def __init__(self, device: Device, ordinal: int, stream_handle: int) -> None:
+        self.stream = Stream(device, stream_handle, lender=self._allocate)
+        self._device = device
+        self._ordinal = ordinal
+        self._home = torch.device("cpu") if ordinal == _CPU else torch.device("cuda", ordinal)
+        self._borrow = device._backend.borrow
+        self._release = self._give_back if device.is_virtual else None
+
+    def array(self, tensor: Tensor | None) -> Any:
+        """Built from the pointer, since DLPack is slower than most kernels. It does not own the tensor."""
+        if tensor is None:
+            return None
+        if tensor.get_device() != self._ordinal:
+            raise _misplaced(tensor, self._home)
+        pointer = tensor.data_ptr()
+        layout, nbytes = _layout(tensor.shape, tensor.stride(), tensor.dtype, pointer % WIDEST_ACCESS)
+        address = self._borrow(pointer, nbytes) if nbytes else 0
+        memory = Memory(address, nbytes, self.stream, self._release if nbytes else None)
+        return Array(self._device, memory, address, layout)
+
+    def vector(self, array: Array) -> Tensor:
+        """A result of one axis that an operation allocated itself."""
+        memory, dtype = array._memory, _TORCH_TYPES[array.dtype]
+        if isinstance(memory, _TensorMemory):
+            return memory.tensor.view(dtype)
+        return torch.empty(0, dtype=dtype, device=self._home)
+
+    def _allocate(self, nbytes: int) -> Memory:
+        tensor = torch.empty(nbytes, dtype=torch.uint8, device=self._home)
+        memory = _TensorMemory(self._borrow(tensor.data_ptr(), nbytes), nbytes, self.stream, self._release)
+        memory.tensor = tensor
+        return memory
+
+    def _give_back(self, memory: Memory) -> None:
+        self._device._backend.give_back(memory.address)
+
+
+class Copied:
+    """CPU tensors on a real GPU. Given NumPy arrays, an operation copies them there and back."""
+
+    def __init__(self, device: Device) -> None:
+        self.stream = device.default_stream
+
+    def array(self, tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        if tensor.get_device() != _CPU:
+            raise _misplaced(tensor, torch.device("cpu"))
+        bits = torch.int16 if tensor.dtype == torch.bfloat16 else tensor.dtype  # PyTorch's NumPy has none
+        return tensor.detach().view(bits).numpy().view(_float_type(tensor.dtype))
+
+    def vector(self, array: Array) -> Tensor:
+        result = torch.empty(array.shape, dtype=_TORCH_TYPES[array.dtype], device="cpu")
+        self.array(result)[...] = array.numpy()
+        return result
+
+
+def placement(tensor: Tensor, label: str | None) -> Shared | Copied:
+    ordinal = tensor.get_device()
+    if ordinal == _CPU:
+        return _for_cpu_tensors(labelled_device(label))
+    # As in PyTorch's own generated code: torch.cuda.current_stream takes longer than a launch.
+    return _for_gpu_tensors(label, ordinal, torch._C._cuda_getCurrentRawStream(ordinal))
+
+
+@functools.cache
+def _for_cpu_tensors(device: Device) -> Shared | Copied:
+    if device.is_virtual:
+        return Shared(device, _CPU, device.default_stream.handle)
+    warn_of_copies(device)
+    return Copied(device)
+
+
+@functools.lru_cache(maxsize=256)
+def _for_gpu_tensors(label: str | None, ordinal: int, stream_handle: int) -> Shared:
+    vendor = "hip" if torch.version.hip else "cuda"  # ROCm's PyTorch calls its GPUs "cuda" too
+    return Shared(device_for_gpu_tensors(label, f"{vendor}:{ordinal}"), ordinal, stream_handle)
+
+
+@functools.lru_cache(maxsize=4096)
+def _layout(shape: Shape, strides: Shape, dtype: torch.dtype, low_bits: int) -> tuple[Layout, int]:
+    """With the bytes that it spans. PyTorch has no negative strides."""
+    layout = Layout(tuple(shape), strides, _float_type(dtype), alignment_of(low_bits))
+    if layout.alignment < layout.dtype.itemsize:
+        raise BadValue(f"a tensor of {dtype} starts at an address that is no multiple of its element's size")
+    return layout, layout.extent()[1] * layout.dtype.itemsize
+
+
+def _float_type(dtype: torch.dtype) -> DType:
+    if dtype not in FLOAT_TYPES:
+        raise BadType(f"a tensor has dtype {dtype}; expected one of {', '.join(FLOATS)}")
+    return FLOAT_TYPES[dtype]
+
+
+def _misplaced(tensor: Tensor, home: torch.device) -> BadValue:
+    return BadValue(f"one tensor is on {tensor.device} and another on {home}; expected all on one device")

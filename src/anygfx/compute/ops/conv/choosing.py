@@ -1,0 +1,84 @@
+"""Which solver a convolution gets: the one asked for, a stored one, or a rule of thumb's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from anygfx._support.errors import BadValue
+from anygfx.compute.ops import store
+from anygfx.compute.ops.conv.problem import Convolution
+from anygfx.compute.ops.conv.solvers import SOLVERS
+from anygfx.compute.ops.gemm.skinny import MOST_COLUMNS
+from anygfx.compute.ops.plan import Plan
+from anygfx.compute.runtime.backend import Chip
+
+WORKSPACE_LIMIT = 1 << 30
+_WINOGRAD_CHANNELS = 64  # with fewer, its changes of basis cost more than its GEMMs save
+_WINOGRAD_PIXELS = 2048
+
+
+class Chosen(NamedTuple):
+    solver: str  # a solver's name, then perhaps a colon and one of its configurations
+    method: str  # "forced", "heuristic", "timed" or "counted"
+
+
+def plan_with(plan: Plan, problem: Convolution, solver: str) -> None:
+    name, _, configuration = solver.partition(":")
+    SOLVERS[name].plan(plan, problem, configuration)
+
+
+def workspace_bytes(problem: Convolution, chip: Chip, solver: str) -> int:
+    trial = Plan(chip)
+    plan_with(trial, problem, solver)
+    return trial.workspace_bytes
+
+
+def objection(problem: Convolution, chip: Chip, solver: str, workspace_limit: int | None) -> str | None:
+    name, _, configuration = solver.partition(":")
+    if name not in SOLVERS:
+        return f"the solvers are {', '.join(SOLVERS)}"
+    if reason := SOLVERS[name].objection(problem):
+        return reason
+    if configuration and configuration not in (offered := SOLVERS[name].configurations(problem, chip)):
+        return f"its configurations here are {', '.join(offered) or 'only the default'}"
+    if workspace_limit is not None and (needed := workspace_bytes(problem, chip, solver)) > workspace_limit:
+        return f"it needs {needed:,} bytes of workspace, and the limit is {workspace_limit:,}"
+    return None
+
+
+def choose(problem: Convolution, chip: Chip, solver: str | None, workspace_limit: int | None) -> Chosen:
+    """A forced solver is held only to a limit that the caller sets."""
+    if solver is not None:
+        if reason := objection(problem, chip, solver, workspace_limit):
+            raise BadValue(f"solver is {solver!r}, which can't do this convolution: {reason}")
+        return Chosen(solver, "forced")
+    limit = WORKSPACE_LIMIT if workspace_limit is None else workspace_limit
+    stored = store.load(chip, problem.key())
+    if stored and not objection(problem, chip, stored.choice, limit):
+        return Chosen(stored.choice, stored.method)
+    return Chosen(by_rule(problem, chip, limit), "heuristic")
+
+
+def by_rule(problem: Convolution, chip: Chip, workspace_limit: int) -> str:
+    for solver in _by_rule_of_thumb(problem, chip):
+        if not objection(problem, chip, solver, workspace_limit):
+            return solver
+    raise BadValue(f"workspace_limit is {workspace_limit}, and no solver can do this convolution within it")
+
+
+def _by_rule_of_thumb(problem: Convolution, chip: Chip) -> Iterator[str]:
+    inputs, outputs = problem.group_channels
+    if (inputs if problem.direction == "backward_input" else outputs) <= MOST_COLUMNS:
+        yield "direct"
+    # 16-bit types have matrix units instead, and must not see one overflow spread over a whole square.
+    pixels = problem.y.layout.size // max(problem.y.shape[1], 1)
+    if (
+        problem.x.dtype.itemsize >= 4
+        and min(inputs, outputs) >= _WINOGRAD_CHANNELS
+        and pixels >= _WINOGRAD_PIXELS
+    ):
+        yield "winograd_4x3"
+    yield "implicit_gemm"
+    unsplit = (each for each in SOLVERS["implicit_gemm"].configurations(problem, chip) if "split" not in each)
+    yield from (f"implicit_gemm:{each}" for each in unsplit)

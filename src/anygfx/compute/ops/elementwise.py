@@ -1,0 +1,149 @@
+"""Element-wise functions: NumPy's type rules, and the launch."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anygfx._support.errors import BadType
+from anygfx.compute.ops.axes import Axis, Parameters, divide_up, shared_axes, widest_vector
+from anygfx.compute.ops.plan import Argument, Bits, Plan, Tensor
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.layout import WIDEST_ACCESS
+
+# A Python int, float or complex has no precision of its own: it takes the other operand's.
+OperandType = DType | type[int] | type[float] | type[complex]
+
+COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
+_REAL_ONLY = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "sqrt", "exp", "log", "power"}
+_LONG_FORMULAS = frozenset({"floor_divide", "remainder", "power"})  # unrolling these only lengthens the code
+_THREADS = 256
+_MOST_OPERANDS = 3
+
+
+class Immediate(NamedTuple):
+    """One value that travels in the kernel's arguments. By default it is zero."""
+
+    dtype: DType
+    low: Bits | int = 0
+    high: Bits | int = 0
+
+
+class Signature(NamedTuple):
+    formula: str  # in kernels/formulas.h
+    casts: tuple[DType, ...]  # what each operand becomes first
+    result: DType
+
+
+@functools.cache
+def signature_of(function: str, *types: OperandType) -> Signature:
+    """NumPy's rules. bfloat16 follows those of float16, and the two together give float32."""
+    names = {each.name for each in types if isinstance(each, np.dtype)}
+    if "bfloat16" not in names:
+        return _numpy_signature(function, types)
+    stand_in = dtypes.FLOAT32 if "float16" in names else dtypes.FLOAT16
+    brain = dtypes.bfloat16()
+    formula, casts, result = _numpy_signature(
+        function, [stand_in if isinstance(each, np.dtype) and each == brain else each for each in types]
+    )
+    *restored, result = (brain if each == dtypes.FLOAT16 else each for each in (*casts, result))
+    return Signature(formula, tuple(restored), result)
+
+
+def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
+    if function == "where":
+        result = np.result_type(*(each if isinstance(each, np.dtype) else each() for each in types[1:]))
+        return Signature(function, (dtypes.BOOL, result, result), result)
+    if function.startswith("logical"):
+        return Signature(function, (dtypes.BOOL,) * len(types), dtypes.BOOL)
+    spelled = " and ".join(str(each) if isinstance(each, np.dtype) else each.__name__ for each in types)
+    try:
+        *casts, result = getattr(np, function).resolve_dtypes((*types, None))
+    except TypeError:
+        on_bits = function == "invert" or "shift" in function or "bitwise" in function
+        expected = (
+            "integers of a common type" if on_bits else "real numbers" if "complex" in spelled else "numbers"
+        )
+        raise BadType(f"{function} does not take {spelled}; expected {expected}") from None
+    if function in _REAL_ONLY and casts[0].kind == "c":
+        raise BadType(f"{function} does not take {spelled}; expected real types")
+    formula = "logical_not" if function == "invert" and result == dtypes.BOOL else function
+    return Signature(
+        formula, tuple(dtypes.as_dtype("x", each) for each in casts), dtypes.as_dtype("x", result)
+    )
+
+
+def is_same_kind(source: DType, target: DType) -> bool:
+    """Whether NumPy's `same_kind` rule lets `source` be stored as `target`."""
+    source, target = (dtypes.FLOAT16 if each.kind == "V" else each for each in (source, target))
+    return np.can_cast(source, target, "same_kind")
+
+
+def plan_elementwise(
+    plan: Plan, signature: Signature, operands: Sequence[Tensor | Immediate], out: Tensor
+) -> None:
+    """The tensors have the shape of `out`."""
+    if not out.layout.size:
+        return
+    absent = _MOST_OPERANDS - len(operands)
+    operands = [*operands, *[Immediate(dtypes.UINT32)] * absent]
+    casts = [*signature.casts, *[dtypes.UINT32] * absent]
+    tensors = [out, *(each if isinstance(each, Tensor) else None for each in operands)]
+    axes = shared_axes(out.shape, range(len(out.shape)), [each and each.strides for each in tensors])
+
+    widest = max(each.dtype.itemsize for each in tensors if each)
+    is_long = signature.formula in _LONG_FORMULAS
+    vector = widest_vector(
+        out.layout, 0, axes[0], axes[1:], 1 if is_long else min(WIDEST_ACCESS // widest, 8)
+    )
+    unroll = 1 if is_long else 4 if vector * widest < WIDEST_ACCESS // 2 else 2
+    vectors = out.layout.size // vector
+    parameters = Parameters(*tensors)
+    parameters.add_axes(axes, vector)
+    parameters.add(vectors)
+
+    defines: dict[str, int | str | DType] = {
+        "WIDE_INDEX": parameters.wide,
+        "FORMULA": signature.formula,
+        "ARITY": len(signature.casts),
+        "RESULT_TYPE": signature.result,
+        "OUT_TYPE": out.dtype,
+        "RANK": len(axes),
+        "THREADS": _THREADS,
+        "VECTOR": vector,
+        "UNROLL": unroll,
+    }
+    arguments: list[Argument] = [out]
+    for place, (letter, operand, cast) in enumerate(zip("ABC", operands, casts, strict=True), start=1):
+        defines |= {
+            f"{letter}_ACCESS": _access(operand, place, axes, vector),
+            f"{letter}_TYPE": operand.dtype,
+            f"{letter}_CAST": cast,
+            f"{letter}_WIDE": dtypes.widened(cast),
+        }
+        arguments += (operand, 0, 0) if isinstance(operand, Tensor) else (None, operand.low, operand.high)
+    workgroups = divide_up(vectors, _THREADS * unroll)
+    plan.launch("elementwise", defines, workgroups, _THREADS, arguments, parameters.packed())
+
+
+def _access(operand: Tensor | Immediate, place: int, axes: Sequence[Axis], vector: int) -> str:
+    if isinstance(operand, Immediate):
+        return "immediate"
+    if widest_vector(operand.layout, place, axes[0], axes[1:], vector) == vector:
+        return "packed"
+    return "strided" if axes[0].strides[place] else "repeated"
+
+
+def plan_clear(plan: Plan, out: Tensor) -> None:
+    plan_elementwise(plan, Signature("positive", (out.dtype,), out.dtype), [Immediate(out.dtype)], out)
+
+
+def cleared_temporary(plan: Plan, count: int, dtype: DType) -> Tensor:
+    """At least `count` zeros. One kernel clears them whatever their number and type."""
+    words = plan.temporary((divide_up(count * dtype.itemsize, WIDEST_ACCESS) * 4,), dtypes.UINT32)
+    plan_clear(plan, words)
+    return words.viewed(words.layout._replace(shape=(count,), dtype=dtype))

@@ -1,0 +1,52 @@
+"""The tilings that a tuner may choose among for a product, and the one that it has stored."""
+
+from __future__ import annotations
+
+import functools
+
+from anygfx.compute.ops import store
+from anygfx.compute.ops.axes import count_of
+from anygfx.compute.ops.gemm.problem import Gemm
+from anygfx.compute.ops.gemm.tiled import (
+    AMONG,
+    Tiling,
+    can_share,
+    is_buildable,
+    reads_along_k,
+    stored_along_n,
+)
+from anygfx.compute.ops.gemm.tiles import Tile, default_tiles, possible_tiles
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import DType
+
+
+@functools.cache
+def tiles_by_name(chip: Chip, source: DType) -> dict[str, Tile]:
+    return {str(tile): tile for tile in (*possible_tiles(chip, source), *default_tiles(chip, source))}
+
+
+def key_of(problem: Gemm) -> str:
+    """As the memory sees it, so a row-major product and its column-major twin are one problem."""
+    problem = stored_along_n(problem)
+    layouts = ("k" if along_k else "rows" for along_k in reads_along_k(problem))
+    return (
+        f"gemm; {problem.a.dtype} to {problem.out.dtype}; {'x'.join(map(str, problem.sizes))}; "
+        f"batch {count_of(problem.batch)}; along {' and '.join(layouts)}"
+    )
+
+
+def tiling_named(name: str, problem: Gemm, chip: Chip) -> Tiling | None:
+    """None if it can't serve this problem, as when its operands are aligned less well than the tuner's."""
+    tile_name, _, parts = name.partition("/split")
+    tile, problem = tiles_by_name(chip, problem.a.dtype).get(tile_name), stored_along_n(problem)
+    number = parts.removeprefix(AMONG) or "1"
+    if tile is None or not number.isdecimal() or len(number) > 9 or not is_buildable(problem, tile):
+        return None
+    if parts.startswith(AMONG):
+        return Tiling(tile, shares=int(number)) if can_share(problem, tile, int(number)) else None
+    return Tiling(tile, int(number)) if 1 <= int(number) <= problem.most_splits else None
+
+
+def stored_tiling(problem: Gemm, chip: Chip) -> Tiling | None:
+    entry = store.load(chip, key_of(problem))
+    return entry and tiling_named(entry.choice, problem, chip)

@@ -1,0 +1,176 @@
+"""A batch of matrix products, reduced to lengths and strides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from anygfx.compute.ops.axes import Axis, count_of, merged, shared_axes
+from anygfx.compute.ops.gemm.window import Window
+from anygfx.compute.ops.plan import ONE, ZERO, Factor, Plan, Tensor
+from anygfx.compute.ops.reduce import OPERATIONS, Reduction, plan_reduction
+from anygfx.compute.ops.walk import WalkPolicy
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.dtypes import DType
+
+# The order of an axis's strides. POSITION is the place in the window.
+A, B, POSITION, C, OUT, OPERANDS = range(6)
+
+INPUT_TYPES = (*dtypes.FLOATS, "complex64", "complex128", "int8")
+
+WORKSPACE_BYTES = 64 * 10**6
+# The partial sums are few and in cache, so spreading them over the GPU matters more than wide reads.
+SUM_OF_PARTIALS = WalkPolicy(column_bytes=128, most_splits=1)
+
+
+def result_types(source: DType) -> tuple[DType, ...]:
+    """What a product of `source` may be stored as, the default first."""
+    total = dtypes.widened(source)
+    return (total,) if source in (total, dtypes.INT8) else (source, total)
+
+
+def axis(length: int, a: int = 0, b: int = 0, position: int = 0, c: int = 0, out: int = 0) -> Axis:
+    return Axis(length, (a, b, position, c, out))
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """out = alpha * a @ b + beta * c. Without `c`, beta is zero.
+
+    Each of m, n and k is one or more axes, the fastest first. Outside the window, operand `windowed` is zero.
+    """
+
+    a: Tensor
+    b: Tensor
+    c: Tensor | None
+    out: Tensor
+    batch: list[Axis]
+    m: list[Axis]
+    n: list[Axis]
+    k: list[Axis]
+    conjugate_a: bool = False
+    conjugate_b: bool = False
+    alpha: Factor = ONE
+    beta: Factor = ZERO
+    window: Window = field(default_factory=Window)
+    windowed: int | None = None
+
+    @classmethod
+    def of(cls, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
+        """From operands that already have the same batch shape."""
+        *_, a_m, a_k = a.strides
+        *_, b_k, b_n = b.strides
+        *_, c_m, c_n = c.strides if c else (0, 0)
+        *_, out_m, out_n = out.strides
+        *batch, m, n = out.shape
+        return cls(
+            a,
+            b,
+            c,
+            out,
+            shared_axes(
+                out.shape, range(len(batch)), [each and each.strides for each in (a, b, None, c, out)]
+            ),
+            m=[axis(m, a=a_m, c=c_m, out=out_m)],
+            n=[axis(n, b=b_n, c=c_n, out=out_n)],
+            k=[axis(a.shape[-1], a=a_k, b=b_k)],
+        )
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        return count_of(self.m), count_of(self.n), count_of(self.k)
+
+    @property
+    def sum_type(self) -> DType:
+        return dtypes.widened(self.a.dtype)
+
+    @property
+    def result_count(self) -> int:
+        return count_of(self._result_axes)
+
+    @property
+    def _result_axes(self) -> list[Axis]:
+        return [*self.n, *self.m, *self.batch]
+
+    @property
+    def most_splits(self) -> int:
+        return max(WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
+
+    def reach(self, operand: int) -> int:
+        """The widest span of offsets that a kernel works out, those in the padding too."""
+        return sum(abs(strides[operand]) * (length - 1) for length, strides in (*self._result_axes, *self.k))
+
+    def transposed(self) -> Gemm:
+        """The same work seen as out' = b' @ a'."""
+
+        def swapped(axes: Iterable[Axis]) -> list[Axis]:
+            return [Axis(length, (b, a, *others)) for length, (a, b, *others) in axes]
+
+        return replace(
+            self,
+            a=self.b,
+            b=self.a,
+            batch=swapped(self.batch),
+            m=swapped(self.n),
+            n=swapped(self.m),
+            k=swapped(self.k),
+            conjugate_a=self.conjugate_b,
+            conjugate_b=self.conjugate_a,
+            windowed=None if self.windowed is None else A + B - self.windowed,
+        )
+
+    def with_batch_in_rows(self) -> Gemm:
+        """Products that share b, and whose rows follow one another, are one taller product."""
+        for place, each in enumerate(self.batch):
+            rows = merged([*self.m, each], OPERANDS)
+            if each.strides[B] == 0 and len(rows) == 1:
+                return replace(
+                    self, m=rows, batch=merged(self.batch[:place] + self.batch[place + 1 :], OPERANDS)
+                )
+        return self
+
+    def defines(self) -> dict[str, int | str | DType]:
+        return {
+            "IN_TYPE": self.a.dtype,
+            "SUM_TYPE": self.sum_type,
+            "OUT_TYPE": self.out.dtype,
+            "C_TYPE": (self.c or self.out).dtype,
+            "READS_C": self.c is not None,
+        }
+
+    def into_partials(self, plan: Plan, splits: int) -> Gemm:
+        """The product with its unscaled sums sent to a new workspace, whose first axis is the split of k."""
+        partials = plan.temporary(
+            (splits, *(each.length for each in reversed(self._result_axes))), self.sum_type
+        )
+        dense = reversed(partials.strides)
+
+        def packed(axes: Sequence[Axis]) -> list[Axis]:
+            return [Axis(length, (*strides[:C], 0, next(dense))) for length, strides in axes]
+
+        n, m, batch = packed(self.n), packed(self.m), packed(self.batch)
+        return replace(self, c=None, out=partials, batch=batch, m=m, n=n, alpha=ONE, beta=ZERO)
+
+    def plan_sum_of_partials(self, plan: Plan, partials: Tensor) -> None:
+        """Adds the splits in a fixed order; atomics would make the bits differ from run to run."""
+
+        def like_partials(tensor: Tensor | None, operand: int) -> Tensor | None:
+            strides = (0, *(each.strides[operand] for each in reversed(self._result_axes)))
+            return tensor and tensor.viewed(
+                tensor.layout._replace(shape=(1, *partials.shape[1:]), strides=strides)
+            )
+
+        total = self.sum_type
+        out, addend = like_partials(self.out, OUT), like_partials(self.c, C)
+        reduction = Reduction(
+            OPERATIONS["add"],
+            partials,
+            (0,),
+            total,
+            total,
+            out,
+            alpha=self.alpha,
+            beta=self.beta,
+            addend=addend,
+        )
+        plan_reduction(plan, reduction, SUM_OF_PARTIALS)

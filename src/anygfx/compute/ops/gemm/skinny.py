@@ -1,0 +1,54 @@
+"""Products with only a few columns, where a tile would be mostly padding."""
+
+from dataclasses import replace
+
+from anygfx.compute.ops.axes import NARROW_LIMIT, Axis, Parameters, merged, power_of_two_above
+from anygfx.compute.ops.gemm.problem import OPERANDS, OUT, POSITION, A, B, C, Gemm
+from anygfx.compute.ops.plan import Plan
+from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
+
+MOST_COLUMNS = 4
+POLICY = WalkPolicy(split_loads=32, fills=2, unsplit_fills=1)
+
+
+def plan_skinny(plan: Plan, problem: Gemm) -> None:
+    """n must be one axis, and only A may have a window."""
+    # B's elements take registers too.
+    unroll = POLICY.unroll if problem.n[0].length == 1 else POLICY.unroll // 2
+    policy = replace(POLICY, most_splits=problem.most_splits, unroll=unroll, narrow_unroll=unroll)
+    rows, *batch = merged([*problem.m, *problem.batch], OPERANDS)
+    depth = merged([Axis(length, strides[:C]) for length, strides in problem.k], C)
+    if rows.strides[B] or rows.strides[POSITION]:
+        # One load of A would span several matrices B, or the window's edge, so it must be single.
+        policy = replace(policy, most_results=1)
+    if depth[0].strides[POSITION]:
+        policy = replace(policy, most_terms=1)
+    problem = replace(problem, m=[rows], batch=batch)
+    walk = plan_walk(plan.chip, problem.a.layout, [rows, *batch], depth, policy)
+    if walk.splits == 1:
+        _launch(plan, problem, walk)
+    else:
+        partial = problem.into_partials(plan, walk.splits)
+        _launch(plan, partial, replace(walk, kept=[*partial.m, *partial.batch]))
+        problem.plan_sum_of_partials(plan, partial.out)
+
+
+def _launch(plan: Plan, problem: Gemm, walk: Walk) -> None:
+    a, b, c, out, (n,) = problem.a, problem.b, problem.c, problem.out, problem.n
+    wide = problem.window.is_wide or max(problem.reach(A), problem.sizes[2]) >= NARROW_LIMIT
+    parameters = Parameters(a, b, c, out, wide=wide)
+    walk.add_to(parameters)
+    parameters.add(
+        n.length, n.strides[B], n.strides[C], n.strides[OUT], problem.result_count, *problem.window
+    )
+    defines = {
+        **problem.defines(),
+        **walk.defines(parameters),
+        "A_CONJUGATE": problem.conjugate_a,
+        "B_CONJUGATE": problem.conjugate_b,
+        "WINDOWED": problem.windowed == A,
+        "COLUMNS": power_of_two_above(n.length),
+        "B_PACKED": not walk.along_kept and walk.is_packed(b.layout, B) and n.strides[B] % walk.vector == 0,
+    }
+    arguments = (a, b, c, out, *problem.alpha, *problem.beta)
+    plan.launch("gemm_skinny", defines, walk.workgroups, walk.threads, arguments, parameters.packed())

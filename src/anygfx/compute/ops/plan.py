@@ -1,0 +1,167 @@
+"""A plan: the launches and allocations that carry out one call, worked out from layouts alone.
+
+Addresses and scalars are numbered slots that each call fills, so a plan is made once and reused.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import KERNEL_TYPE, DType
+from anygfx.compute.runtime.layout import Layout, Shape, dense
+
+
+class Tensor(NamedTuple):
+    """An array whose address will be in `slot`."""
+
+    slot: int
+    layout: Layout
+    offset: int = 0  # in bytes, from that address
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def dtype(self) -> DType:
+        return self.layout.dtype
+
+    def viewed(self, layout: Layout) -> Tensor:
+        return self._replace(layout=layout)
+
+    def shifted(self, elements: int) -> Tensor:
+        offset = elements * self.dtype.itemsize
+        layout = self.layout._replace(alignment=math.gcd(self.layout.alignment, offset))
+        return Tensor(self.slot, layout, self.offset + offset)
+
+    def indexed(self, *key: object) -> Tensor:
+        layout, first = self.layout.indexed(key)
+        return self.viewed(layout).shifted(first)
+
+
+class Scalar(NamedTuple):
+    """A double whose value will be in `slot`."""
+
+    slot: int
+
+
+class Bits(NamedTuple):
+    """A 64-bit word whose value will be in `slot`."""
+
+    slot: int
+
+
+Argument = Tensor | Scalar | Bits | float | None  # an int is a constant 64-bit word
+Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
+ONE: Factor = (1.0, 0.0)
+ZERO: Factor = (0.0, 0.0)
+
+
+class KernelSource(NamedTuple):
+    """A file in kernels/, whose kernel has the file's name, and the constants it is compiled with."""
+
+    name: str
+    defines: tuple[tuple[str, int | str], ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: KernelSource
+    workgroups: int
+    threads: int
+    arguments: tuple[Argument, ...]
+    parameters: bytes  # the kernel's last argument, a structure
+    shared_bytes: int = 0
+
+
+class Table(NamedTuple):
+    """Constants that stay on the device for as long as the plan is kept."""
+
+    values: NDArray[Any]
+    preparation: Plan | None  # run once, with `values` as its one operand; its first allocation is the table
+
+
+@dataclass
+class Plan:
+    chip: Chip
+    slots: int = 0
+    allocations: list[Tensor] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    workspace_bytes: int = 0
+
+    def operand(self, layout: Layout | None) -> Tensor | None:
+        slot = self.scalar().slot
+        return None if layout is None else Tensor(slot, _normalised(layout))
+
+    def scalar(self) -> Scalar:
+        self.slots += 1
+        return Scalar(self.slots - 1)
+
+    def result(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        """A new array for the caller."""
+        self.allocations.append(Tensor(self.scalar().slot, dense(shape, dtype, order)))
+        return self.allocations[-1]
+
+    def temporary(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> Tensor:
+        tensor = self.result(shape, dtype, order)
+        self.workspace_bytes += tensor.layout.nbytes
+        return tensor
+
+    def table(self, values: NDArray[Any], preparation: Plan | None = None) -> Tensor:
+        """A read-only array, uploaded once. No call fills its slot, so that counts down from -1."""
+        self.tables.append(Table(values, preparation))
+        layout = preparation.allocations[0].layout if preparation else dense(values.shape, values.dtype)
+        return Tensor(-len(self.tables), layout)
+
+    def destination(
+        self, out: Tensor | None, shape: Shape, dtype: DType, order: Sequence[int] | None = None
+    ) -> Tensor:
+        """The caller's `out` if it suits, or a new array where there is none."""
+        if out is None:
+            return self.result(shape, dtype, order)
+        if out.shape != shape:
+            raise BadValue(f"out has shape {out.shape}; expected {shape}")
+        if out.dtype != dtype:
+            raise BadType(f"out has dtype {out.dtype}; expected {dtype}")
+        return out
+
+    def launch(
+        self,
+        name: str,
+        defines: Mapping[str, int | str | DType],
+        workgroups: int,
+        threads: int,
+        arguments: Sequence[Argument],
+        parameters: bytes,
+        shared_bytes: int = 0,
+    ) -> None:
+        spelled = tuple(
+            (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
+            for key, value in defines.items()
+        )
+        self.launches.append(
+            Launch(
+                KernelSource(name, spelled), workgroups, threads, tuple(arguments), parameters, shared_bytes
+            )
+        )
+
+
+def _normalised(layout: Layout) -> Layout:
+    """An axis of length 1 never uses its stride, which may be too large for a kernel's integers."""
+    return layout._replace(
+        strides=tuple(
+            0 if length == 1 else stride for length, stride in zip(layout.shape, layout.strides, strict=True)
+        )
+    )

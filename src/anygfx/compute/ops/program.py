@@ -1,0 +1,111 @@
+"""A plan bound to a device: kernels loaded, and everything that a call needn't repeat done once."""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from anygfx._support.errors import LaunchError
+from anygfx.compiler.sources import kernel_source
+from anygfx.compute.ops.axes import divide_up
+from anygfx.compute.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Table, Tensor
+from anygfx.compute.runtime.backend import Launcher
+from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.memory import Memory
+from anygfx.compute.runtime.module import Module
+from anygfx.compute.runtime.stream import Stream
+
+_WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/axes.h
+
+
+class Program:
+    def __init__(self, device: Device, plan: Plan) -> None:
+        self._suppliers = [device._allocator.supplier(each.layout.nbytes) for each in plan.allocations]
+        self._constants: list[Any] = []
+        self._first_constant = plan.slots
+        self._offsets: list[tuple[int, int]] = []  # a constant's slot, and that of the address to add to it
+        _load(device, {launch.kernel for launch in plan.launches})
+        self._tables = [_placed(device, table) for table in plan.tables]
+        self.table_bytes = sum(memory.nbytes for memory in self._tables)
+        self._steps = [self._bind(device, launch) for launch in plan.launches]
+
+    def run(self, values: list[Any], stream: Stream) -> list[Memory]:
+        """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations."""
+        memories = []
+        for supply in self._suppliers:
+            memory = supply(stream)
+            memories.append(memory)
+            values.append(memory.address)
+        values += self._constants
+        for slot, base in self._offsets:
+            values[slot] += values[base]
+        handle = stream._handle
+        for launch, pack, pick in self._steps:
+            launch(pack(*pick(values)), handle)
+        return memories
+
+    def _bind(
+        self, device: Device, launch: Launch
+    ) -> tuple[Launcher, Callable[..., bytes], Callable[[Any], Any]]:
+        function = device._modules[launch.kernel].kernel(launch.kernel.name)._function
+        codes = ["d" if isinstance(each, Scalar | float) else "Q" for each in launch.arguments]
+        packer = struct.Struct(f"<{''.join(codes)}{len(launch.parameters)}s")
+        expected = [(8 * place, 8) for place in range(len(codes))] + [
+            (8 * len(codes), len(launch.parameters))
+        ]
+        if [(each.offset, each.size) for each in function.parameters] != expected:
+            raise LaunchError(
+                f"anygfx bug: the plan for {function.name} disagrees with the kernel's arguments"
+            )
+        slots = [self._slot_of(each) for each in (*launch.arguments, launch.parameters)]
+        width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
+        grid = (width, divide_up(launch.workgroups, width), 1)
+        return (
+            device._backend.launcher(function, grid, (launch.threads, 1, 1), launch.shared_bytes),
+            packer.pack,
+            operator.itemgetter(*slots),
+        )
+
+    def _slot_of(self, argument: Any) -> int:
+        if isinstance(argument, Tensor) and argument.slot < 0:
+            argument = self._tables[-1 - argument.slot].address + argument.offset
+        if isinstance(argument, Tensor) and argument.offset:
+            self._offsets.append((self._slot_of(argument.offset), argument.slot))
+            return self._offsets[-1][0]
+        if isinstance(argument, Tensor | Scalar | Bits):
+            return argument.slot
+        self._constants.append(0 if argument is None else argument)
+        return self._first_constant + len(self._constants) - 1
+
+
+def _placed(device: Device, table: Table) -> Memory:
+    stream = device.default_stream
+    memory = Buffer._upload(device, table.values.ravel(), stream)._memory
+    if table.preparation:
+        memory = Program(device, table.preparation).run([memory.address], stream)[0]
+    # Calls on any stream read a table, with no ordering against this one or against its release.
+    stream.synchronize()
+    device._allocator.never_reuse(memory)
+    return memory
+
+
+def built(device: Device, kernel: KernelSource) -> bytes:
+    file = f"{kernel.name}.hip"
+    return device._backend.compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+
+
+def _load(device: Device, kernels: set[KernelSource]) -> None:
+    def load(kernel: KernelSource) -> None:
+        # A module that another thread loaded meanwhile may already be in use, so it stays.
+        device._modules.setdefault(kernel, Module(device, built(device, kernel)))
+
+    missing = [kernel for kernel in kernels if kernel not in device._modules]
+    if len(missing) == 1:
+        load(missing[0])
+    elif missing:
+        with ThreadPoolExecutor() as compilers:
+            list(compilers.map(load, missing))

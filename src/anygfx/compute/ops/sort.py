@@ -1,0 +1,169 @@
+"""Stable sorting along one axis: merges for lines that fit in LDS, and radix passes for longer ones."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygfx.compute.ops.axes import Parameters, divide_up, power_of_two_above
+from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.elementwise import cleared_temporary
+from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import DType
+
+_DIGITS = 256  # as in kernels/sort_keys.h
+_SHORT_ITEMS = 8
+_LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
+_LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
+_PASS_THREADS = _DIGITS
+_LDS_FOR_SCANS = 256  # bytes
+_MOST_LDS_BYTES = 48 * 1024
+_COUNT_THREADS, _COUNT_UNROLL = 512, 8
+_COUNT_LDS_WORDS = 8192
+_MOST_IN_A_COPY = 2**16 - 1
+_LEAST_COUNT_STEPS = 4  # to repay clearing and summing the copies
+_COUNTERS_PER_UNIT = 4
+
+
+class RadixTile(NamedTuple):
+    items: int  # for each thread
+    look_back: int  # how many earlier tiles' notices are read at once
+    resident: int  # workgroups that a compute unit should have room for
+
+
+def default_tile(chip: Chip, key_bytes: int, counter_bytes: int, has_origins: bool) -> RadixTile:
+    """As long as LDS allows, since a digit's run of keys should fill whole cache lines."""
+    # An AMD compute unit should hold two workgroups, so that one works while the other waits.
+    budget = min(chip.lds_bytes // 2, _MOST_LDS_BYTES) if chip.target else _MOST_LDS_BYTES
+    bookkeeping = _DIGITS * (4 * _PASS_THREADS // chip.wave_size + counter_bytes) + _LDS_FOR_SCANS
+    item_bytes = max(key_bytes, counter_bytes if has_origins else 4)
+    items = (budget - bookkeeping) // (_PASS_THREADS * item_bytes)
+    return RadixTile(items, 4, 2 if has_origins else 3)
+
+
+def plan_sort(
+    plan: Plan, x: Tensor, axis: int, keys: Tensor | None, indices: Tensor | None, places: int | None = None
+) -> None:
+    """Fills `keys`, `indices` or both. With `places`, the elements differ only in that many low bytes."""
+    if not x.layout.size:
+        return
+    # The kernels take lines that lie one after another. Any other layout goes through a copy.
+    order = [*(each for each in x.layout.memory_order() if each != axis), axis]
+
+    def lined_up(tensor: Tensor) -> Tensor:
+        flat = tensor.layout.permuted(order).reshaped((tensor.layout.size,))
+        is_lined_up = flat is not None and (flat.strides == (1,) or flat.size == 1)
+        return tensor if is_lined_up else plan.temporary(tensor.shape, tensor.dtype, order)
+
+    source = lined_up(x)
+    results = [each and lined_up(each) for each in (keys, indices)]
+    if source is not x:
+        plan_copy(plan, x, source)
+    lines = _Lines(source, x.layout.size // x.shape[axis], x.shape[axis], *results)
+    if lines.length <= _LONGEST_SHORT_LINE:
+        _plan_merges(plan, lines)
+    else:
+        _plan_radix_passes(plan, lines, places or x.dtype.itemsize)
+    for result, wanted in zip(results, (keys, indices), strict=True):
+        if result and wanted and result is not wanted:
+            plan_copy(plan, result, wanted)
+
+
+class _Lines(NamedTuple):
+    source: Tensor
+    number: int
+    length: int
+    keys: Tensor | None
+    indices: Tensor | None
+
+    @property
+    def key_type(self) -> DType:
+        return dtypes.UINT8 if self.source.dtype == dtypes.BOOL else self.source.dtype
+
+
+def _plan_merges(plan: Plan, lines: _Lines) -> None:
+    room_log2 = (lines.length - 1).bit_length()
+    threads = max((1 << room_log2) // _SHORT_ITEMS, 256)
+    parameters = Parameters(lines.source)
+    parameters.add(lines.number, lines.length, room_log2)
+    plan.launch(
+        "sort_short",
+        {
+            "WIDE_INDEX": parameters.wide,
+            "KEY_TYPE": lines.key_type,
+            "THREADS": threads,
+            "ITEMS": _SHORT_ITEMS,
+        },
+        divide_up(lines.number << room_log2, threads * _SHORT_ITEMS),
+        threads,
+        (lines.source, lines.keys, lines.indices),
+        parameters.packed(),
+    )
+
+
+def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
+    source, size = lines.source, lines.source.layout.size
+    wide = Parameters(source, wide=lines.length >= _LONGEST_NARROW_LINE).wide
+    counter = dtypes.UINT64 if wide else dtypes.UINT32
+    has_origins = lines.indices is not None
+    tile = default_tile(plan.chip, source.dtype.itemsize, counter.itemsize, has_origins)
+    tiles = divide_up(lines.length, _PASS_THREADS * tile.items)
+    # Each line's totals of digits, then the tickets, then each tile's notices.
+    workspace = cleared_temporary(plan, (lines.number * (places + tiles) + 1) * _DIGITS, counter)
+    _plan_digit_counts(plan, lines, places, workspace, wide)
+
+    # The passes write to two buffers in turn. A result serves as the one that the last pass writes.
+    def buffers(result: Tensor | None, dtype: DType) -> list[Tensor | None]:
+        last = result or (plan.temporary((size,), dtype) if places > 2 else None)
+        return [last, plan.temporary((size,), dtype) if places > 1 else None]
+
+    keys = buffers(lines.keys, source.dtype)
+    origins = buffers(lines.indices, counter) if lines.indices else [None, None]
+    defines: dict[str, int | str | DType] = {
+        "WIDE_INDEX": wide,
+        "KEY_TYPE": lines.key_type,
+        "ORIGINS": has_origins,
+        "THREADS": _PASS_THREADS,
+        "ITEMS": tile.items,
+        "LOOK_BACK": tile.look_back,
+        "RESIDENT": tile.resident,
+    }
+    inputs: tuple[Tensor | None, ...] = (source, None)
+    for place in range(places):
+        left = places - 1 - place
+        outputs = (keys[left % 2], origins[left % 2], None) if left else (lines.keys, None, lines.indices)
+        parameters = Parameters(wide=wide)
+        parameters.add_divisors(tiles)
+        parameters.add(lines.number, lines.length, place, places)
+        arguments = (*inputs, *outputs, workspace)
+        plan.launch(
+            "radix_pass", defines, lines.number * tiles, _PASS_THREADS, arguments, parameters.packed()
+        )
+        inputs = outputs[:2]
+
+
+def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, wide: bool) -> None:
+    step, copies = (
+        _COUNT_THREADS * _COUNT_UNROLL,
+        _COUNT_LDS_WORDS // _DIGITS // power_of_two_above(divide_up(places, 2)),
+    )
+    wanted = divide_up(plan.chip.compute_units * _COUNTERS_PER_UNIT, lines.number)
+    wanted *= divide_up(lines.length, wanted * (copies * _MOST_IN_A_COPY - step))
+    share_length = max(divide_up(lines.length, wanted * step), _LEAST_COUNT_STEPS) * step
+    shares = divide_up(lines.length, share_length)
+    parameters = Parameters(wide=wide)
+    parameters.add_divisors(shares)
+    parameters.add(lines.number, lines.length, share_length)
+    defines: dict[str, int | str | DType] = {
+        "WIDE_INDEX": wide,
+        "KEY_TYPE": lines.key_type,
+        "PLACES": places,
+        "THREADS": _COUNT_THREADS,
+        "UNROLL": _COUNT_UNROLL,
+        "COPIES": copies,
+    }
+    workgroups = lines.number * shares
+    plan.launch(
+        "radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters.packed()
+    )

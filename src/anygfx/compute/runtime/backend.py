@@ -1,0 +1,128 @@
+"""What the runtime needs from a driver. Addresses and handles are the driver's own."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anygfx.targets import Target
+
+if TYPE_CHECKING:
+    from anygfx.compiler.base import Builder
+    from anygfx.prove.engine import Counts
+
+Dim3 = tuple[int, int, int]
+Launcher = Callable[[bytes, Any], None]  # takes the packed arguments and a stream handle
+
+
+@dataclass(frozen=True)
+class Chip:
+    """What a plan may know of a GPU."""
+
+    wave_size: int
+    compute_units: int
+    lds_bytes: int
+    target: Target | None  # None on NVIDIA
+    compute_capability: int = 0  # on NVIDIA: 90 for sm_90
+
+
+class Parameter(NamedTuple):
+    offset: int
+    size: int
+    is_pointer: bool | None  # None where the code object doesn't say
+
+
+@dataclass(frozen=True)
+class Function:
+    """A loaded kernel."""
+
+    name: str
+    handle: Any
+    parameters: tuple[Parameter, ...]
+    max_threads: int
+    lds_bytes: int
+
+
+class Backend(ABC):
+    spec: str  # such as "cuda:0"
+    name: str
+    chip: Chip
+    compiler: Builder
+    default_stream: Any
+    dlpack_device: tuple[int, int]
+    pools_memory = True
+    strict = False
+    pci_address: str | None = None  # such as 0000:03:00.0
+    counts: Counts | None = None
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None:
+        """Waits for any work that still uses the memory."""
+
+    @abstractmethod
+    def memory_info(self) -> tuple[int, int]:
+        """Free and total bytes."""
+
+    @abstractmethod
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
+        """Returns once `source` may change."""
+
+    @abstractmethod
+    def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
+        """Copies from `offset` bytes into an allocation, and returns once `destination` is filled."""
+
+    def host_pointer(self, address: int, nbytes: int) -> int | None:
+        """Where the host may read and write an allocation, if it can."""
+        return None
+
+    def borrow(self, pointer: int, nbytes: int) -> int:
+        """The address under which kernels see another library's memory, until `give_back`."""
+        return pointer
+
+    def give_back(self, address: int) -> None:
+        return
+
+    @abstractmethod
+    def load(self, code: bytes) -> tuple[Any, dict[str, Function]]:
+        """A module's handle and kernels. Raises LoadError for code that doesn't suit the device."""
+
+    @abstractmethod
+    def unload(self, module: Any) -> None: ...
+
+    @abstractmethod
+    def launcher(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher: ...
+
+    @abstractmethod
+    def create_stream(self) -> Any: ...
+
+    @abstractmethod
+    def destroy_stream(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def synchronize(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def record_event(self, stream: Any) -> Any: ...
+
+    @abstractmethod
+    def destroy_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def wait_for_event(self, stream: Any, event: Any) -> None: ...
+
+    @abstractmethod
+    def event_done(self, event: Any) -> bool: ...
+
+    @abstractmethod
+    def synchronize_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def seconds_between(self, start: Any, end: Any) -> float: ...

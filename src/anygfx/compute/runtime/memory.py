@@ -1,0 +1,158 @@
+"""Blocks of device memory: who used each last, and the pool that reuses them."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import sys
+from collections.abc import Callable
+
+from anygfx._support.errors import Error, OutOfMemory
+from anygfx.compute.runtime.backend import Backend
+from anygfx.compute.runtime.stream import Stream, release_with
+
+_SMALLEST_BLOCK = 512
+_SIZES_PER_DOUBLING_LOG2 = 3  # rounding then wastes at most an eighth
+
+
+class Memory:
+    """One allocation. It orders the streams that use it, and is released when its last view goes."""
+
+    __slots__ = ("address", "nbytes", "readers", "release", "shared_at", "writable", "writer")
+
+    def __init__(
+        self, address: int, nbytes: int, writer: Stream, release: Callable[[Memory], None] | None
+    ) -> None:
+        self.address = address
+        self.nbytes = nbytes
+        self.writer = writer
+        self.readers: tuple[Stream, ...] = ()  # other streams that have read it since the last write
+        self.writable = True
+        self.shared_at: int | None = None  # the pointer by which other libraries know it
+        self.release = release
+
+    def before_read(self, stream: Stream) -> None:
+        if stream is not self.writer and stream not in self.readers:
+            stream.wait(self.writer)
+            self.readers += (stream,)
+
+    def before_write(self, stream: Stream) -> None:
+        for user in (self.writer, *self.readers):
+            if user is not stream:
+                stream.wait(user)
+        self.writer, self.readers = stream, ()
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self.release is not None and not is_finalizing():
+            if self.readers:
+                with contextlib.suppress(Error):  # a faulted device has no work left to order
+                    self.before_write(self.writer)
+            self.release(self)
+
+
+def _block_size(nbytes: int) -> int:
+    step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)
+    return -(-nbytes // step) * step
+
+
+class Allocator:
+    """Keeps freed blocks for reuse, since a driver's allocations are slow and its frees stall the GPU.
+
+    A block may be reused at once on the stream that used it last. Only single list and dict operations
+    touch the pool, so threads and finalizers need no lock.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._pooling = backend.pools_memory
+        # By size, then by the last stream's id. Only its idle blocks keep a dropped stream alive.
+        self._idle: dict[int, dict[int, list[tuple[int, Stream]]]] = {}
+
+    def allocate(self, nbytes: int, stream: Stream) -> Memory:
+        if not nbytes:
+            return Memory(0, 0, stream, None)
+        if stream._lender:
+            return stream._lender(nbytes)
+        if not self._pooling:
+            return Memory(self._from_driver(nbytes), nbytes, stream, self._free)
+        size = _block_size(nbytes)
+        try:
+            address = self._idle[size][id(stream)].pop()[0]
+        except LookupError:
+            address = self._from_other_stream(size, stream) or self._from_driver(size)
+        return Memory(address, size, stream, self._keep)
+
+    def supplier(self, nbytes: int) -> Callable[[Stream], Memory]:
+        """`allocate` for a size that is asked for again and again."""
+        size, keep = _block_size(nbytes), self._keep
+        by_stream = self._idle.setdefault(size, {})
+
+        def supply(stream: Stream) -> Memory:
+            if (blocks := by_stream.get(id(stream))) and not stream._lender:
+                try:
+                    return Memory(blocks.pop()[0], size, stream, keep)
+                except IndexError:  # another thread took the last
+                    pass
+            return self.allocate(nbytes, stream)
+
+        return supply
+
+    def _from_other_stream(self, size: int, stream: Stream) -> int | None:
+        by_stream = self._idle.get(size, {})
+        for blocks in by_stream.copy().values():
+            try:
+                address, last = blocks.pop()
+            except IndexError:
+                continue
+            stream.wait(last)
+            return address
+        return None
+
+    def _from_driver(self, nbytes: int) -> int:
+        with contextlib.suppress(OutOfMemory):
+            return self._backend.allocate(nbytes)
+        gc.collect()
+        self.trim()
+        try:
+            return self._backend.allocate(nbytes)
+        except OutOfMemory:
+            free, total = self._backend.memory_info()
+            raise OutOfMemory(
+                f"{self._backend.spec} is out of memory: {nbytes / 2**20:,.0f} MiB were asked for, and "
+                f"{free / 2**20:,.0f} of {total / 2**20:,.0f} MiB are free. The device is still usable."
+            ) from None
+
+    def _keep(self, memory: Memory) -> None:
+        stream = memory.writer
+        try:
+            blocks = self._idle[memory.nbytes][id(stream)]
+        except KeyError:
+            by_stream = self._idle.setdefault(memory.nbytes, {})
+            blocks = by_stream.setdefault(id(stream), [])
+            release_with(stream, by_stream.pop, id(stream), None)
+        blocks.append((memory.address, stream))
+
+    def _free(self, memory: Memory) -> None:
+        self._backend.free(memory.address)
+
+    def never_reuse(self, memory: Memory) -> None:
+        """For a block in use on a stream that we can't follow."""
+        if memory.release == self._keep:
+            memory.release = self._free
+
+    def _idle_lists(self) -> list[tuple[int, list[tuple[int, Stream]]]]:
+        return [
+            (size, each)
+            for size, by_stream in self._idle.copy().items()
+            for each in by_stream.copy().values()
+        ]
+
+    def idle_bytes(self) -> int:
+        return sum(size * len(blocks) for size, blocks in self._idle_lists())
+
+    def trim(self) -> None:
+        """Hands every idle block back to the driver."""
+        for _, blocks in self._idle_lists():
+            with contextlib.suppress(IndexError):
+                while True:
+                    self._backend.free(blocks.pop()[0])

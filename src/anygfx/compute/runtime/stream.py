@@ -1,0 +1,93 @@
+"""Queues of GPU work, and marks in them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.runtime.backend import Backend
+
+if TYPE_CHECKING:
+    from anygfx.compute.runtime.device import Device
+    from anygfx.compute.runtime.memory import Memory
+
+
+def release_with(owner: object, release: Callable[..., object], *arguments: Any) -> None:
+    """Calls `release` when `owner` is collected. At exit the driver cleans up by itself."""
+    weakref.finalize(owner, release, *arguments).atexit = False
+
+
+class Event:
+    """A point in a stream's work. `Stream.record` makes one."""
+
+    def __init__(self, backend: Backend, handle: Any) -> None:
+        self._backend = backend
+        self._handle = handle
+        release_with(self, backend.destroy_event, handle)
+
+    @property
+    def done(self) -> bool:
+        return self._backend.event_done(self._handle)
+
+    def synchronize(self) -> None:
+        self._backend.synchronize_event(self._handle)
+
+    def seconds_since(self, start: Event) -> float:
+        """Waits for both events. On a virtual GPU this is the emulator's time, not a card's."""
+        _require_same_device("start", start, Event, self._backend)
+        start.synchronize()
+        self.synchronize()
+        return self._backend.seconds_between(start._handle, self._handle)
+
+
+class Stream:
+    """Work in one stream runs in order. `Device.stream` makes one.
+
+    An array may move between streams freely: an operation waits for the others that touched its operands.
+    """
+
+    def __init__(self, device: Device, handle: Any, lender: Callable[[int], Memory] | None = None) -> None:
+        self._device = device
+        self._backend = device._backend
+        self._handle = handle
+        self._lender = lender  # another library's stream takes its memory from that library's pool
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.handle:#x} on {self._backend.spec}>"
+
+    @property
+    def device(self) -> Device:
+        return self._device
+
+    @property
+    def handle(self) -> int:
+        """The driver's handle, for other libraries."""
+        return int(self._handle)
+
+    def synchronize(self) -> None:
+        self._backend.synchronize(self._handle)
+
+    def record(self) -> Event:
+        return Event(self._backend, self._backend.record_event(self._handle))
+
+    def wait(self, other: Event | Stream) -> None:
+        """Holds this stream's later work until `other` is reached. The host does not wait."""
+        event = other.record() if isinstance(other, Stream) else other
+        _require_same_device("other", event, Event, self._backend)
+        self._backend.wait_for_event(self._handle, event._handle)
+
+
+def checked_stream(stream: Stream, backend: Backend) -> Stream:
+    _require_same_device("stream", stream, Stream, backend)
+    return stream
+
+
+def _require_same_device(name: str, given: Event | Stream, kind: type, backend: Backend) -> None:
+    if not isinstance(given, kind):
+        raise BadType(f"{name} must be an anygfx.{kind.__name__}, not {type(given).__name__}")
+    if given._backend is not backend:
+        raise BadValue(
+            f"{name} belongs to another device ({given._backend.spec}); expected one of {backend.spec}"
+        )

@@ -1,0 +1,111 @@
+"""The virtual backend: AMD machine code on the CPU. Work runs when it is queued, so streams never wait."""
+
+import ctypes
+import threading
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from anygfx.compiler.choice import COMPILERS
+from anygfx.compute.runtime.amd_loader import checked_code_object, describe
+from anygfx.compute.runtime.backend import Backend, Chip, Dim3, Function, Launcher
+from anygfx.compute.runtime.dlpack import CPU
+from anygfx.prove.engine import Counts, VirtualGpu
+from anygfx.prove.engine.gpu import host_memory_bytes
+from anygfx.targets import Target
+
+
+class VirtualBackend(Backend):
+    # A pool would round sizes up and hand out stale values, which would blunt the engine's checks.
+    pools_memory = False
+    default_stream = 0
+    dlpack_device = (CPU, 0)
+    counts: Counts
+
+    def __init__(self, target: Target, wave: int, strict: bool, compiler: str = "clang") -> None:
+        self.compiler = COMPILERS[compiler](target, wave)
+        self.spec = f"virtual:{target}"
+        self.name = f"virtual {target}" + (f" ({target.products[0]})" if target.products else "")
+        self.chip = Chip(wave, target.compute_units, target.lds_bytes, target)
+        self.strict = strict
+        self.counts = Counts()
+        self._counting = threading.Lock()
+        self._gpu = VirtualGpu(target, strict=strict)
+        self._regions: dict[int, Any] = {}
+
+    def allocate(self, nbytes: int) -> int:
+        return self._keep(self._gpu.allocate(nbytes))
+
+    def borrow(self, pointer: int, nbytes: int) -> int:
+        return self._keep(self._gpu.map_host(pointer, nbytes))
+
+    def _keep(self, region: Any) -> int:
+        self._regions[region.address] = region
+        return int(region.address)
+
+    def free(self, address: int) -> None:
+        self._gpu.free(self._regions.pop(address))
+
+    give_back = free
+
+    def memory_info(self) -> tuple[int, int]:
+        total = host_memory_bytes()
+        return total - sum(region.nbytes for region in self._regions.copy().values()), total
+
+    def _in_host(self, address: int, offset: int) -> int:
+        return int(self._regions[address].host_pointer) + offset
+
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
+        ctypes.memmove(self.host_pointer(address, source.nbytes), source.ctypes.data, source.nbytes)
+
+    def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
+        ctypes.memmove(destination.ctypes.data, self._in_host(address, offset), destination.nbytes)
+
+    def host_pointer(self, address: int, nbytes: int) -> int:
+        self._gpu.mark_written(address, nbytes)  # the engine can't see what the host writes
+        return self._in_host(address, 0)
+
+    def load(self, code: bytes) -> tuple[Any, dict[str, Function]]:
+        parsed = checked_code_object(code, self.chip)
+        loaded = self._gpu.load(parsed)
+        return loaded, {name: describe(kernel, loaded) for name, kernel in parsed.kernels.items()}
+
+    def unload(self, module: Any) -> None:
+        module.unload()
+
+    def launcher(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher:
+        def launch(arguments: bytes, stream: Any) -> None:
+            counts = self._gpu.dispatch(function.handle, function.name, grid, block, arguments, shared_bytes)
+            with self._counting:
+                self.counts += counts
+
+        return launch
+
+    def create_stream(self) -> Any:
+        return 0
+
+    def destroy_stream(self, stream: Any) -> None:
+        return
+
+    def synchronize(self, stream: Any) -> None:
+        return
+
+    def record_event(self, stream: Any) -> Any:
+        return time.perf_counter()
+
+    def destroy_event(self, event: Any) -> None:
+        return
+
+    def wait_for_event(self, stream: Any, event: Any) -> None:
+        return
+
+    def event_done(self, event: Any) -> bool:
+        return True
+
+    def synchronize_event(self, event: Any) -> None:
+        return
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        return float(end - start)

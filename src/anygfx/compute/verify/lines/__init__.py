@@ -1,0 +1,26 @@
+"""Command lines of `rocblas-bench` and `MIOpenDriver`, as people paste them from logs."""
+
+from anygfx._support.errors import BadValue
+from anygfx._support.text import cleaned
+from anygfx.compute.verify.lines.finding import MIOPEN_DRIVER, ROCBLAS_BENCH, commands_in, words_of
+from anygfx.compute.verify.lines.line import Line
+from anygfx.compute.verify.lines.miopen import miopen_line
+from anygfx.compute.verify.lines.rocblas import rocblas_line
+
+__all__ = ["Line", "commands_in", "parse_command", "parse_line"]
+
+
+def parse_line(text: str) -> Line:
+    """The one command in `text`, whatever surrounds it."""
+    commands = {tuple(words_of(each)): each for each in dict.fromkeys(commands_in([cleaned(text)]))}
+    if not commands:
+        raise BadValue(f"found no {ROCBLAS_BENCH} or {MIOPEN_DRIVER} command in {text.strip()[:80]!r}")
+    if len(commands) > 1:
+        raise BadValue(f"found {len(commands):,} different commands; expected one")
+    return parse_command(commands.popitem()[1])
+
+
+def parse_command(command: str) -> Line:
+    """One that `commands_in` found."""
+    program, *words = words_of(command)
+    return rocblas_line(words) if program.lower() == ROCBLAS_BENCH else miopen_line(program, words)

@@ -1,0 +1,34 @@
+"""Square products, by `rocblas_gemm_ex`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from anygfx.compiler import rocm_libraries
+from anygfx.compute.array.linalg import matmul
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.verify.peers.contest import ONE, ZERO, Contest, Peer, random_arrays
+
+_AS_IT_IS = 111  # rocblas_operation_none
+_TYPES = {"float16": 150, "float32": 151}  # rocblas_datatype
+
+
+def open_peer() -> Peer:
+    return Peer(rocm_libraries.ROCBLAS, "rocblas_create_handle")
+
+
+def _gemm(dtype: str, device: Device, side: int) -> Contest:
+    a, b, out = random_arrays(device, dtype, *[(side, side)] * 3)
+
+    def prepare(peer: Peer) -> Callable[[], object]:
+        # rocBLAS reads columns where we read rows, so it gets b first.
+        b_, a_, out_ = ((each, _TYPES[dtype], side) for each in (b, a, out))
+        sizes, usual_kernel = (_AS_IT_IS, _AS_IT_IS, side, side, side), (_TYPES["float32"], 0, 0, 0)
+        operands = (ONE, *b_, *a_, ZERO, *out_, *out_)
+        return partial(peer.call, "rocblas_gemm_ex", peer.handle, *sizes, *operands, *usual_kernel)
+
+    return Contest(f"gemm {dtype} {side}x{side}x{side}", out, partial(matmul, a, b, out=out), prepare)
+
+
+CONTESTS = [(partial(_gemm, dtype), (128, 512, 2048, 4096)) for dtype in ("float32", "float16")]

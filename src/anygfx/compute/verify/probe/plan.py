@@ -1,0 +1,70 @@
+"""Which experiments a chip gets, and why the rest of its instructions get none."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+from anygfx.compute.verify.probe import alu, forms, kernels, matrix
+from anygfx.compute.verify.probe.experiment import Experiment
+from anygfx.isa.opcodes import mnemonics_of
+from anygfx.isa.semantics import definition_of
+from anygfx.isa.semantics.definition import TYPE_BITS, Definition
+from anygfx.targets import Target
+
+_BATCH = 200
+_REFUSED = "the assembler refuses the probe's spelling of it"
+
+
+@dataclass(frozen=True)
+class Plan:
+    target: Target
+    batches: list[list[Experiment]]
+    """Each is one kernel."""
+    instructions: int
+    """How many of the chip's mnemonics the experiments cover."""
+    skipped: dict[str, list[str]]
+    """The other mnemonics, by reason."""
+
+
+def plan_for(target: Target, wave: int) -> Plan:
+    mnemonics = sorted(set(mnemonics_of(target).values()))
+    candidates, reasons = list(forms.experiments(wave)), {}
+    for mnemonic in mnemonics:
+        definition = definition_of(mnemonic, target.generation)
+        if definition is None:
+            reasons[mnemonic] = "the virtual GPU doesn't model it"
+        elif reason := _objection(mnemonic, definition, wave):
+            reasons[mnemonic] = reason
+        else:
+            kind = matrix if definition.counted_as == "matrix" else alu
+            candidates += kind.experiments(target, wave, mnemonic, definition)
+
+    refused = kernels.refusals(target, wave, list({line: 0 for each in candidates for line in each.lines}))
+    by_size: dict[int, list[Experiment]] = defaultdict(list)
+    covered = set()
+    for experiment in candidates:
+        if refused.keys().isdisjoint(experiment.lines):
+            by_size[experiment.registers].append(experiment)
+            covered.update(re.findall(r"(\w+?)(?:_e64|_dpp|_sdwa)*\b", experiment.instruction))
+    skipped = defaultdict(list)
+    for mnemonic in mnemonics:
+        if mnemonic not in covered:
+            skipped[reasons.get(mnemonic, _REFUSED)].append(mnemonic)
+    batches = [each[at : at + _BATCH] for each in by_size.values() for at in range(0, len(each), _BATCH)]
+    return Plan(target, batches, len(covered.intersection(mnemonics)), dict(skipped))
+
+
+def _objection(mnemonic: str, definition: Definition, wave: int) -> str | None:
+    if definition.counted_as in ("scalar_memory", "vector_memory", "lds"):
+        return "it works on memory, where a mistake could harm other programs"
+    if definition.counted_as in ("branch", "other"):
+        return "it steers, delays or stops the wave, where a mistake could hang the card"
+    if definition.counted_as != "matrix" and not definition.handlers:
+        return "it is no function of its operands"
+    if mnemonic.startswith("v_dual_") and wave != 32:
+        return "it needs wave32"
+    if any(origin == "exec" and TYPE_BITS[kind] > wave for kind, origin in definition.sources):
+        return "it needs wave64"
+    return None

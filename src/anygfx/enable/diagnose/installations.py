@@ -1,0 +1,190 @@
+"""Finds the ROCm installations, programs and Python packages on this machine, by their files alone."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from importlib import metadata
+from pathlib import Path
+
+from anygfx._support.files import real
+from anygfx.enable.knowledge.hip_runtime import is_hip_file, runtime_for
+from anygfx.enable.port.check import Report, check
+from anygfx.enable.port.inventory import inventory_of
+from anygfx.enable.port.recognition import looks_ported
+from anygfx.enable.port.rocblas import is_index_name
+from anygfx.enable.port.verdicts import Question
+from anygfx.targets.ids import TargetId
+
+# Enough to tell which targets an installation has; `anygfx check` reads everything.
+_SAMPLED_BUNDLES = 2
+_TELLING = re.compile(
+    r"(lib)?(rocblas|torch_hip|ggml-hip|\w+_rocm\d*)\.(so[.\d]*|dll)|TensileLibrary(_lazy)?(_gfx\w+)?\.dat(\.zlib)?"
+    r"|.*\.kpack"
+)
+_LIBRARY = re.compile(r"\.(so[.\d]*|dll|pyd)$")
+# AMD's packages of one chip's code, or one family's, such as rocm-sdk-device-gfx1100.
+_DEVICE_PACKAGE = re.compile(r"[-_]device[-_]gfx\w+$", re.I)
+_FAMILY_SUFFIX = re.compile(r"_gfx\w+$", re.I)
+# It holds second links to the device packages' files, which their RECORDs list too.
+_SDK_MIRROR = "_rocm_sdk_devel"
+_LIBRARY_FOLDERS = (
+    "",
+    "lib",
+    "lib64",
+    "bin",
+    "lib/*-linux-gnu*",
+    "usr/lib/*-linux-gnu*",
+    "rocm*",
+    "lib/ollama/rocm*",
+)
+_BELOW_A_LIBRARY_FOLDER = (
+    "*",
+    "rocblas/library/*",
+    "rocblas/*/library/*",
+    "rocblas/library/gfx*/*",
+    "hipblaslt/library/*",
+    "hipblaslt/*/library/*",
+    "hipblaslt/library/gfx*/*",
+    ".kpack/*",
+)
+
+
+@dataclass
+class Installation:
+    name: str
+    path: Path
+    files: list[Path]
+    version: str | None = None
+    reports: dict[str, Report] = field(default_factory=dict)
+    """By the GPU's target."""
+    is_first_in_line: bool = False
+    """Whether LD_LIBRARY_PATH puts it before the system's."""
+    device_packages: list[str] = field(default_factory=list)
+    """The Python packages that add one chip's code to it."""
+
+    @property
+    def runtime(self) -> str | None:
+        runtimes = (runtime_for(each, None) for each in self.files if is_hip_file(each.name))
+        return next((str(each) for each in runtimes if each), None)
+
+    @property
+    def has_torch(self) -> bool:
+        return any("torch_hip." in path.name for path in self.files)
+
+    def stands_in_for(self, other: Installation) -> bool:
+        """AMD's older packages have a folder for each family of chips, of which a program loads one."""
+        names = {_FAMILY_SUFFIX.sub("_gfx", path.name) for path in (self.path, other.path)}
+        return len(names) == 1 and self.path != other.path and self.path.parent == other.path.parent
+
+    def device_package_for(self, chip: str) -> str | None:
+        """The package that would add the chip's code, if this is made of such packages and lacks it."""
+        names = {_DEVICE_PACKAGE.sub(f"-device-{chip}", name) for name in self.device_packages}
+        return min(names - set(self.device_packages), default=None)
+
+    def judge(self, chip: str) -> Report:
+        if chip not in self.reports:
+            question = Question(TargetId(chip), most_units=_SAMPLED_BUNDLES)
+            self.reports[chip] = check([inventory_of(self.path, self.files)], question, lambda _: None)
+        return self.reports[chip]
+
+
+def find(environment: Mapping[str, str], system: Path = Path("/")) -> list[Installation]:
+    found = []
+    seen: set[Path] = set()
+    for each in (*_in_folders(environment, system), *_in_python(environment)):
+        if each.files and not seen.issuperset(each.files):
+            seen.update(each.files)
+            found.append(each)
+    return found
+
+
+def _in_folders(environment: Mapping[str, str], system: Path) -> Iterator[Installation]:
+    def named(*variables: str) -> list[Path]:
+        texts = (text for name in variables for text in environment.get(name, "").split(os.pathsep))
+        return [Path(text) for text in texts if text]
+
+    for folder in named("LD_LIBRARY_PATH"):
+        yield Installation("ROCm libraries", folder, _telling_files(folder), is_first_in_line=True)
+    windows = [each for base in named("ProgramFiles") for each in sorted(base.glob("AMD/ROCm/*"))]
+    prefixes = [*named("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CONDA_PREFIX"), *windows]
+    prefixes += [*sorted(system.glob("opt/rocm*")), *sorted(system.glob("opt/rocm/core*")), system / "usr"]
+    ollamas = [system / "usr/local/lib/ollama", system / "usr/lib/ollama"]
+    ollamas += [base / "Programs/Ollama/lib/ollama" for base in named("LOCALAPPDATA")]
+    for name, roots in (("Ollama", ollamas), ("ROCm", prefixes)):
+        for root in roots:
+            for pattern in _LIBRARY_FOLDERS:
+                for folder in sorted(root.glob(pattern)) if pattern else [root]:
+                    path = root if name == "Ollama" else folder
+                    yield Installation(name, path, _telling_files(folder), _version_file(root))
+
+
+def _telling_files(folder: Path) -> list[Path]:
+    with contextlib.suppress(OSError):
+        paths = (path for pattern in _BELOW_A_LIBRARY_FOLDER for path in folder.glob(pattern))
+        telling = {_identity(path) for path in paths if _tells(path.name) and path.is_file()}
+        # An earlier port of any file may be one that computes wrongly.
+        return sorted(telling | {real(path) for path in folder.iterdir() if looks_ported(path)})
+    return []
+
+
+def _identity(path: Path) -> Path:
+    """An index that is a link still stands for the folder that it is in."""
+    return real(path.parent) / path.name if is_index_name(path.name) else real(path)
+
+
+def _tells(name: str) -> bool:
+    return is_hip_file(name) or _TELLING.fullmatch(name) is not None
+
+
+def _version_file(root: Path) -> str | None:
+    with contextlib.suppress(OSError):
+        return (root / ".info/version").read_text(errors="replace").strip()[:40] or None
+    return None
+
+
+def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
+    """Packages that share a folder are one installation, since only together do they have its code."""
+    by_folder = defaultdict(list)
+    for name, package in _python_packages(environment):
+        by_folder[package.path].append((name, package))
+    for packages in by_folder.values():
+        _, main = min(packages, key=lambda pair: _DEVICE_PACKAGE.search(pair[0]) is not None)
+        yield replace(
+            main,
+            files=sorted({path for _, package in packages for path in package.files}),
+            device_packages=sorted({name for name, _ in packages if _DEVICE_PACKAGE.search(name)}),
+        )
+
+
+def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Installation]]:
+    """anygfx may be installed apart from the environment that is active."""
+    active = [Path(environment[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environment.get(name)]
+    sites = [
+        str(each)
+        for root in active
+        for p in ("lib/python*", "Lib")
+        for each in root.glob(f"{p}/site-packages")
+    ]
+    for package in metadata.distributions(path=[*sites, *sys.path]):
+        with contextlib.suppress(OSError, ValueError):
+            names = [line.partition(",")[0] for line in (package.read_text("RECORD") or "").splitlines()]
+            names = [name for name in names if not name.startswith(_SDK_MIRROR)]
+            # PyTorch for NVIDIA is listed too, as that is a common mistake.
+            telling = [each for each in names if _tells(each.rpartition("/")[2]) or "torch_cuda." in each]
+            libraries = filter(_LIBRARY.search, names)
+            telling += [name for name in libraries if looks_ported(Path(str(package.locate_file(name))))]
+            files = [
+                _identity(path)
+                for each in telling
+                if (path := Path(str(package.locate_file(each)))).is_file()
+            ]
+            if files:
+                root = Path(str(package.locate_file(telling[0].partition("/")[0])))
+                name = str(package.name)
+                yield name, Installation(f"{name} (Python)", root, files, package.version)

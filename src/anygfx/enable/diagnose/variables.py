@@ -1,0 +1,126 @@
+"""The environment variables that steer ROCm, and what is wrong with them."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from anygfx.enable.diagnose.findings import Finding, problem
+from anygfx.enable.knowledge import objection_to
+from anygfx.targets import TARGETS, Feature, ecosystem
+from anygfx.targets.compatibility import relation
+from anygfx.targets.ids import TargetId, override_version
+from anygfx.targets.machine import OVERRIDE, Gpu, Override, override_for
+
+_MATTERS = re.compile(
+    r"(HSA|HIP|HIPBLASLT|HCC|ROC|ROCR|ROCM|ROCBLAS|MIOPEN|TENSILE|AMD|AMDGPU|GPU|GGML|PYTORCH|TORCH_(BLAS|ROCM))_\w+"
+    r"|OLLAMA_(IGPU_ENABLE|VULKAN|LLM_LIBRARY)|DISABLE_ADDMM_CUDA_LT"
+    r"|CUDA_VISIBLE_DEVICES|LD_LIBRARY_PATH|LD_PRELOAD"
+)
+_SECRET = re.compile("KEY|TOKEN|SECRET|PASSW|CREDENTIAL")
+_FOLDERS = ("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "ROCBLAS_TENSILE_LIBPATH")
+_WITHOUT_EFFECT = {
+    "MIOPEN_DEBUG_USE_HIPRTC": "MIOpen stopped reading it in 2024",
+    **dict.fromkeys(
+        ("PYTORCH_ROCM_ARCH", "HCC_AMDGPU_TARGET", "AMDGPU_TARGETS", "GPU_TARGETS"),
+        "it steers builds, and adds no code to a program that is built already",
+    ),
+}
+
+
+def relevant(environment: Mapping[str, str]) -> dict[str, str]:
+    names = [name for name in environment if _MATTERS.fullmatch(name) and not _SECRET.search(name)]
+    return {name: environment[name] for name in sorted(names)}
+
+
+def visible(gpus: Sequence[Gpu], variables: Mapping[str, str]) -> list[Gpu]:
+    """The GPUs that a HIP program sees. HIP counts within what ROCr leaves."""
+    left = list(gpus)
+    for name in _filters(variables):
+        left = _filtered(left, variables[name])
+    return left
+
+
+def findings(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool) -> Iterator[Finding]:
+    yield from _overrides(gpus, variables, on_windows)
+    left = list(gpus)
+    for name in _filters(variables):
+        before, left = left, _filtered(left, variables[name])
+        if not left and (before or not variables[name].strip()):
+            yield problem(f"{name}={variables[name]} leaves no GPU visible.", f"unset {name}")
+            break
+    for name in (each for each in _FOLDERS if each in variables):
+        if not os.path.isdir(variables[name]):
+            yield problem(f"{name} is stale: {variables[name]!r} is not a folder.", f"unset {name}")
+        elif name == "ROCBLAS_TENSILE_LIBPATH":
+            yield Finding(f"{name} applies to every rocBLAS started from here, and suits only one release.")
+    for name in (each for each in variables if each in _WITHOUT_EFFECT):
+        yield Finding(f"{name} has no effect at run time: {_WITHOUT_EFFECT[name]}.")
+    rows = [gpu.target for gpu in gpus if gpu.target]
+    if variables.get("HSA_XNACK") == "1" and rows and not any(Feature.XNACK in row.features for row in rows):
+        yield Finding("HSA_XNACK=1 has no effect: no GPU here has xnack.")
+
+
+def relabelling(gpu: Gpu, shown: str, cause: str, among_several: bool) -> Finding:
+    """What comes of ROCm taking a GPU for another chip."""
+    what = f"{cause} makes the {gpu.chip} at node {gpu.node} pass for {shown}"
+    variable = cause.partition("=")[0] if cause.startswith(OVERRIDE) else OVERRIDE
+    fix = f"unset {variable}"
+    if gpu.target and (donor := ecosystem.usual_donor(gpu.target)):
+        own = f"{OVERRIDE}_{gpu.node}" if among_several else OVERRIDE
+        fix += f"; if this GPU needs an override, the safe one is {own}={override_version(donor)}"
+    if shown not in TARGETS:
+        return problem(f"{what}, which is no known chip.", fix)
+    if gpu.target is None:
+        return Finding(f"{what}; anygfx doesn't know this GPU, and can't judge that.")
+    between = relation(TargetId(shown), TargetId(gpu.target.name))
+    if between.always_safe:
+        return Finding(f"{what}. That is safe: all {shown} code suits it.")
+    danger = "harmful" if between.obstacles else "risky"
+    return problem(f"{what}. That is {danger}: {objection_to(between)}.", fix)
+
+
+def _overrides(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool) -> Iterator[Finding]:
+    seen = set(visible(gpus, variables))
+    for name in (each for each in variables if each.startswith(OVERRIDE)):
+        override = Override(name, variables[name])
+        setting = f"{name}={override.value}"
+        affected = [gpu for gpu in gpus if override_for(gpu, variables) == override]
+        if on_windows:
+            yield problem(f"{setting} has no effect on Windows.", "remove it, and use `anygfx port`")
+        elif override.chip is None:
+            what = (
+                "is set but empty"
+                if not override.value.strip()
+                else "is invalid: it takes a form like 10.3.0"
+            )
+            yield problem(
+                f"{name if not override.value else setting} {what}, so ROCm finds no GPU.", f"unset {name}"
+            )
+        elif gpus and not affected and name != OVERRIDE:
+            nodes = ", ".join(str(gpu.node) for gpu in gpus)
+            yield problem(
+                f"{setting} is stale: it takes a node's number, and the GPUs are at {nodes}.", f"unset {name}"
+            )
+        for gpu in affected if override.chip and not on_windows else ():
+            if override.chip == gpu.chip:
+                yield Finding(f"{setting} is stale: the GPU at node {gpu.node} is a {gpu.chip} anyway.")
+            elif gpu in seen:
+                yield relabelling(gpu, str(override.chip), setting, len(gpus) > 1)
+
+
+def _filters(variables: Mapping[str, str]) -> list[str]:
+    hip = [name for name in ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES") if name in variables]
+    return [name for name in ("ROCR_VISIBLE_DEVICES", *hip[:1]) if name in variables]
+
+
+def _filtered(gpus: list[Gpu], value: str) -> list[Gpu]:
+    if "GPU-" in value:
+        return gpus  # chosen by an id that the listings don't keep
+    chosen = []
+    for word in map(str.strip, value.split(",")):
+        if not re.fullmatch(r"[0-9]{1,9}", word) or int(word) >= len(gpus):
+            break  # as the runtime does, at the first that it can't use
+        chosen.append(gpus[int(word)])
+    return chosen

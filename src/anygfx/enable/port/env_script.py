@@ -1,0 +1,149 @@
+"""`env.sh`, which points a program at a port in another folder, and the cases in which it can't."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from anygfx._support.errors import BadBinary, BadValue
+from anygfx._support.wording import command_line
+from anygfx.binary.host import HostFile
+from anygfx.binary.region import Region
+from anygfx.enable.knowledge.hip_runtime import search_folders
+from anygfx.enable.port.check import Report, is_rocblas
+from anygfx.enable.port.port import Job
+from anygfx.enable.port.recognition import read_host
+from anygfx.enable.port.rocblas import TensileLibrary
+from anygfx.enable.port.verdicts import Judgement
+
+NAME = "env.sh"
+
+_FIRST_LINE = "# Written by anygfx port; format 1."
+_WHOLE_SHELL = "affects every ROCm program that is started from this shell"
+_SPECIAL_TO_THE_LOADER = re.compile(r"[:;]|\$\{?(ORIGIN|LIB|PLATFORM)\b")
+_MOST_NEIGHBOURS = 200
+
+
+def place(job: Job, path: Path, output: Path) -> Path:
+    """Where a file's port goes in the output folder."""
+    roots = (job.inventory.root, *(each.part.path for each in job.ported), path.parent)
+    return output / path.relative_to(next(root for root in roots if root in path.parents or root == path))
+
+
+def refuse_unusable(output: Path) -> None:
+    if os.name != "nt" and (special := _SPECIAL_TO_THE_LOADER.search(str(output))):
+        raise BadValue(f"LD_LIBRARY_PATH can't hold a path with {special[0]!r} in it: choose another -o")
+    script = output / NAME
+    if script.exists() and not Region.of(script)[:64].startswith(_FIRST_LINE.partition(";")[0].encode()):
+        raise BadValue(f"{script} exists and wasn't written by anygfx: move it, or choose another -o")
+
+
+def text(jobs: list[Job], output: Path) -> str:
+    libraries: list[Path] = []
+    programs: list[Path] = []
+    originals: list[Path] = []
+    for job, each in _ported(jobs):
+        if host := each.part.host:
+            (programs if host.is_program else libraries).append(place(job, each.part.path, output).parent)
+            # The copy's $ORIGIN is the output folder, where its neighbours are not.
+            if any("ORIGIN" in entry for entry in host.search_path):
+                originals += filter(Path.is_dir, search_folders(each.part.path, host))
+    warning = f"anygfx: this port to {', '.join(map(str, jobs[0].gpus))} {_WHOLE_SHELL}."
+    lines = [_FIRST_LINE, f"# Source it, and then start the program. It {_WHOLE_SHELL}."]
+    lines += _prepending("LD_LIBRARY_PATH", libraries + originals) + _prepending("PATH", programs)
+    if tensile := _tensile_folder(jobs, output):
+        lines.append(f"export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(tensile))}")
+    return "\n".join([*lines, f"echo {shlex.quote(warning)} >&2", ""])
+
+
+def usage(jobs: list[Job], output: Path) -> Iterator[str]:
+    yield f"Run `{command_line('.', output / NAME)}` and start the program. That {_WHOLE_SHELL}."
+    for job, each in _ported(jobs):
+        if each.part.host and each.part.host.is_program:
+            yield f"Start the ported program, {place(job, each.part.path, output)}, not the original."
+
+
+def why_ignored(report: Report, jobs: list[Job], among: Sequence[Report]) -> list[str]:
+    reasons = list(dict.fromkeys(_reasons(report, jobs)))
+    if not reasons:
+        return []
+    lines = [f"{NAME} will be ignored: {reason}." for reason in reasons]
+    return [*lines, f"Port in place instead: {report.port_command(in_place=True, among=among)}"]
+
+
+def _reasons(report: Report, jobs: list[Job]) -> Iterator[str]:
+    program = report.program
+    if program and program.loads_own_copy:
+        yield f"{program.name} loads its own copies of the libraries"
+        return
+    if sum(isinstance(each.part, TensileLibrary) for _, each in _ported(jobs)) > 1:
+        yield "ROCBLAS_TENSILE_LIBPATH can name only one of these Tensile folders"
+    for job, each in _ported(jobs):
+        host, path = each.part.host, each.part.path
+        if isinstance(each.part, TensileLibrary) or (host and host.is_program and not host.is_windows):
+            continue
+        if host and host.is_windows:
+            yield "Windows looks for a DLL in the program's own folder first"
+        elif host is None or _is_plugin(report, job, path, host):
+            yield f"{each.path} is loaded by its path"
+        elif user := _pinned_by(job, path, host):
+            yield f"{job.inventory.shown(user)} has an RPATH, which the loader tries before LD_LIBRARY_PATH"
+
+
+def _is_plugin(report: Report, job: Job, path: Path, host: HostFile) -> bool:
+    if any((folder / "__init__.py").exists() for folder in path.parents[:2]) or ".cpython-" in path.name:
+        return True
+    pattern = report.program and report.program.plugin
+    linked = any(host.soname in other.needed for other in job.inventory.hosts.values())
+    return bool(pattern and re.search(pattern, path.name) and not linked)
+
+
+def _pinned_by(job: Job, library: Path, host: HostFile) -> Path | None:
+    ported = {each.part.path for each in job.ported}
+    hosts = job.inventory.hosts | dict(_programs_beside(job.inventory.root))
+    # A program's RPATH also serves the libraries that it loads.
+    needed_by_any = {name for each in job.inventory.hosts.values() for name in each.needed}
+    names = {host.soname, library.name}
+    for path, user in hosts.items():
+        if user.search_path_wins and (
+            names & set(user.needed) or (user.is_program and names & needed_by_any)
+        ):
+            moves_along = path in ported and all("ORIGIN" in entry for entry in user.search_path)
+            if library.parent in search_folders(path, user) and not moves_along:
+                return path
+    return None
+
+
+def _programs_beside(folder: Path) -> Iterator[tuple[Path, HostFile]]:
+    for path in itertools.islice(folder.parent.glob("bin/*"), _MOST_NEIGHBOURS):
+        with contextlib.suppress(BadBinary, OSError):
+            if path.is_file() and (host := read_host(Region.of(path))):
+                yield path, host
+
+
+def _tensile_folder(jobs: list[Job], output: Path) -> Path | None:
+    for job, each in _ported(jobs):
+        if isinstance(each.part, TensileLibrary):
+            return place(job, each.part.path, output)
+    # A copy of rocBLAS would look for its kernels beside itself.
+    if any(is_rocblas(each) for _, each in _ported(jobs)):
+        needed = (each.part for job in jobs for each in job.judgements if not each.optional)
+        return next((part.path for part in needed if isinstance(part, TensileLibrary)), None)
+    return None
+
+
+def _ported(jobs: list[Job]) -> Iterator[tuple[Job, Judgement]]:
+    """Each ported part once, however many GPUs it gains."""
+    for job in jobs:
+        for judgement in {judgement.part: judgement for judgement in job.ported}.values():
+            yield job, judgement
+
+
+def _prepending(variable: str, folders: list[Path]) -> list[str]:
+    joined = shlex.quote(":".join(map(str, dict.fromkeys(folders))))
+    return [f'export {variable}={joined}"${{{variable}:+:${variable}}}"'] if folders else []

@@ -1,0 +1,168 @@
+"""Decides what goes into a library: for each problem type, which kernel serves which size."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from anygfx._support.errors import BadValue
+from anygfx.compute.ops.gemm.choices import tiles_by_name
+from anygfx.compute.ops.gemm.tiled import Tiling, estimated_cycles
+from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import DType
+from anygfx.enable.tensile.kernels import Kernel, model_problem
+from anygfx.enable.tensile.logic import FALLBACK, OUR_TILE, Header, Solution, read_logic
+from anygfx.enable.tensile.problem_types import PACKED_INT8, ProblemType, all_problem_types
+from anygfx.enable.tensile.releases import Release
+from anygfx.targets import TARGETS, Target
+
+Size = tuple[int, int, int]  # m, n and k
+WHOLE_FILE = "the file"
+_DEFAULT_SIDES = (16, 64, 128, 256, 384, 512, 768, 1024, 1536, 2048, 4096, 16384)
+_DEFAULT_DEPTH = 1024
+
+
+@dataclass
+class Table:
+    """rocBLAS takes the nearest size that has a kernel whose conditions hold, and there the first."""
+
+    rows: dict[Size, list[Kernel]] = field(default_factory=dict)
+    origins: dict[Tile, list[str]] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return sorted({kernel for row in self.rows.values() for kernel in row})
+
+
+class Decision(NamedTuple):
+    action: str  # "kept", "mapped" or "dropped"
+    file: Path
+    what: str
+    why: str
+
+
+@dataclass
+class Contents:
+    tables: dict[ProblemType, Table] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)
+    borrowed: dict[ProblemType, str] = field(default_factory=dict)  # the architecture that each came from
+
+
+def from_defaults(chip: Chip, kinds: Iterable[ProblemType]) -> Contents:
+    return Contents({kind: _default_table(chip, kind) for kind in kinds})
+
+
+def _default_table(chip: Chip, kind: ProblemType) -> Table:
+    """Three sizes of tile. To keep builds short, the middle one comes only with wide loads."""
+    tiles = [tile for tile in default_tiles(chip, kind.types.inputs.dtype) if tile.threads <= 256]
+    tiles = list(dict.fromkeys([tiles[0], tiles[len(tiles) // 2], tiles[-1]]))
+    table = Table(origins={tile: ["anygfx's defaults"] for tile in tiles})
+    for m, n in itertools.product(_DEFAULT_SIDES, repeat=2):
+        problem = model_problem(kind, m, n, _DEFAULT_DEPTH)
+        wide, narrow = (
+            min(choices, key=lambda tile: estimated_cycles(problem, chip, Tiling(tile)))
+            for choices in (tiles, (tiles[0], tiles[-1]))
+        )
+        table.rows[m, n, _DEFAULT_DEPTH] = [Kernel(kind, wide, True), Kernel(kind, narrow, False)]
+    return table
+
+
+def from_logic(chip: Chip, target: Target, release: Release, headers: Sequence[Header]) -> Contents:
+    contents, offers = Contents(), defaultdict[ProblemType, list[Header]](list)
+    for header in headers:
+        try:
+            kind = ProblemType.from_yaml(header.problem_type)
+            if kind.types.inputs == PACKED_INT8 and not release.packs_int8:
+                raise BadValue(f"ROCm {release}'s rocBLAS never asks for packed int8")
+            offers[kind].append(header)
+        except BadValue as reason:
+            contents.decisions.append(Decision("dropped", header.path, WHOLE_FILE, str(reason)))
+    for kind in (each for each in all_problem_types(release) if each in offers):
+        best = min(offers[kind], key=lambda header: _remoteness(header, target))
+        table = Table()
+        for header in offers[kind]:
+            if _remoteness(header, target) == _remoteness(best, target):
+                _add_file(contents, table, chip, kind, header.path)
+            else:
+                why = f"{best.path.name} is for the same problem type, and suits {target} better"
+                contents.decisions.append(Decision("dropped", header.path, WHOLE_FILE, why))
+        contents.tables[kind] = table if table.rows else _default_table(chip, kind)
+        if best.architecture != target.name:
+            contents.borrowed[kind] = best.architecture
+    return contents
+
+
+def _remoteness(header: Header, target: Target) -> tuple[object, ...]:
+    """The chip itself, then its generation, then logic for any chip, then the nearest other generation."""
+    donor = TARGETS.get(header.architecture)
+    if donor is None:
+        return (2 if header.architecture == FALLBACK else 4, header.architecture)
+    kinship = 0 if donor == target else 1 if donor.generation == target.generation else 3
+    return (
+        kinship,
+        abs(donor.generation - target.generation),
+        len(donor.features ^ target.features),
+        abs(math.log(donor.compute_units / target.compute_units)),
+        donor.name,
+        header.is_for_one_product,
+    )
+
+
+def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, path: Path) -> None:
+    logic = read_logic(path)
+    if logic.is_alternative:
+        contents.decisions.append(Decision("dropped", path, WHOLE_FILE, "anygfx has one way with float16"))
+        return
+    tiles, used, named = {}, {row.solution for row in logic.table}, set()
+    for number, solution in enumerate(logic.solutions):
+        what = f"solution {number}, {solution.tile}"
+        if number not in used:
+            contents.decisions.append(Decision("dropped", path, what, "no size in the table uses it"))
+            continue
+        source = kind.types.inputs.dtype
+        tuned = tiles_by_name(chip, source).get(str(solution.fields.get(OUR_TILE)))
+        tile = tiles[number] = tuned or _nearest_tile(chip, source, solution.macro_tile)
+        if (tile, solution.tile) not in named:
+            named.add((tile, solution.tile))
+            table.origins.setdefault(tile, []).append(f"{path.name} {solution.tile}")
+        changes = _changes(solution, tile)
+        why = "; ".join(changes) or f"as {tile.n}x{tile.m}x{tile.k}"
+        contents.decisions.append(Decision("mapped" if changes else "kept", path, what, why))
+    # rocBLAS looks a size up without its batch.
+    for row in sorted(logic.table, key=lambda each: (each.batch, -each.speed)):
+        kernels = [Kernel(kind, tiles[row.solution], is_wide) for is_wide in (True, False)]
+        table.rows.setdefault((row.m, row.n, row.k), kernels)
+
+
+def _changes(solution: Solution, tile: Tile) -> list[str]:
+    changes = ["k is not split"] * (solution.splits > 1)
+    if solution.macro_tile != (tile.n, tile.m):
+        changes.append(f"{tile.n}x{tile.m} is the nearest tile that our kernel takes")
+    return changes
+
+
+@functools.cache
+def _nearest_tile(chip: Chip, source: DType, macro_tile: tuple[int, int]) -> Tile:
+    """The macro tile matters most. How it is shared out depends more on the kernel than on the size."""
+    usual = default_tiles(chip, source)
+
+    def distance(ours: Sequence[int], theirs: Sequence[int]) -> float:
+        return sum(abs(math.log2(one / other)) for one, other in zip(ours, theirs, strict=True))
+
+    def misfit(tile: Tile) -> tuple[float, ...]:
+        like = min(usual, key=lambda each: distance([each.m * each.n], [tile.m * tile.n]))
+        return (
+            distance((tile.n, tile.m), macro_tile),
+            distance([tile.piece_m * tile.piece_n], [like.piece_m * like.piece_n]),
+            abs(tile.piece_m - tile.piece_n),
+            distance([tile.k], [like.k]),
+        )
+
+    return min(tiles_by_name(chip, source).values(), key=misfit)

@@ -1,0 +1,205 @@
+"""A logic file or a `.dat` as size tables, and the kernel that a size would get from one."""
+
+from __future__ import annotations
+
+import math
+import operator
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from anygfx._support.errors import BadValue
+from anygfx.binary.messagepack import interpreting, items_in, typed
+from anygfx.binary.tensile_index import Node, fields_of, library_in, processors
+from anygfx.enable.tensile.index import ORIGIN
+from anygfx.enable.tensile.logic import read_logic
+from anygfx.enable.tensile.problem_types import ELEMENTS, ProblemType
+
+_PROPERTIES = {"FreeSizeA": 0, "FreeSizeB": 1, "BatchSize": 2, "BoundSize": 3}
+_AXES = {"Free0": 0, "Free1": 1, "Batch": 2, "Bound": 3}
+_LOGIC_AXES = {"Free0": 0, "Free1": 1, "Summation": 3}
+_LETTERS = {element.name: element.letter for element in ELEMENTS}
+# By the ending of a predicate's type
+_TESTS: dict[str, Callable[[int, int], bool]] = {
+    "Multiple": lambda length, step: length % max(step, 1) == 0,
+    "GreaterOrEqual": operator.ge,
+    "Equal": operator.eq,
+    "GreaterThan": operator.gt,
+    "LessThan": operator.lt,
+}
+
+
+class Size(NamedTuple):
+    m: int
+    n: int
+    batch: int
+    k: int
+
+
+class _Condition(NamedTuple):
+    axis: int | None  # of a Size; None for its longest
+    test: str
+    bound: int
+
+    def holds(self, size: Size) -> bool:
+        return _TESTS[self.test](max(size) if self.axis is None else size[self.axis], self.bound)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    name: str
+    tile: str
+    origins: tuple[str, ...]
+    conditions: tuple[_Condition, ...]
+
+    def suits(self, size: Size) -> bool:
+        return all(each.holds(size) for each in self.conditions)
+
+
+@dataclass(frozen=True)
+class SizeTable:
+    problem_type: str
+    hardware: str
+    axes: tuple[int, ...]  # those of a Size that its keys hold
+    distance: str
+    rows: list[tuple[tuple[int, ...], Choice, float]]
+
+    def pick(self, size: Size) -> tuple[tuple[int, ...], Choice] | None:
+        """The nearest key whose kernel suits the size, and of those the fastest."""
+        wanted = [size[axis] for axis in self.axes]
+
+        def distance(key: tuple[int, ...]) -> float:
+            pairs = list(zip(key, wanted, strict=False))
+            if self.distance == "Ratio":
+                return sum(abs(math.log(max(one, 1) / max(other, 1))) for one, other in pairs)
+            return sum(abs(one - other) ** (1 if self.distance == "Manhattan" else 2) for one, other in pairs)
+
+        rows = [
+            row
+            for row in self.rows
+            if row[1].suits(size) and (self.distance != "Equality" or not distance(row[0]))
+        ]
+        return min(rows, key=lambda row: (distance(row[0]), -row[2]))[:2] if rows else None
+
+
+def size_tables(path: Path) -> list[SizeTable]:
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return [_logic_table(path)]
+    return _tables_in(path, "any chip", follow=True)
+
+
+def _logic_table(path: Path) -> SizeTable:
+    logic = read_logic(path)
+    try:
+        problem_type = str(ProblemType.from_yaml(logic.header.problem_type))
+    except BadValue as reason:
+        problem_type = f"a problem type that anygfx can't build ({reason})"
+
+    def multiples(fields: dict[str, Any]) -> tuple[_Condition, ...]:
+        steps = {axis: fields[f"Assert{name}ElementMultiple"] for name, axis in _LOGIC_AXES.items()}
+        return tuple(_Condition(axis, "Multiple", step) for axis, step in steps.items())
+
+    choices = [Choice(each.name, each.tile, (), multiples(each.fields)) for each in logic.solutions]
+    rows = [((row.m, row.n, row.k), choices[row.solution], row.speed) for row in logic.table]
+    hardware = f"{logic.header.architecture} ({logic.header.schedule})"
+    return SizeTable(problem_type, hardware, (0, 1, 3), "Euclidean", list(rows))
+
+
+def _tables_in(path: Path, hardware: str, follow: bool) -> list[SizeTable]:
+    """A master's placeholders lead to the shards beside it."""
+    tables, followed = [], set()
+    with interpreting(f"{path} is neither a logic file nor a Tensile .dat, or it is damaged"):
+        fields = fields_of(path)
+        solutions = {
+            each["index"]: (_problem_type(each["problemType"]), _choice(each))
+            for each in items_in(fields["solutions"])
+        }
+        for node, chips in _libraries(library_in(fields["library"]), hardware):
+            if node["type"] == "Matching":
+                tables += _matching_tables(node, chips, solutions)
+            elif node["type"] == "Placeholder" and follow and (node["value"], chips) not in followed:
+                followed.add((node["value"], chips))
+                tables += _tables_in(_shard(path, node["value"]), chips, follow=False)
+    return tables
+
+
+def _libraries(root: Node, hardware: str) -> Iterator[tuple[Node, str]]:
+    """Each with the chips that it is for, in the file's order. They may nest deeper than Python recurses."""
+    pending = [iter([(root, hardware)])]
+    while pending:
+        if found := next(pending[-1], None):
+            yield found
+            pending.append(_children(*found))
+        else:
+            pending.pop()
+
+
+def _children(node: Node, hardware: str) -> Iterator[tuple[Node, str]]:
+    for row in node.get("rows", ()):
+        yield row["library"], ", ".join(processors(row["predicate"])) or hardware
+    for child in node.get("map", {}).values():
+        yield child, hardware
+
+
+def _shard(master: Path, prefix: str) -> Path:
+    shard = master.with_name(Path(prefix).name + master.name[master.name.rindex(".dat") :])
+    if not os.path.isfile(shard):
+        raise BadValue(f"{master} names {shard.name!r:.200}, which is missing")
+    return shard
+
+
+def _matching_tables(node: Node, hardware: str, solutions: dict[Any, tuple[str, Choice]]) -> list[SizeTable]:
+    axes = tuple(_PROPERTIES[each["type"]] for each in node["properties"])
+    distance = typed(node.get("distance", "Euclidean"), str)
+    tables: dict[str, SizeTable] = {}
+    for row in node["table"]:
+        problem_type, choice = solutions[row.get("value", row)["index"]]
+        if problem_type not in tables:
+            tables[problem_type] = SizeTable(problem_type, hardware, axes, distance, [])
+        key = tuple(map(int, typed(row["key"], list)))
+        tables[problem_type].rows.append((key, choice, float(row.get("speed", 0))))
+    return list(tables.values())
+
+
+def _problem_type(fields: Node) -> str:
+    names = (typed(fields[name], str) for name in ("aType", "dType"))
+    inputs, outputs = (_LETTERS.get(name, name) for name in names)
+    is_wider = fields["highPrecisionAccumulate"] or inputs != outputs
+    types = f"{inputs}{outputs}{'I' if outputs == 'I' else 'S'}" if is_wider else inputs
+    ways = {"Ailk": "N", "Alik": "T", "AlikC": "C", "Bljk": "N", "Bjlk": "T", "BjlkC": "C"}
+    transposes = "".join(ways.get(part, "") for part in fields["operationIdentifier"].split("_"))
+    return f"{types} {transposes}{'' if fields.get('stridedBatched', True) else ', pointer arrays'}"
+
+
+def _choice(solution: Node) -> Choice:
+    mapping = solution["sizeMapping"]
+    lengths = mapping["macroTile"][0], mapping["macroTile"][1], mapping["depthU"]
+    return Choice(
+        name=typed(solution["name"], str),
+        tile="x".join(str(typed(each, int)) for each in lengths),
+        origins=tuple(typed(each, str) for each in solution.get(ORIGIN, ())),
+        conditions=tuple(_conditions(solution["problemPredicate"])),
+    )
+
+
+def _conditions(root: Node) -> Iterator[_Condition]:
+    """Those on anything but the size, such as strides, are taken to hold."""
+    pending = [root]
+    while pending:
+        predicate = pending.pop()
+        kind, value = predicate["type"], predicate.get("value", 0)
+        axis = _AXES.get(kind.removeprefix("Leading")[:5])
+        if axis is None and kind.startswith("Size"):
+            axis = range(len(Size._fields))[typed(predicate["index"], int)]
+        if kind == "And":
+            pending += value
+        elif kind == "MaxProblemSizeGreaterThan":
+            yield _Condition(None, "GreaterThan", typed(value, int))
+        elif kind == "SizeInRange":
+            for end, test in (("min", "GreaterOrEqual"), ("max", "LessThan")):
+                if end in value:
+                    yield _Condition(axis, test, typed(value[end], int))
+        elif axis is not None and (ending := next(filter(kind.endswith, _TESTS), None)):
+            yield _Condition(axis, ending, typed(value, int))

@@ -1,0 +1,99 @@
+"""Turns the tuner's results into logic files that `tensile create` builds from."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from anygfx.compute.tune.journal import Record, Standing
+from anygfx.compute.tune.reports import COUNTED
+from anygfx.enable.tensile.logic import OUR_TILE
+from anygfx.enable.tensile.problem_types import ELEMENTS, ProblemType, all_problem_types
+from anygfx.enable.tensile.releases import NEWEST
+
+_TILE = re.compile(r"(\d+)x(\d+)x(\d+)/(\d+)x(\d+)")
+
+
+def logic_documents(standings: Iterable[Standing]) -> Iterator[tuple[str, str]]:
+    """File names and texts. A library's kernels don't split k, so each size gets its best whole tile."""
+    winners = defaultdict[tuple[str, ProblemType], dict[tuple[int, ...], Record]](dict)
+    for standing in sorted(standings, key=lambda each: each.subject.method == "timed"):
+        best = next((each for each in standing.ranked() if _TILE.fullmatch(each.candidate)), None)
+        if best and best.tensile and best.gpu.startswith("gfx"):
+            for kind in _problem_types(best.tensile):
+                winners[best.gpu, kind][tuple(best.tensile["sizes"])] = best
+    for (gpu, kind), table in winners.items():
+        name = f"{gpu}_Cijk_{kind.indices}_{kind.types}B{'' if kind.is_strided else '_GB'}.yaml"
+        heading = f"# {COUNTED}\n" * any(each.method == "counted" for each in table.values())
+        yield (
+            name,
+            heading + yaml.safe_dump(_document(gpu, kind, table), default_flow_style=None, sort_keys=False),
+        )
+
+
+def _problem_types(fields: dict[str, Any]) -> Iterator[ProblemType]:
+    is_complex = fields["inputs"].startswith("complex")
+    transposes = fields["transposes"] if is_complex else fields["transposes"].replace("C", "T")
+    for kind in all_problem_types(NEWEST):
+        if (*(each.stored_as for each in kind.types[:2]), kind.transposes) == (
+            fields["inputs"],
+            fields["outputs"],
+            transposes,
+        ):
+            yield kind
+
+
+def _document(gpu: str, kind: ProblemType, table: dict[tuple[int, ...], Record]) -> list[Any]:
+    tiles = sorted({record.candidate for record in table.values()})
+    problem_type = {
+        "OperationType": "GEMM",
+        **dict(
+            zip(("DataType", "DestDataType", "ComputeDataType"), map(ELEMENTS.index, kind.types), strict=True)
+        ),
+        "HighPrecisionAccumulate": kind.types.accumulates_wider,
+        **{f"Transpose{matrix}": way != "N" for matrix, way in zip("AB", kind.transposes, strict=True)},
+        **{
+            f"ComplexConjugate{matrix}": way == "C" for matrix, way in zip("AB", kind.transposes, strict=True)
+        },
+        "Batched": True,
+        "StridedBatched": kind.is_strided,
+        "UseBeta": True,
+    }
+    solutions = []
+    for number, tile in enumerate(tiles):
+        n, m, depth, piece_n, piece_m = map(int, re.findall(r"\d+", tile))  # Tensile's m is our n
+        solutions.append(
+            {
+                "SolutionIndex": number,
+                "MacroTile0": m,
+                "MacroTile1": n,
+                "DepthU": depth,
+                "ThreadTile": [piece_m, piece_n],
+                OUR_TILE: tile,
+            }
+        )
+    rows = [
+        [
+            list(size),
+            [
+                tiles.index(record.candidate),
+                round(record.flops / (record.cost or 1) / (1e9 if record.method == "timed" else 1), 1),
+            ],
+        ]
+        for size, record in sorted(table.items())
+    ]
+    return [
+        {"MinimumRequiredVersion": "4.33.0"},
+        "anygfx",
+        gpu.partition("-")[0],
+        [],
+        problem_type,
+        solutions,
+        [2, 3, 0, 1],
+        rows,
+        None,
+    ]

@@ -1,5 +1,0 @@
-"""TensorFlow: calls to anygfx from its graphs, their gradients, and Keras layers over those."""
-
-from anygfx.frameworks import require
-
-require("tensorflow")

@@ -1,5 +1,0 @@
-"""PyTorch: tensors as Arrays, operators over them, layers over those, and the conversion of a model."""
-
-from anygfx.frameworks import require
-
-require("torch")

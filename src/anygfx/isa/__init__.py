@@ -1,0 +1,1 @@
+"""The instruction set: how each instruction is encoded, and what it does."""

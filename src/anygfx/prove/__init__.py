@@ -1,0 +1,1 @@
+"""Executing real AMD machine code on a CPU, under anygfx or under stock ROCm."""

@@ -1,0 +1,129 @@
+"""What came of running a program, gathered from the driver's records."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from anygfx.prove.driver.demangling import demangled
+from anygfx.prove.driver.protocol import Kind, Record
+from anygfx.prove.driver.trace import Trace
+from anygfx.prove.engine.counts import COUNT_NAMES, Counts
+from anygfx.prove.engine.faults import VirtualFault, error_for
+from anygfx.prove.engine.library import Status
+from anygfx.targets import Target
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A fault or a finding. What it has no place for is None."""
+
+    kind: str
+    message: str
+    kernel: str | None = None
+    address: int | None = None
+    instruction: str | None = None
+    lane: int | None = None
+
+
+@dataclass
+class KernelStatistics:
+    name: str
+    descriptor: bytes
+    """The kernel descriptor, which holds its register allotment."""
+    launches: int = 0
+    workgroups: int = 0
+    # The largest of any launch.
+    workgroup_size: int = 0
+    lds_bytes: int = 0
+    counts: Counts = field(default_factory=Counts)
+    host_seconds: float = 0
+    """How long the engine took, which says nothing of a card."""
+
+
+@dataclass
+class Run:
+    target: Target
+    program_status: int = 0
+    """As a shell gives it: 128 more than the signal's number, if one ended the program."""
+    signal: int | None = None
+    interrupting_signal: int | None = None
+    """The one by which this process was itself asked to stop."""
+    seconds: float = 0
+    opened_gpu: bool = False
+    faults: list[Problem] = field(default_factory=list)
+    findings: list[Problem] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    kernels: dict[str, KernelStatistics] = field(default_factory=dict)
+    """By symbol, in the order of their first launches."""
+    trace: Trace = field(default_factory=Trace)
+    """Empty unless the run was traced."""
+
+    @property
+    def was_interrupted(self) -> bool:
+        return self.interrupting_signal is not None
+
+    @property
+    def status(self) -> int:
+        """The program's own, unless that is 0 though the GPU found something."""
+        return self.program_status or int(bool(self.faults or self.findings))
+
+    @property
+    def summary(self) -> str:
+        """What is amiss, in a few words."""
+        kinds = dict.fromkeys(problem.kind.replace("_", " ") for problem in (*self.faults, *self.findings))
+        if kinds:
+            return ", ".join(kinds)
+        ending = f"signal {self.signal}" if self.signal else f"exit status {self.program_status}"
+        return ", ".join(
+            [ending] * bool(self.program_status) + ["never opened the GPU"] * (not self.opened_gpu)
+        )
+
+    def take(self, record: Record, text: str, say: Callable[[str], None]) -> None:
+        """Faults and notices are said at once, and findings are only kept."""
+        match Kind(record.kind):
+            case Kind.OPENED:
+                self.opened_gpu = True
+            case Kind.NOTICE if text not in self.notices:
+                self.notices.append(text)
+                say(text)
+            case Kind.ERROR | Kind.FAULT:
+                self.faults.append(_problem(record, text))
+                say(self.faults[-1].message)
+            case Kind.FINDING:
+                found = _problem(record, text)
+                if not any(_place(each) == _place(found) for each in self.findings):
+                    self.findings.append(found)
+            case Kind.DISPATCH:
+                self._count(record, text)
+
+    def _count(self, record: Record, symbol: str) -> None:
+        kernel = self.kernels.get(symbol)
+        if kernel is None:
+            kernel = self.kernels[symbol] = KernelStatistics(_name(symbol), bytes(record.descriptor))
+        kernel.launches += 1
+        kernel.workgroups += math.prod(-(-a // b) for a, b in zip(record.grid, record.workgroup, strict=True))
+        kernel.workgroup_size = max(kernel.workgroup_size, math.prod(record.workgroup))
+        kernel.lds_bytes = max(kernel.lds_bytes, record.lds_bytes)
+        kernel.counts += Counts(*record.outcome.counts[: len(COUNT_NAMES)])
+        kernel.host_seconds += record.nanoseconds / 1e9
+
+
+def _name(symbol: str) -> str:
+    # The runtime's own copy and fill kernels are bare machine code.
+    return demangled(symbol.removesuffix(".kd")) or "(unnamed)"
+
+
+def _place(problem: Problem) -> tuple[object, ...]:
+    return problem.kind, problem.kernel, problem.address
+
+
+def _problem(record: Record, text: str) -> Problem:
+    if record.kind == Kind.ERROR:
+        return Problem("driver_error", text)
+    kernel, kind = _name(text), Status(record.outcome.status).name.lower()
+    error = error_for(record.outcome, kernel, record.code_address)
+    if isinstance(error, VirtualFault):
+        return Problem(kind, str(error), kernel, error.address, error.instruction, error.lane)
+    return Problem(kind, str(error), kernel)

@@ -1,0 +1,170 @@
+"""Writes the engine's generated C: its decoding tables, and a step for each effect."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from anygfx.isa import formats
+from anygfx.isa.formats import Field, formats_of
+from anygfx.isa.opcodes import opcode_table
+from anygfx.isa.semantics import definition_of
+from anygfx.isa.semantics.definition import ORIGINS, TYPE_BITS, Definition, Trait
+from anygfx.prove.engine.counts import COUNT_NAMES, INSTRUCTION_CLASSES
+from anygfx.targets import Feature, Generation
+
+_EFFECT_FILES = 8  # so that they compile side by side
+_EXTENSION_FIELDS = {"SDWA": formats.SDWA_FIELDS, "DPP16": formats.DPP16_FIELDS, "DPP8": formats.DPP8_FIELDS}
+_EXTENSION_OF_CODE = {formats.SDWA: "SDWA", formats.DPP16: "DPP16", formats.DPP8: "DPP8"}
+_LAYOUTS = [layout for generation in Generation for layout in formats_of(generation)]
+_FORMAT_NAMES = sorted({layout.name for layout in _LAYOUTS})
+
+
+def generate() -> dict[str, str]:
+    """C sources, by file name."""
+    opcodes, definitions = _opcode_rows()
+    steps = _step_names(definitions)
+    made = [(call, name) for call, name in steps.items() if call != name]
+    tables = [
+        '#include "arithmetic.h"\n#include "instruction.h"',
+        *(f"STEP({name});" for name in steps.values()),
+        _array("static const Definition DEFINITIONS", (_definition(each, steps) for each in definitions)),
+        _array("const Opcode OPCODES", opcodes),
+        "const u32 OPCODE_COUNT = COUNT_OF(OPCODES);",
+        *_format_tables(),
+        _array("const u8 TWO_OVER_PI", map(str, _two_over_pi(152).to_bytes(152, "big"))),
+    ]
+    sources = {"generated.h": _header(definitions), "tables.c": "\n".join(tables)}
+    for index in range(_EFFECT_FILES):
+        effects = [call.replace("@", name) for call, name in made[index::_EFFECT_FILES]]
+        sources[f"effects_{index}.c"] = "\n".join(['#include "effects.h"', *effects])
+    return sources
+
+
+def _enum(name: str, members: Iterable[str]) -> str:
+    return f"typedef enum {{ {', '.join(members)} }} {name};"
+
+
+def _array(declaration: str, items: Iterable[str]) -> str:
+    return f"{declaration}[] = {{\n" + "".join(f"  {item},\n" for item in items) + "};"
+
+
+def _header(definitions: list[Definition]) -> str:
+    layouts = [*(layout.fields for layout in _LAYOUTS), *_EXTENSION_FIELDS.values()]
+    codes = ("LITERAL", "SDWA", "DPP16", "DPP8", "DPP8_FETCH_INACTIVE")
+    lowerings = {"dual", *(definition.lowering for definition in definitions)}
+    return "\n".join(
+        [
+            '#pragma once\n#include "base.h"',
+            _enum("Generation", (f"{each.name} = {each.value}" for each in Generation)),
+            _enum("Feature", (f"FEATURE_{each.name}" for each in Feature)),
+            _enum("Format", [*(f"FORMAT_{name}" for name in _FORMAT_NAMES), "FORMAT_COUNT"]),
+            _enum("Extension", (f"EXTENSION_{name}" for name in ("NONE", *_EXTENSION_FIELDS))),
+            _enum("SourceCode", (f"CODE_{name} = {getattr(formats, name)}" for name in codes)),
+            _enum("Count", [*(f"COUNT_{name}" for name in COUNT_NAMES), "COUNT_KINDS"]),
+            f"enum {{ INSTRUCTION_CLASSES = {INSTRUCTION_CLASSES} }};",
+            _enum("Trait", (f"TRAIT_{each.name} = {each.value}" for each in Trait)),
+            _enum("Origin", (f"ORIGIN_{name}" for name in ORIGINS)),
+            _enum("Type", (f"TYPE_{name}" for name in TYPE_BITS)),
+            _array("static const u8 TYPE_BITS", map(str, TYPE_BITS.values())),
+            f"typedef struct {{ i32 {', '.join(sorted(set().union(*layouts)))}; }} Fields;",
+            "typedef struct Translator Translator;",
+            *(f"void lower_{name}(Translator *t);" for name in sorted(lowerings)),
+        ]
+    )
+
+
+def _opcode_rows() -> tuple[list[str], list[Definition]]:
+    """The opcode table's rows, and the definitions that they use."""
+    table = opcode_table()
+    generation_sets = {generation: table.sets_of_generation(generation) for generation in Generation}
+    rows: list[str] = []
+    definitions: list[Definition] = []
+    places: dict[int, str] = {id(None): "NULL"}
+    for opcode in table.opcodes:
+        sets_by_place: dict[str, int] = {}  # one mnemonic may mean different things in different generations
+        for generation, sets in generation_sets.items():
+            if opcode.sets & sets:
+                definition = definition_of(opcode.mnemonic, generation)
+                if definition and id(definition) not in places:
+                    places[id(definition)] = f"DEFINITIONS + {len(definitions)}"
+                    definitions.append(definition)
+                place = places[id(definition)]
+                sets_by_place[place] = sets_by_place.get(place, 0) | opcode.sets & sets
+        literal = int(any(part in opcode.mnemonic for part in formats.ALWAYS_LITERAL))
+        rows += [
+            f'{{FORMAT_{opcode.format}, {opcode.number}, {sets:#x}, {literal}, "{opcode.mnemonic}", {place}}}'
+            for place, sets in sets_by_place.items()
+        ]
+    return rows, definitions
+
+
+def _step_names(definitions: list[Definition]) -> dict[str, str]:
+    """Equal handlers share a step, which is named for its first user so that profiles can be read."""
+    names: dict[str, str] = {}
+    for definition in definitions:
+        for role, handler in definition.handlers.items():
+            made_name = f"{role}_{definition.names[0]}_{len(names)}"
+            names.setdefault(handler, made_name if "@" in handler else handler)
+    return names
+
+
+def _definition(definition: Definition, steps: Mapping[str, str]) -> str:
+    members = {
+        "lower": f"lower_{definition.lowering}",
+        **{role: steps[handler] for role, handler in definition.handlers.items()},
+        "traits": definition.traits.value,
+        "argument": definition.argument,
+        "counted_as": f"COUNT_{definition.counted_as}",
+        "result": f"TYPE_{definition.result}",
+        "source_count": len(definition.sources),
+        "types": "{" + ", ".join(f"TYPE_{source.type}" for source in definition.sources) + "}",
+        "origins": "{" + ", ".join(f"ORIGIN_{source.origin}" for source in definition.sources) + "}",
+    }
+    return "{" + ", ".join(f".{name} = {value}" for name, value in members.items()) + "}"
+
+
+def _field_list(fields: Mapping[str, Field]) -> str:
+    rows = (f"{{offsetof(Fields, {name}), {f.low}, {f.width}, {f.signed:d}}}, " for name, f in fields.items())
+    return "{" + "".join(rows) + "{0}}"
+
+
+def _format_row(layout: formats.Format) -> str:
+    allowed = [_EXTENSION_OF_CODE[code] for code in layout.extensions if code in _EXTENSION_OF_CODE]
+    extensions = " | ".join(f"1 << EXTENSION_{name}" for name in allowed) or "0"
+    literals = {name: layout.fields[name] for name in layout.literal_fields}
+    lists = ", ".join(f"(const FieldLayout[]){_field_list(each)}" for each in (layout.fields, literals))
+    pattern = f"{layout.mask:#x}, {layout.match:#x}"
+    return f"{{FORMAT_{layout.name}, {layout.words}, {extensions}, {pattern}, {lists}}}"
+
+
+def _switch(declaration: str, values: Mapping[Generation, object]) -> str:
+    cases = "".join(f"  case {generation.name}: return {value};\n" for generation, value in values.items())
+    return f"{declaration}(u32 generation) {{\n  switch (generation) {{\n{cases}  }}\n  return 0;\n}}"
+
+
+def _format_tables() -> Iterator[str]:
+    yield _array("const char *const FORMAT_NAMES", (f'"({name})"' for name in [*_FORMAT_NAMES, "unknown"]))
+    for name, fields in _EXTENSION_FIELDS.items():
+        yield f"const FieldLayout {name}_FIELDS[] = {_field_list(fields)};"
+    for generation in Generation:
+        rows = [*map(_format_row, formats_of(generation)), "{0}"]
+        yield _array(f"static const FormatLayout {generation.name}_FORMATS", rows)
+    yield _switch("const FormatLayout *formats_of", {each: f"{each.name}_FORMATS" for each in Generation})
+    table = opcode_table()
+    families = {
+        generation: sum(
+            table.sets_of_generation(each) for each in Generation if each // 10 == generation // 10
+        )
+        for generation in Generation
+    }
+    yield _switch("u64 sets_of_family", families)
+
+
+def _two_over_pi(length: int) -> int:
+    """The first `length` bytes after the point, by Machin's formula."""
+    one = 1 << 8 * length + 64
+
+    def arccot(x: int) -> int:
+        return sum((1 - 2 * (n % 2)) * (one // x ** (2 * n + 1) // (2 * n + 1)) for n in range(2 * length))
+
+    return (2 * one << 8 * length) // (16 * arccot(5) - 4 * arccot(239))

@@ -1,0 +1,104 @@
+"""The binding of `engine/anygfx_engine.h`."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_bool, c_char, c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from functools import cache
+
+from anygfx._support.errors import DeviceError
+from anygfx.isa.opcodes import opcode_table
+from anygfx.prove.engine.build import library_path
+from anygfx.targets import Feature, Target
+
+LDS_APERTURE = 0x00010000
+SCRATCH_APERTURE = 0x00020000
+
+
+class Status(IntEnum):
+    RUNNING = 0
+    DONE = 1
+    CANCELLED = 2
+    REFUSED = 3
+    OUT_OF_MEMORY = 4
+    MEMORY_FAULT = 5
+    ILLEGAL_INSTRUCTION = 6
+    UNMODELLED_INSTRUCTION = 7
+    TRAP = 8
+    DEADLOCK = 9
+    MISSING_WAIT = 10
+    LDS_RACE = 11
+    UNWRITTEN_VALUE = 12
+
+
+class Config(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char * 32),
+        ("instruction_sets", c_uint64),
+        ("features", c_uint64),
+        ("generation", c_uint32),
+        ("compute_units", c_uint32),
+        ("lds_bytes", c_uint32),
+        ("vgpr_file_bytes", c_uint32),
+        ("threads", c_uint32),
+        ("deadlock_milliseconds", c_uint32),
+        ("checks_order", c_bool),
+        ("checks_unwritten", c_bool),
+    )
+
+
+def config_for(target: Target, threads: int, deadlock_seconds: float) -> Config:
+    """With none of the strict checks."""
+    instruction_sets = opcode_table().sets_of(target)
+    if not instruction_sets:
+        raise DeviceError(f"the virtual GPU doesn't model {target}'s generation")
+    return Config(
+        name=target.name.encode()[:31],
+        instruction_sets=instruction_sets,
+        features=sum(1 << bit for bit, feature in enumerate(Feature) if feature in target.features),
+        generation=target.generation,
+        compute_units=target.compute_units,
+        lds_bytes=target.lds_bytes,
+        vgpr_file_bytes=target.vgpr_file_bytes,
+        threads=threads,
+        deadlock_milliseconds=round(1000 * deadlock_seconds),
+    )
+
+
+class Outcome(ctypes.Structure):
+    _fields_ = (
+        ("counts", c_uint64 * 16),
+        ("status", c_uint32),
+        ("lane", c_int32),
+        ("wave", c_uint32),
+        ("workgroup", c_uint32 * 3),
+        ("address", c_uint64),
+        ("offset", c_int64),
+        ("instruction", c_char * 192),
+        ("reason", c_char * 384),
+    )
+
+
+@cache
+def engine() -> ctypes.CDLL:
+    """The library, built first if need be. ctypes releases the GIL during each call."""
+    path = library_path()
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise DeviceError(f"cannot load the virtual GPU: {error}. Try another ANYGFX_CACHE_DIR.") from error
+    for name, result, *parameters in (
+        ("create", c_void_p, POINTER(Config)),
+        ("destroy", None, c_void_p),
+        ("allocate", c_uint64, c_void_p, c_uint64, c_uint64, POINTER(c_void_p)),
+        ("map", c_uint64, c_void_p, c_uint64, c_void_p, c_uint64),
+        ("unmap", c_bool, c_void_p, c_uint64),
+        ("mark_written", c_bool, c_void_p, c_uint64, c_uint64),
+        ("start", c_void_p, c_void_p, c_uint64, c_uint64, c_uint64),
+        ("run", c_uint32, c_void_p, c_uint32),
+        ("finish", None, c_void_p, POINTER(Outcome)),
+    ):
+        function = getattr(library, f"anygfx_{name}")
+        function.restype, function.argtypes = result, parameters
+    return library

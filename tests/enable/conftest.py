@@ -1,0 +1,1 @@
+from enable.fix.fixing import computer  # noqa: F401

@@ -1,0 +1,78 @@
+"""The driver under a program that speaks to /dev/kfd itself, so these need no ROCm."""
+
+import mmap
+import sys
+from pathlib import Path
+
+import pytest
+from prove.engine.harness import compiled
+from stacks import run_on
+
+from anygfx.prove.driver.build import build_driver
+from anygfx.prove.engine import image
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-in driver needs Linux")
+PROGRAMS = Path(__file__).parent / "programs"
+ITEMS = 1152  # which bare_queue.py launches
+
+
+def launch(folder, chip, kernel, *options, data_bytes=4 * ITEMS):
+    code = compiled((PROGRAMS / "kernels.hip").read_text(), chip)
+    memory = bytearray(image.image_size(code.elf))
+    image.lay_out(code.elf, 0, memoryview(memory))
+    (folder / "image").write_bytes(memory)
+    descriptor = next(each for name, each in code.kernels.items() if kernel in name).descriptor_address
+    program = [sys.executable, "-S", PROGRAMS / "bare_queue.py", folder / "image", descriptor, data_bytes]
+    return run_on(chip, program, *options)
+
+
+def test_a_packet_runs_its_kernel_and_its_signal_wakes_the_host(tmp_path):
+    done = launch(tmp_path, "gfx906", "add", "--stats")
+    assert done.status == 0
+    assert done.out.startswith("signal 0 data 5\n")
+    launches, *counts, name = done.out.splitlines()[-1].split()
+    assert (launches, name) == ("1", "add")
+    assert str(4 * ITEMS) in counts
+    assert done.err.count("ioctl 0xc0084b7f") == 1
+    assert "never opened" not in done.err
+
+
+@pytest.mark.skipif(mmap.PAGESIZE > 4 * ITEMS, reason="without the runtime, bounds are whole pages")
+def test_a_fault_names_the_kernel_address_instruction_and_lane(tmp_path):
+    done = launch(tmp_path, "gfx1103", "add", "--json", data_bytes=4096)
+    (fault,) = done.json["runs"][0]["faults"]
+    assert done.status == 1
+    assert (fault["kind"], fault["kernel"], fault["lane"]) == ("memory_fault", "add", 0)
+    assert fault["instruction"].startswith("global_load_b32")
+    assert f"at address {fault['address']:#x} (add+" in done.err
+    assert "signal" not in done.err
+
+
+def test_a_deadlock_ends_the_program(tmp_path):
+    done = launch(tmp_path, "gfx906", "await_flag", "--deadlock", 0.1)
+    assert done.status == 1
+    assert "kernel await_flag: deadlock" in done.err
+
+
+def test_a_kernels_name_is_demangled(tmp_path):
+    done = launch(tmp_path, "gfx906", "overrun", "--stats")
+    assert done.out.splitlines()[-1].endswith("void planted::overrun<int>(int*)")
+
+
+def test_strict_findings_let_the_program_finish_and_come_once_at_the_end(tmp_path):
+    assert launch(tmp_path, "gfx906", "race").status == 0
+    done = launch(tmp_path, "gfx906", "race", "--strict")
+    assert done.status == 1
+    assert done.out.startswith("signal 0")
+    assert done.err.count("kernel race: LDS race") == 2  # the load and the store, of nine workgroups
+    assert done.err.endswith("2 findings on virtual gfx906\n")
+
+
+def test_strict_finds_a_missing_wait(tmp_path):
+    findings = launch(tmp_path, "gfx906", "hasty", "--strict", "--json").json["runs"][0]["findings"]
+    assert {finding["kind"] for finding in findings} == {"missing_wait"}
+
+
+@pytest.mark.slow
+def test_the_driver_builds_for_arm_without_warnings():
+    assert build_driver("--target=aarch64-linux-gnu.2.30", "-Wall", "-Werror")[18] == 183  # EM_AARCH64

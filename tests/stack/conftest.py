@@ -1,1 +1,0 @@
-from stack.fixing import computer  # noqa: F401
