@@ -19,7 +19,7 @@ from saved_text import (
     saved_forms,
 )
 
-from anygfx._support import limits, text
+from anygfx._support import limits, pasted, text
 from anygfx._support.errors import BadValue, OverLimit
 from anygfx.compute.verify.lines import parse_line
 from anygfx.enable.diagnose.explain import Log, explain
@@ -29,7 +29,7 @@ from anygfx.enable.tensile.workloads import read_workload
 
 
 def causes(path):
-    log = Log(*text.read_pieces(path, limits.ERROR_LOG))
+    log = Log(*pasted.log_pieces(path.read_bytes()))
     return log.gpus[0].name, [(each.kind, each.evidence, each.fix) for each in explain(log, log.gpus[0])]
 
 
@@ -38,7 +38,7 @@ def problems(path):
 
 
 def command(path):
-    return parse_line(text.read_text(path, limits.LISTING)).cases[0].describe()
+    return parse_line(pasted.read_log(path, limits.LISTING)).cases[0].describe()
 
 
 def gpus(path):
@@ -143,21 +143,52 @@ def test_an_ambiguous_file_is_refused(tmp_path, name, sample, read, message):
         "lines: |\n  - |\n    > 3",
         '{"log": 5}\n{"log": "unclosed\n',
         "   39 | #include <limits>",
+        "name: run [10m]",
+        "rate(errors[5m]) after [0m 12s] of [1;2m, 3m]",
+        "waits of [10m, [5m]] and [1m, 2m)",
     ],
 )
 def test_content_that_looks_like_a_wrapping_stays(content):
-    assert text.cleaned(content) == content
+    assert pasted.cleaned(content) == content
+
+
+@pytest.mark.parametrize("escape", ["\x1b", "^[", "\\033", ""])
+def test_colours_go_and_brackets_beside_them_stay(escape):
+    assert pasted.cleaned(f"{escape}[1;31merror:{escape}[0m run [10m]") == "error: run [10m]"
+
+
+@pytest.mark.parametrize("file_name", ["a.yaml", "a.yaml.txt"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "run [10m]",
+        "a [0m and [31m",
+        "\\033[1m",
+        "Ann\u2019s run, 1\u20132 \u201cbig\u201d",
+        "\u6d4b\u8bd5\uff08\uff11\uff09\u200d",
+    ],
+)
+def test_a_name_in_a_config_stays_as_it_was_typed(tmp_path, file_name, name):
+    config = f"gemm:\n  - name: {name}\n    transposes: \u2018NT\u2019\n    sizes: [[8, 8, 8]]\n"
+    assert problems(saved(tmp_path, file_name, config)) == [("gemm float32 TN 8x8x8", name.lower())]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_file_is_decoded_and_not_cleaned(tmp_path, encoding):
+    content = "> caf\xe9 [10m] \x1b[0m\u201c\n"
+    path = saved(tmp_path, "a", content.replace("\n", "\r\n").encode(encoding))
+    assert text.read_text(path, limits.LISTING) == content
 
 
 def test_a_message_after_a_time_is_not_taken_for_a_host():
-    assert text.cleaned("2026-01-05T10:00:01Z HIP error: it failed") == "HIP error: it failed"
+    assert pasted.cleaned("2026-01-05T10:00:01Z HIP error: it failed") == "HIP error: it failed"
 
 
 def test_lines_that_a_collector_split_are_joined():
     start = "x" * (16384 - 4) + "-m 4"
-    assert text.cleaned(f'{{"log":"{start}"}}\n{{"log":"096\\n"}}\n') == f"{start}096\n"
+    assert pasted.cleaned(f'{{"log":"{start}"}}\n{{"log":"096\\n"}}\n') == f"{start}096\n"
     stamp = "2026-01-05T10:00:01.5Z stdout"
-    assert text.cleaned(f"{stamp} P -m 4\n{stamp} P 0\n{stamp} F 96\n{stamp} F end") == "-m 4096\nend"
+    assert pasted.cleaned(f"{stamp} P -m 4\n{stamp} P 0\n{stamp} F 96\n{stamp} F end") == "-m 4096\nend"
 
 
 @pytest.mark.parametrize(
@@ -173,7 +204,7 @@ def test_a_command_may_span_pieces(tmp_path, monkeypatch):
     path = saved(tmp_path, "calls.log", CALLS_LOG)
     whole = problems(path)
     monkeypatch.setattr(text, "PIECE_LENGTH", 1)
-    assert len(list(text.read_pieces(path, limits.WORKLOAD_LOG))) == CALLS_LOG.count("\n")
+    assert len(list(pasted.log_pieces(path.read_bytes()))) == CALLS_LOG.count("\n")
     assert problems(path) == whole
 
 

@@ -8,7 +8,7 @@ from saved_text import GEMM_LINE
 
 import anygfx
 from anygfx._support.limits import LISTING
-from anygfx._support.text import read_text
+from anygfx._support.pasted import read_log
 from anygfx.compute.verify.lines import parse_line
 
 mutate = with_odd_word
@@ -35,7 +35,7 @@ def _gpu():
 
 def one_input(data: bytes) -> None:
     with saved_as("line", data) as path:
-        line = parse_line(read_text(path, LISTING))
+        line = parse_line(read_log(path, LISTING))
         for each in (line, line.within(line.work / 9), line.within(1)):
             for case in each.cases:
                 case.describe()

@@ -9,7 +9,8 @@ import typer
 
 from anygfx._support.errors import BadValue
 from anygfx._support.limits import LISTING
-from anygfx._support.text import STDIN, read_text
+from anygfx._support.pasted import read_log
+from anygfx._support.text import STDIN
 from anygfx._support.wording import printable, sized
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
@@ -36,7 +37,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Check and time a pasted rocblas-bench or MIOpenDriver line."""
-    line = parse_line(read_text(STDIN, LISTING) if words == ["-"] else " ".join(words))
+    line = parse_line(read_log(STDIN, LISTING) if words == ["-"] else " ".join(words))
     device = devices.chosen(spec, gpu, wave, strict, compiler)
     if device.is_virtual and not force:
         # The estimate runs parts of the problem, and some sizes can't be made smaller.

@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from anygfx._support.limits import ERROR_LOG
-from anygfx._support.text import STDIN, read_pieces
+from anygfx._support.pasted import log_pieces
+from anygfx._support.text import STDIN, read_bytes
 from anygfx._support.wording import printable
 from anygfx.cli.output import FINDING, Json, print_json, say
 from anygfx.enable.diagnose.explain import Cause, Log, explain
@@ -31,7 +32,7 @@ def command(
     target = None if gpu is None else lookup(gpu)
     if log == STDIN and sys.stdin and sys.stdin.isatty():
         say("paste the log, then press Ctrl-D (on Windows, Ctrl-Z and Enter)")
-    parsed = Log(*read_pieces(log, ERROR_LOG))
+    parsed = Log(*log_pieces(read_bytes(log, ERROR_LOG)))
     if target is None and len(parsed.gpus) == 1:
         target = parsed.gpus[0]
     causes = explain(parsed, target)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from anygfx._support.errors import BadValue
-from anygfx._support.limits import LISTING
+from anygfx._support.limits import LISTING, Limit
 from anygfx._support.text import read_text
 from anygfx.targets.table import TARGETS
 from anygfx.targets.target import Target
@@ -73,7 +73,7 @@ def find_gpus(nodes: Path = TOPOLOGY) -> list[Gpu]:
     except OSError:
         return []
     listings = {number: nodes / str(number) / "properties" for number in numbers}
-    return [gpu for node, each in listings.items() if (gpu := gpu_of(read_properties(each), each, node))]
+    return [gpu for node, path in listings.items() if (gpu := gpu_of(read_properties(path), path, node))]
 
 
 def gpu_of(facts: Mapping[str, int], listing: Path, node: int) -> Gpu | None:
@@ -100,10 +100,10 @@ def gpu_of(facts: Mapping[str, int], listing: Path, node: int) -> Gpu | None:
     )
 
 
-def read_properties(listing: Path) -> dict[str, int]:
-    """Those that anygfx uses, from a file of the driver's or a copy of one."""
+def read_properties(listing: Path, read: Callable[[Path, Limit], str] = read_text) -> dict[str, int]:
+    """The properties that anygfx uses, from a file of the driver's or a copy of one."""
     try:
-        text = read_text(listing, LISTING).lower()
+        text = read(listing, LISTING).lower()
     except OSError:
         return {}
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from anygfx._support.errors import BadValue
 from anygfx._support.limits import LISTING, TOPOLOGY_NODES
-from anygfx._support.text import name_of, read_text
+from anygfx._support.pasted import read_log
+from anygfx._support.text import name_of
 from anygfx.targets.machine import Gpu, by_pci_id, gpu_of, read_properties
 from anygfx.targets.names import by_product
 
@@ -32,7 +33,7 @@ _NODES_BELOW = (
 
 
 def read_rocminfo(source: Path) -> list[Gpu]:
-    text, name = read_text(source, LISTING), name_of(source)
+    text, name = read_log(source, LISTING), name_of(source)
 
     def refusal(offset: int, reason: str) -> BadValue:
         line = text.count("\n", 0, offset) + 1
@@ -64,7 +65,7 @@ def read_rocminfo(source: Path) -> list[Gpu]:
 def read_topology(path: Path) -> list[Gpu]:
     """From /sys or any folder on the way down to one node, or from loose `properties` files."""
     os.stat(path)
-    nodes = [(read_properties(each), each, node) for node, each in sorted(_listings(path).items())]
+    nodes = [(read_properties(each, read_log), each, node) for node, each in sorted(_listings(path).items())]
     if not any("simd_count" in facts for facts, _, _ in nodes):
         raise BadValue(f"{path} holds no KFD topology: expected a copy of /sys/class/kfd/kfd/topology")
     return [gpu for node in nodes if (gpu := gpu_of(*node))]

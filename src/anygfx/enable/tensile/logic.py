@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from anygfx._support.collector import collector_paused
 from anygfx._support.errors import BadValue
 from anygfx._support.limits import YAML_FILE
-from anygfx._support.text import read_start, read_text
-from anygfx.enable.tensile.yaml_files import parse_yaml
+from anygfx._support.text import decode, read_start, read_text
+from anygfx.enable.tensile.yaml_files import as_typed, parse_yaml
 from anygfx.enable.tensile.yaml_values import Value
 
 FALLBACK = "fallback"  # the architecture of logic that suits any chip
@@ -89,7 +89,7 @@ def logic_files(logic: Path) -> list[Path]:
 
 def read_header(path: Path) -> Header:
     """rocBLAS's logic is a gigabyte of YAML, most of it for other chips, so this reads only the start."""
-    start = read_start(path, _HEADER_BYTES)
+    start = as_typed("".join(decode(read_start(path, _HEADER_BYTES))))
     for solutions in list(_TOP_ITEM.finditer(start))[_ITEMS["Solutions"] :][:1]:
         with contextlib.suppress(BadValue):  # the whole file may still be sound, and tells better if not
             return _header(parse_yaml(start[: solutions.start()], path))

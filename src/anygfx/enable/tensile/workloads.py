@@ -13,7 +13,8 @@ from pathlib import Path
 
 from anygfx._support.errors import BadType, BadValue, OverLimit
 from anygfx._support.limits import PROBLEMS, WORKLOAD_LOG, YAML_FILE
-from anygfx._support.text import name_of, read_pieces, read_text
+from anygfx._support.pasted import cleaned, log_pieces
+from anygfx._support.text import decode, name_of, read_bytes
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.runtime.dtypes import DType, as_dtype
 from anygfx.compute.tune.subjects import ConvSubject, GemmSubject, Subject
@@ -50,18 +51,13 @@ class Workload:
 
 
 def read_workload(path: Path) -> Workload:
-    workload = Workload()
-    if path.suffix.lower() in SUFFIXES:
-        _add_config(workload, parse_yaml(read_text(path, YAML_FILE), path, partial(_check_count, path)))
+    workload, is_yaml = Workload(), path.suffix.lower() in SUFFIXES
+    data = read_bytes(path, YAML_FILE if is_yaml else WORKLOAD_LOG)
+    if is_yaml or _CONFIG_KEY.search(next(log_pieces(data), "")):
+        YAML_FILE.check(len(data), name_of(path))
+        _add_config(workload, parse_yaml("".join(decode(data)), path, partial(_check_count, path)))
     else:
-        pieces = read_pieces(path, WORKLOAD_LOG)
-        start = next(pieces, "")
-        pieces = itertools.chain([start], pieces)
-        if _CONFIG_KEY.search(start):
-            YAML_FILE.check(len(text := "".join(pieces)), name_of(path))
-            _add_config(workload, parse_yaml(text, path, partial(_check_count, path)))
-        else:
-            _add_commands(workload, pieces, path)
+        _add_commands(workload, log_pieces(data), path)
     if not workload.subjects:
         notes = "".join(f"; {note}" for note in list(workload.notes)[:3])
         raise BadValue(f"{name_of(path)} has no GEMM or convolution to tune{notes}")
@@ -132,7 +128,7 @@ def _add_short_form(workload: Workload, document: Value) -> None:
             # A row-major product is the column-major product of the transposes, the other way round.
             workload.add(GemmSubject(dtype, result_type, transposes[::-1], n, m, *rest, name=name))
     lines = document.get("lines")
-    texts = [each.text("") for each in lines.items("a line")] if lines.is_list else [lines.text("")]
+    texts = [cleaned(line.text("")) for line in (lines.items("a line") if lines.is_list else [lines])]
     for text in filter(None, texts):
         if not any(commands_in([text])):
             workload.skip_line(f"{text[:40]!r} is no command")

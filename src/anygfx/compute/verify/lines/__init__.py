@@ -1,7 +1,7 @@
 """Command lines of `rocblas-bench` and `MIOpenDriver`, as people paste them from logs."""
 
 from anygfx._support.errors import BadValue
-from anygfx._support.text import cleaned
+from anygfx._support.pasted import cleaned
 from anygfx.compute.verify.lines.finding import MIOPEN_DRIVER, ROCBLAS_BENCH, commands_in, words_of
 from anygfx.compute.verify.lines.line import Line
 from anygfx.compute.verify.lines.miopen import miopen_line
