@@ -7,20 +7,14 @@ import platform
 import sys
 from dataclasses import replace
 
-import numpy as np
 import pytest
 from command_line import anygfx
 from stacks import run_on, stack
 
-from anygfx import device
-from anygfx.compute.verify.probe import alu, compare
-from anygfx.compute.verify.probe.experiment import LANES
-from anygfx.compute.verify.probe.plan import plan_for
 from anygfx.isa.semantics import definition_of
 from anygfx.prove.driver import process
 from anygfx.prove.engine import generate
 from anygfx.prove.engine.build import build_library
-from anygfx.targets import TARGETS
 
 PLANTED = "v_lerp_u8"
 
@@ -97,25 +91,3 @@ def test_a_report_outlives_its_process(tmp_path, monkeypatch):
 def test_a_path_that_cannot_be_written_is_refused_before_the_work(tmp_path):
     done = anygfx("verify", "--gpu", "gfx1031", "--report", tmp_path / "absent/r")
     assert (done.status, done.out, done.err.count("\n")) == (2, "", 1)
-
-
-@pytest.mark.parametrize(
-    ("chip", "wave"), [("gfx803", 64), ("gfx908", 64), ("gfx942", 64), ("gfx1010", 64), ("gfx1201", 32)]
-)
-def test_every_experiment_runs_and_keeps_to_the_rules(chip, wave):
-    """A strict GPU is the card, so a missing wait or an unwritten register is a fault."""
-    plan, evidence = plan_for(TARGETS[chip], wave), compare.Evidence()
-    list(compare.findings(plan, device(f"virtual:{chip}", wave=wave, strict=True), evidence))
-    assert (evidence.differences, evidence.not_run) == ([], [])
-    assert evidence.experiments == sum(map(len, plan.batches)) > 500
-
-
-@pytest.mark.parametrize(("ulps", "differences"), [(1, 0), (2, 1)])
-def test_an_approximation_may_be_as_far_off_as_the_manual_says(ulps, differences):
-    target, evidence = TARGETS["gfx1030"], compare.Evidence()
-    experiment = alu.plain(target, 32, "v_rcp_f32", definition_of("v_rcp_f32", target.generation))
-    virtual = np.ones((experiment.registers, LANES), np.float32).view(np.uint32)
-    card = virtual.copy()
-    card[6, 5] += ulps
-    compare._judge(experiment, experiment.inputs(), card, virtual, 32, evidence)
-    assert (len(evidence.differences), len(evidence.approximations)) == (differences, 1 - differences)

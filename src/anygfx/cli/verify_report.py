@@ -6,6 +6,7 @@ import dataclasses
 import json
 import os
 import platform
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,11 @@ from anygfx.cli.doctor import machine_fields
 from anygfx.cli.output import print_table, progress
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.verify.peers.race import RACES, race
-from anygfx.compute.verify.probe.compare import Evidence, findings
-from anygfx.compute.verify.probe.plan import plan_for
+from anygfx.compute.verify.probing import run_experiments
 from anygfx.enable.diagnose.doctor import anonymous, examine
 from anygfx.prove.driver.topology import is_stand_in
+from anygfx.prove.probe.compare import Evidence, findings
+from anygfx.prove.probe.plan import plan_for
 
 _FORMAT_VERSION = 1
 _AGREEMENT = 0.01  # far above any rounding
@@ -66,7 +68,7 @@ class Report:
                     step(f"timing beside {peer}")
                     self._fields["speeds"].append(_anonymous(race(peer, index, self._device)))
                 self._save("probe")
-                for _ in findings(plan, self._device, evidence):
+                for _ in findings(plan, partial(run_experiments, self._device), evidence):
                     step("probing instructions")
                     coverage = {"instructions": plan.instructions, "skipped": plan.skipped}
                     self._fields["probe"] = {**dataclasses.asdict(evidence), **coverage}

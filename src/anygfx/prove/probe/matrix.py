@@ -7,8 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from anygfx.compute.verify.probe import values
-from anygfx.compute.verify.probe.experiment import (
+from anygfx.isa.semantics.definition import TYPE_BITS, Definition
+from anygfx.isa.semantics.matrix import shape_of
+from anygfx.prove.probe import values
+from anygfx.prove.probe.experiment import (
     FIRST_REGISTER,
     LANES,
     REGISTER_GROUP,
@@ -16,8 +18,6 @@ from anygfx.compute.verify.probe.experiment import (
     Rows,
     span,
 )
-from anygfx.isa.semantics.definition import TYPE_BITS, Definition
-from anygfx.isa.semantics.matrix import shape_of
 from anygfx.targets import Feature, Generation, Target
 
 _A, _B, _C = 4, 12, 20  # each matrix's first register; D replaces C
@@ -33,8 +33,8 @@ def experiments(target: Target, wave: int, mnemonic: str, definition: Definition
     # Before CDNA2, C and D must be in the accumulation registers.
     in_agprs = Feature.MFMA in target.features and Feature.CDNA2_INSTS not in target.features
     c = span("a", 0, sums) if in_agprs else span("v", _C, sums)
-    before = [f"v_accvgpr_write_b32 a{n}, v{_C + n}" for n in range(sums * in_agprs)]
-    after = [f"v_accvgpr_read_b32 v{_C + n}, a{n}" for n in range(sums * in_agprs)]
+    before = [f"v_accvgpr_write_b32 a{n}, v{_C + n}" for n in range(sums) if in_agprs]
+    after = [f"v_accvgpr_read_b32 v{_C + n}, a{n}" for n in range(sums) if in_agprs]
 
     def experiment(modifiers: str, exact: bool = True) -> Experiment:
         instruction = f"{mnemonic} {c}, {span('v', _A, factors)}, {span('v', _B, factors)}, {c} {modifiers}"
@@ -58,19 +58,16 @@ def experiments(target: Target, wave: int, mnemonic: str, definition: Definition
 def _modifiers(target: Target, definition: Definition) -> list[str]:
     """The assembler accepts some that the manuals forbid, so these keep to the manuals."""
     if definition.lowering == "mfma" and definition.result == "f64":
-        return ["neg:[1,0,1]"] * (Feature.CDNA3_INSTS in target.features)
+        return ["neg:[1,0,1]"] if Feature.CDNA3_INSTS in target.features else []
     if definition.lowering == "mfma":
-        return ["cbsz:1 abid:1", "blgp:2", "blgp:3", "blgp:5"] * (shape_of(definition).blocks > 1)
+        return ["cbsz:1 abid:1", "blgp:2", "blgp:3", "blgp:5"] if shape_of(definition).blocks > 1 else []
     if definition.result == "i32":
         return ["neg_lo:[1,0,0]", "neg_lo:[1,1,0] clamp"]
     if shape_of(definition).bits < 16:
         return []
     has_halves = target.generation is Generation.GFX11 and TYPE_BITS[definition.result] == 16
-    return [
-        "neg_lo:[1,0,0] neg_hi:[0,1,0]",
-        "neg_lo:[0,0,1] neg_hi:[0,0,1]",
-        *["op_sel:[0,0,1]"] * has_halves,
-    ]
+    signs = ["neg_lo:[1,0,0] neg_hi:[0,1,0]", "neg_lo:[0,0,1] neg_hi:[0,0,1]"]
+    return [*signs, "op_sel:[0,0,1]"] if has_halves else signs
 
 
 def _matrices(

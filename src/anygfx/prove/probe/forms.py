@@ -11,8 +11,8 @@ from functools import partial
 
 import numpy as np
 
-from anygfx.compute.verify.probe import values
-from anygfx.compute.verify.probe.experiment import LANES, Experiment, Rows, lane_mask
+from anygfx.prove.probe import values
+from anygfx.prove.probe.experiment import LANES, Experiment, Rows, lane_mask
 
 _SOME_LANES = 0xF7FF_5AF3_7E3C_BDFD
 _DPP_CONTROLS = (
@@ -108,4 +108,4 @@ def _noise(generator: np.random.Generator) -> Rows:
 
 def _operands(kind: str, generator: np.random.Generator) -> Rows:
     operands = (values.mixed(generator, kind, position) for position in range(4))
-    return np.concatenate([values.with_plain_nans(each, kind) for each in operands])
+    return np.concatenate([values.with_plain_nans(rows, kind) for rows in operands])

@@ -6,11 +6,11 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from anygfx.compute.verify.probe import alu, forms, kernels, matrix
-from anygfx.compute.verify.probe.experiment import Experiment
 from anygfx.isa.opcodes import mnemonics_of
 from anygfx.isa.semantics import definition_of
 from anygfx.isa.semantics.definition import TYPE_BITS, Definition
+from anygfx.prove.probe import alu, forms, kernels, matrix
+from anygfx.prove.probe.experiment import Experiment
 from anygfx.targets import Target
 
 _BATCH = 200
@@ -20,6 +20,7 @@ _REFUSED = "the assembler refuses the probe's spelling of it"
 @dataclass(frozen=True)
 class Plan:
     target: Target
+    wave: int
     batches: list[list[Experiment]]
     """Each is one kernel."""
     instructions: int
@@ -35,13 +36,14 @@ def plan_for(target: Target, wave: int) -> Plan:
         definition = definition_of(mnemonic, target.generation)
         if definition is None:
             reasons[mnemonic] = "the virtual GPU doesn't model it"
-        elif reason := _objection(mnemonic, definition, wave):
+        elif reason := _reason_to_skip(mnemonic, definition, wave):
             reasons[mnemonic] = reason
         else:
             kind = matrix if definition.counted_as == "matrix" else alu
             candidates += kind.experiments(target, wave, mnemonic, definition)
 
-    refused = kernels.refusals(target, wave, list({line: 0 for each in candidates for line in each.lines}))
+    lines = dict.fromkeys(line for experiment in candidates for line in experiment.lines)
+    refused = kernels.refusals(target, wave, list(lines))
     by_size: dict[int, list[Experiment]] = defaultdict(list)
     covered = set()
     for experiment in candidates:
@@ -52,11 +54,11 @@ def plan_for(target: Target, wave: int) -> Plan:
     for mnemonic in mnemonics:
         if mnemonic not in covered:
             skipped[reasons.get(mnemonic, _REFUSED)].append(mnemonic)
-    batches = [each[at : at + _BATCH] for each in by_size.values() for at in range(0, len(each), _BATCH)]
-    return Plan(target, batches, len(covered.intersection(mnemonics)), dict(skipped))
+    batches = [group[at : at + _BATCH] for group in by_size.values() for at in range(0, len(group), _BATCH)]
+    return Plan(target, wave, batches, len(covered.intersection(mnemonics)), dict(skipped))
 
 
-def _objection(mnemonic: str, definition: Definition, wave: int) -> str | None:
+def _reason_to_skip(mnemonic: str, definition: Definition, wave: int) -> str | None:
     if definition.counted_as in ("scalar_memory", "vector_memory", "lds"):
         return "it works on memory, where a mistake could harm other programs"
     if definition.counted_as in ("branch", "other"):

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from anygfx._support.errors import CompileError
 from anygfx.compiler.clang import Clang
 from anygfx.compiler.zig import run_zig
-from anygfx.compute.verify.probe.experiment import (
+from anygfx.prove.probe.experiment import (
     FIRST_REGISTER,
     FREE_SGPRS,
     LANES,
@@ -39,7 +39,7 @@ _CODE_OBJECT_VERSION = 4  # which ROCm 5 to 7 all load
 
 
 def _features(target: Target) -> list[str]:
-    return ["-target-feature", "+real-true16"] * (Feature.TRUE16 in target.features)
+    return ["-target-feature", "+real-true16"] if Feature.TRUE16 in target.features else []
 
 
 def refusals(target: Target, wave: int, lines: Sequence[str]) -> dict[str, str]:
@@ -59,13 +59,13 @@ def _drain(generation: Generation) -> list[str]:
     """Waits for all memory. gfx10.1 also needs this between an LDS and a global access, across a branch."""
     if generation >= Generation.GFX12:
         return ["s_wait_loadcnt_dscnt 0", "s_wait_kmcnt 0"]
-    return ["s_waitcnt 0", *["s_waitcnt_vscnt null, 0"] * (generation >= Generation.GFX10_1)]
+    return ["s_waitcnt 0", "s_waitcnt_vscnt null, 0"] if generation >= Generation.GFX10_1 else ["s_waitcnt 0"]
 
 
 def _pause(generation: Generation, line: str) -> list[str]:
     if generation < Generation.GFX10_1:  # 8 wait states each; the longest MFMA needs about 20
         return ["s_nop 7"] * (4 if line.startswith("v_mfma") else 1)
-    # RDNA interlocks, but for cases that another vector instruction, or a wait for the ALU's counters, ends.
+    # RDNA resolves most hazards itself. A vector instruction or a wait on the ALU's counters ends the rest.
     return ["v_nop", f"s_waitcnt_depctr {0xE0 if generation >= Generation.GFX11 else 0xFFE2:#x}"]
 
 
@@ -99,6 +99,6 @@ def build(target: Target, wave: int, experiments: Sequence[Experiment]) -> bytes
         lines="\n".join(f'"{line}\\n"' for line in lines),  # clang's time grows with a literal's square
     )
     compiler = Clang(target, wave, _CODE_OBJECT_VERSION)
-    compiler.options += tuple(word for each in _features(target) for word in ("-Xclang", each))
+    compiler.options += tuple(word for option in _features(target) for word in ("-Xclang", option))
     compiler.options += ("-fno-gpu-flush-denormals-to-zero",)  # which is the default before gfx9
     return compiler.build(source, "anygfx/probe.hip")

@@ -1,25 +1,29 @@
-"""Runs experiments on both sides, and holds the registers against each other."""
+"""Runs experiments on both sides, and compares their registers."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import KernelFault
-from anygfx.compute.array.creation import asarray
-from anygfx.compute.runtime.device import Device
-from anygfx.compute.runtime.opening import device
-from anygfx.compute.verify.probe.experiment import FIRST_REGISTER, LANES, Experiment, Rows
-from anygfx.compute.verify.probe.kernels import KERNEL, build
-from anygfx.compute.verify.probe.plan import Plan
-from anygfx.compute.verify.probe.values import FLOATS
+from anygfx.binary.code_object import CodeObject
+from anygfx.prove.engine import VirtualGpu
 from anygfx.prove.engine.build import usable_cores
+from anygfx.prove.probe.experiment import FIRST_REGISTER, LANES, Experiment, Rows
+from anygfx.prove.probe.kernels import KERNEL, build
+from anygfx.prove.probe.plan import Plan
+from anygfx.prove.probe.values import FLOATS
+
+Registers: TypeAlias = NDArray[np.uint32]  # by experiment, lane and register
+Card: TypeAlias = Callable[[bytes, Registers, Sequence[int]], Registers]
+"""Takes a code object, the registers and the experiments to run, and returns the registers afterwards."""
 
 _MOST_EXAMPLES = 4
 
@@ -34,59 +38,46 @@ class Evidence:
     not_run: list[dict[str, Any]] = field(default_factory=list)
 
 
-def findings(plan: Plan, card: Device, evidence: Evidence) -> Iterator[None]:
+def findings(plan: Plan, card: Card, evidence: Evidence) -> Iterator[None]:
     """Adds to `evidence`, and yields after each of the plan's batches."""
-    virtual = device(f"virtual:{plan.target}", wave=card.wave_size, compiler="clang")
-    pool = ThreadPoolExecutor(usable_cores())
+    gpu, pool = VirtualGpu(plan.target), ThreadPoolExecutor(usable_cores())
     try:
-        codes = pool.map(partial(build, plan.target, card.wave_size), plan.batches)
+        codes = pool.map(partial(build, plan.target, plan.wave), plan.batches)
         for experiments, code in zip(plan.batches, codes, strict=True):
-            _compare(experiments, code, card, virtual, evidence)
+            _compare(experiments, code, card, gpu, plan.wave, evidence)
             yield
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _compare(
-    experiments: Sequence[Experiment], code: bytes, card: Device, virtual: Device, evidence: Evidence
+    experiments: Sequence[Experiment], code: bytes, card: Card, gpu: VirtualGpu, wave: int, evidence: Evidence
 ) -> None:
     """The virtual GPU goes first, and what faults there never reaches the card."""
-    inputs = [each.inputs() for each in experiments]
+    inputs = [experiment.inputs() for experiment in experiments]
     start = np.zeros((len(experiments), LANES, experiments[0].registers), np.uint32)
     for records, rows in zip(start, inputs, strict=True):
         records[:, : len(rows)] = rows.T
-    safe = []
-    ours, theirs = _Side(virtual, code, start), _Side(card, code, start)
+    on_virtual, safe = start.copy(), []
+    loaded, region = gpu.load(CodeObject(code)), gpu.map_host(on_virtual.ctypes.data, on_virtual.nbytes)
     for index, experiment in enumerate(experiments):
+        arguments = struct.pack("<Qi", region.address, index)
         try:
-            ours.run(index)
+            gpu.dispatch(loaded, KERNEL, (LANES // wave, 1, 1), (wave, 1, 1), arguments)
+            safe.append(index)
         except KernelFault as fault:
             evidence.not_run.append({**_named(experiment), "problems": [f"on the virtual GPU: {fault}"]})
-        else:
-            theirs.run(index)
-            safe.append(index)
-    on_card, on_virtual = theirs.rows(), ours.rows()
+    gpu.free(region)
+    on_card = card(code, start, safe)
     for index in safe:
-        _judge(experiments[index], inputs[index], on_card[index], on_virtual[index], card.wave_size, evidence)
-
-
-class _Side:
-    def __init__(self, device: Device, code: bytes, start: NDArray[np.uint32]) -> None:
-        self._kernel, self._wave = device.load(code).kernel(KERNEL), device.wave_size
-        self._memory = asarray(start.view(np.int32), device)
-
-    def run(self, index: int) -> None:
-        self._kernel(LANES // self._wave, self._wave, self._memory, np.int32(index))
-
-    def rows(self) -> NDArray[np.uint32]:
-        return self._memory.numpy().view(np.uint32).transpose(0, 2, 1)
+        _record(experiments[index], inputs[index], on_card[index].T, on_virtual[index].T, wave, evidence)
 
 
 def _named(experiment: Experiment) -> dict[str, Any]:
     return {"instruction": experiment.instruction, "condition": experiment.condition}
 
 
-def _judge(
+def _record(
     experiment: Experiment, inputs: Rows, card: Rows, virtual: Rows, wave: int, evidence: Evidence
 ) -> None:
     evidence.experiments += 1

@@ -12,9 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from anygfx.compute.verify.probe import values
-from anygfx.compute.verify.probe.experiment import Experiment, Rows, lane_mask, span
 from anygfx.isa.semantics.definition import TYPE_BITS, Definition, Trait
+from anygfx.prove.probe import values
+from anygfx.prove.probe.experiment import Experiment, Rows, lane_mask, span
 from anygfx.targets import Feature, Generation, Target
 
 LITERAL, SIMM16, SIGNS, TRUTH_TABLE = 0x4248, 0x8765, 1, 0x6A
@@ -87,7 +87,7 @@ def _vector(
     def register(number: int, kind: str) -> str:
         bits = bits_of(definition, kind)
         is_half = bits == 16 and Feature.TRUE16 in target.features and definition.lowering != "mixed"
-        return span("v", number, _dwords(bits)) + ".l" * is_half
+        return span("v", number, _dwords(bits)) + (".l" if is_half else "")
 
     vcc, exec_ = lane_mask("vcc", wave), lane_mask("exec", wave)
     to_scalar, is_dual = definition.lowering == "vector_to_scalar", mnemonic.startswith("v_dual_")
@@ -96,22 +96,23 @@ def _vector(
         operands = [] if writes_exec and target.generation >= Generation.GFX10_1 else [vcc]
     else:
         operands = ["s10" if to_scalar else register(_RESULT, definition.result)]
-    operands += [vcc] * ("carry" in definition.handlers)
+    operands += [vcc] if "carry" in definition.handlers else []
     for index, (kind, origin) in enumerate(definition.sources):
         suffix = _MODIFIERS.get(origin, "") + suffix
         if origin == "literal":
             operands.append(_CONSTANTS[origin])
         elif origin.startswith("src") and kind == "lane":
-            operands += [vcc] * (not is_dual)
+            operands += [] if is_dual else [vcc]
         elif origin.startswith("src"):
             operands.append("s8" if to_scalar else register(4 + 2 * index, kind))
     # Only the second half of a dual-issue pair can be any of its opcodes.
-    instruction = "v_dual_mov_b32 v13, v9 :: " * is_dual + f"{mnemonic} {', '.join(operands)}{suffix}"
+    first_half = "v_dual_mov_b32 v13, v9 :: " if is_dual else ""
+    instruction = f"{first_half}{mnemonic} {', '.join(operands)}{suffix}"
     if to_scalar:
         body = ["v_readlane_b32 s8, v4, m0", instruction, "v_writelane_b32 v10, s10, m0"]
         return instruction, _for_each_lane(wave, body)
     before = ["v_mov_b32 v10, v8", "v_mov_b32 v11, v9", "v_and_b32 v12, 1, v8", f"v_cmp_ne_u32 {vcc}, 0, v12"]
-    after = [f"s_mov_b{wave} {vcc}, {exec_}", f"s_mov_b{wave} {exec_}, -1"] * writes_exec
+    after = [f"s_mov_b{wave} {vcc}, {exec_}", f"s_mov_b{wave} {exec_}, -1"] if writes_exec else []
     return instruction, [*before, instruction, *after, f"v_cndmask_b32 v12, 0, 1, {vcc}"]
 
 
@@ -120,7 +121,7 @@ def _scalar(
 ) -> tuple[str, list[str]]:
     """Each lane's operands go to s[8:13] in turn, and the result is in s[14:15]. SCC starts as bit 0 of c."""
     bits, origins = TYPE_BITS[definition.result], [source.origin for source in definition.sources]
-    operands = [span("s", 14, _dwords(bits))] * (bool(bits) or "dst" in origins)
+    operands = [span("s", 14, _dwords(bits))] if bits or "dst" in origins else []
     before = [*(f"v_readlane_b32 s{8 + n}, v{4 + n}, m0" for n in range(6)), "s_mov_b64 s[14:15], 0"]
     after, results = ["s_cselect_b32 s16, 1, 0"], 3
     for index, (kind, origin) in enumerate(definition.sources):
@@ -129,7 +130,7 @@ def _scalar(
             before.append(f"s_mov_b64 s[14:15], {span('s', 8 + 2 * index, 2)}")
         elif origin == "exec":
             before.append(f"s_mov_b{bits} {lane_mask('exec', bits)}, {source}")
-            after += ["s_mov_b32 s17, exec_lo", *["s_mov_b32 s18, exec_hi"] * (wave == 64)]
+            after += ["s_mov_b32 s17, exec_lo", "s_mov_b32 s18, exec_hi"][: wave // 32]
             after.append(f"s_mov_b{wave} {lane_mask('exec', wave)}, -1")
             results += wave // 32
         elif origin != "scc":

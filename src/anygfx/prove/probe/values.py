@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from anygfx.compute.verify.probe.experiment import LANES, Rows
 from anygfx.isa.semantics.definition import TYPE_BITS
+from anygfx.prove.probe.experiment import LANES, Rows
 
 FLOATS: dict[str, Any] = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
 
@@ -69,7 +69,7 @@ def terms(generator: np.random.Generator, kind: str, exact: bool) -> Rows:
     kind = element_type(kind)
     if kind not in FLOATS:  # floats of 8 bits: near 1, in every variant of the formats
         codes = generator.integers(0x38, 0x48, (LANES, 8), np.uint8)
-        return _rows(codes | generator.integers(0, 1 + exact, codes.shape, np.uint8) << 7)
+        return _rows(codes | generator.integers(0, 2 if exact else 1, codes.shape, np.uint8) << 7)
     shape = _shape(kind)
     numbers = generator.choice([-3, -2, -1, 1, 2, 3], shape) if exact else generator.uniform(0.5, 2, shape)
     return _rows(numbers.astype(FLOATS[kind]))
