@@ -3,7 +3,7 @@ import pytest
 import anygfx
 from anygfx.compiler import Clang
 from anygfx.compiler.nvrtc import Nvrtc
-from anygfx.compiler.sources import kernel_source
+from anygfx.compute.kernels import kernel_source, with_headers
 from anygfx.targets import TARGETS
 
 
@@ -21,12 +21,12 @@ def compiler(request):
 def test_an_error_names_the_source_and_line(compiler, newline):
     source = newline.join(['#include "anygfx/block.h"', "", "__global__ void k() { undeclared(); }"])
     with pytest.raises(anygfx.CompileError, match=r"mine\.hip(:3:|\(3\)).*undeclared"):
-        compiler.build(source, "mine.hip")
+        compiler.build(with_headers(source, "mine.hip"), "mine.hip")
 
 
-def test_a_missing_header_is_named(compiler):
+def test_a_missing_header_is_named():
     with pytest.raises(anygfx.CompileError, match=r"mine\.hip:2: .*anygfx/absent\.h"):
-        compiler.build('\n#include "anygfx/absent.h"', "mine.hip")
+        with_headers('\n#include "anygfx/absent.h"', "mine.hip")
 
 
 def test_one_source_serves_both_vendors(compiler):

@@ -20,7 +20,7 @@ def _tile_used(a, b):
     gpu = opened()
     np.testing.assert_array_equal((anygfx.asarray(a, gpu) @ b).numpy(), a @ b)
     (kernel,) = gpu._modules
-    return "{TILE_M}x{TILE_N}x{TILE_K}/{PIECE_M}x{PIECE_N}".format_map(dict(kernel.defines))
+    return "{TILE_M}x{TILE_N}x{TILE_K}/{THREAD_TILE_M}x{THREAD_TILE_N}".format_map(dict(kernel.defines))
 
 
 def test_tuned_choices_are_used(tmp_path, monkeypatch):

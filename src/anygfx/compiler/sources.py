@@ -1,51 +1,30 @@
-"""Joins a source and the kernel headers it includes into one text.
+"""Joins the defines, HIP's keywords and a source into the one text that every compiler sees."""
 
-Every compiler then sees the same characters, needs no include path, and the cache key covers them all.
-"""
-
-import functools
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from anygfx._support.errors import CompileError
-
 Defines = Mapping[str, int | str]
 
-KERNELS = Path(__file__).resolve().parent.parent / "compute" / "kernels"
-_PRELUDE = "language.h"
-_INCLUDE = re.compile(r'\s*#\s*include\s*["<](?:anygfx/(\w+\.h)|hip/hip_runtime\.h)[">]')
+_PRELUDE = Path(__file__).with_name("language.h").read_text(encoding="utf-8")
+# The prelude stands in for HIP's own header.
+_INCLUDES_PRELUDE = re.compile(r'\s*#\s*include\s*["<](anygfx/language|hip/hip_runtime)\.h[">]')
 
 
-@functools.cache
-def kernel_source(name: str) -> str:
-    return (KERNELS / name).read_text(encoding="utf-8")
+def lines_of(source: str) -> list[str]:
+    """Splits as a C++ compiler does. `str.splitlines` also splits at form feeds and Unicode separators."""
+    return re.split(r"\r\n|\r|\n", source.removeprefix("\ufeff"))
+
+
+def line_marker(number: int, name: str) -> str:
+    quotable = name.replace("\\", "/").replace('"', "'").replace("\n", " ")
+    return f'#line {number} "{quotable}"'
 
 
 def translation_unit(source: str, name: str, defines: Defines) -> str:
     lines = [
         f"#define {key} {int(value) if isinstance(value, bool) else value}" for key, value in defines.items()
     ]
-    included: set[str] = set()
-
-    def include(header: str) -> None:
-        if header not in included:
-            included.add(header)
-            add(kernel_source(header), f"anygfx/{header}")
-
-    def add(text: str, origin: str) -> None:
-        quoted = '"' + origin.replace("\\", "/").replace('"', "'").replace("\n", " ") + '"'
-        lines.append(f"#line 1 {quoted}")
-        for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff")), start=1):
-            if not (match := _INCLUDE.match(line)):
-                lines.append(line)
-                continue
-            header = match[1] or _PRELUDE  # the prelude stands in for HIP's own header
-            if not (KERNELS / header).is_file():
-                raise CompileError(f"{origin}:{number}: error: there is no header anygfx/{header}")
-            include(header)
-            lines.append(f"#line {number + 1} {quoted}")
-
-    include(_PRELUDE)
-    add(source, name)
+    lines += [line_marker(1, "anygfx/language.h"), _PRELUDE, line_marker(1, name)]
+    lines += ["" if _INCLUDES_PRELUDE.match(line) else line for line in lines_of(source)]
     return "\n".join(lines) + "\n"

@@ -12,13 +12,13 @@ import pytest
 import anygfx
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
-from anygfx.compiler.sources import kernel_source
 from anygfx.compute.array.linalg import GEMM, MATMUL
 from anygfx.compute.array.normalization import TRAIN, TRAIN_BACKWARD
 from anygfx.compute.array.reductions import REDUCE
+from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.gemm.choices import tiling_named
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
-from anygfx.compute.ops.gemm.tiled import Tiling, ranked_tilings, shares_by_default
+from anygfx.compute.ops.gemm.tiled import Tiling, ranked_tilings, stream_k_by_default
 from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
 from anygfx.compute.ops.plan import Tensor
 from anygfx.compute.runtime.backend import Chip
@@ -55,9 +55,9 @@ def tile_kernels(chip):
         for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
             layouts = [dense((side, side), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options(transposes, Tiling(tile)))[0].launches
-        if shares_by_default(chip) and (EVERYTHING or dtype == FLOAT32):
+        if stream_k_by_default(chip) and (EVERYTHING or dtype == FLOAT32):
             layouts = [dense((1024, 1024), dtype)] * 2 + [None, None]
-            yield from GEMM.plan(chip, layouts, gemm_options("TN", Tiling(tiles[0], shares=80)))[0].launches
+            yield from GEMM.plan(chip, layouts, gemm_options("TN", Tiling(tiles[0], stream_k=80)))[0].launches
 
 
 def verify_kernels(chip):

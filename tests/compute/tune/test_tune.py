@@ -66,7 +66,8 @@ def test_results_serve_people_python_and_rocblas(config, tmp_path, monkeypatch):
     np.testing.assert_array_equal((anygfx.asarray(a, gpu) @ b).numpy(), a @ b)
     (kernel,) = gpu._modules
     assert (
-        "{TILE_M}x{TILE_N}x{TILE_K}/{PIECE_M}x{PIECE_N}".format_map(dict(kernel.defines)) == problem["choice"]
+        "{TILE_M}x{TILE_N}x{TILE_K}/{THREAD_TILE_M}x{THREAD_TILE_N}".format_map(dict(kernel.defines))
+        == problem["choice"]
     )
 
     assert command("tensile", "create", tmp_path / "out/logic", tmp_path / "rocblas").status == 0

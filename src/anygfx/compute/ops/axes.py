@@ -1,4 +1,4 @@
-"""Axes that several operands share: merging them, and packing them for kernels/axes.h."""
+"""Axes that several operands share: merging them, and packing them for kernels/thread/axes.h."""
 
 from __future__ import annotations
 

@@ -14,7 +14,7 @@ from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import WIDEST_ACCESS
 
 _THREADS = 256
-_PER_LANE = 16  # as in kernels/compress_count.hip
+_PER_LANE = 16  # as in kernels/device/compress_count.hip
 
 
 def plan_count(plan: Plan, condition: Tensor) -> tuple[Tensor, Tensor]:

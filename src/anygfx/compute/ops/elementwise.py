@@ -34,7 +34,7 @@ class Immediate(NamedTuple):
 
 
 class Signature(NamedTuple):
-    formula: str  # in kernels/formulas.h
+    formula: str  # in kernels/thread/formulas.h
     casts: tuple[DType, ...]  # what each operand becomes first
     result: DType
 

@@ -15,7 +15,7 @@ from anygfx.compute.runtime.dtypes import DType
 
 _THREADS, _UNROLL = 256, 4
 _LEAST_CHUNK_LOG2 = 6
-_OUT, _X, _VALUES, _PARTIALS, _GROUP = range(5)  # kernels/sum_groups.hip's operands
+_OUT, _X, _VALUES, _PARTIALS, _GROUP = range(5)  # kernels/device/sum_groups.hip's operands
 
 
 class Groups(NamedTuple):

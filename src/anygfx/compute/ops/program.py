@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from anygfx._support.errors import LaunchError
-from anygfx.compiler.sources import kernel_source
+from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Table, Tensor
 from anygfx.compute.runtime.backend import Launcher
@@ -19,7 +19,7 @@ from anygfx.compute.runtime.memory import Memory
 from anygfx.compute.runtime.module import Module
 from anygfx.compute.runtime.stream import Stream
 
-_WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/axes.h
+_WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/thread/axes.h
 
 
 class Program:

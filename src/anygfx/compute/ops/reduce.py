@@ -17,11 +17,11 @@ from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import Shape, dense_strides, within
 
 POLICY = WalkPolicy()
-_X, _POSITION, _OUT, _OUT_INDEX, _ADDEND = range(5)  # kernels/reduce.hip's operands
+_X, _POSITION, _OUT, _OUT_INDEX, _ADDEND = range(5)  # kernels/device/reduce.hip's operands
 
 
 class Operation(NamedTuple):
-    """The three stages, by their names in kernels/reduce.hip."""
+    """The three stages, by their names in kernels/device/reduce.hip."""
 
     map: str
     combine: str

@@ -35,7 +35,7 @@ _TICKET_ROOM = 32  # mailboxes, so that the counter has a cache line to itself
 class ScanTile(NamedTuple):
     threads: int
     rows: int  # of 16 bytes, that each thread holds in registers
-    resident: int  # workgroups that a compute unit should have room for
+    occupancy: int  # workgroups that a compute unit should have room for
     ahead: int  # the distance, in tiles, at which elements are prefetched
 
 
@@ -116,7 +116,7 @@ def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
         "WIDE_INDEX": parameters.wide,
         "RANK": len(scan.lines),
         "THREADS": tile.threads,
-        "RESIDENT": tile.resident if is_full_width else 1,
+        "OCCUPANCY": tile.occupancy if is_full_width else 1,
         "AHEAD": tile.ahead if along.strides[0] == 1 else 0,
         "TICKET_ROOM": _TICKET_ROOM,
     }

@@ -12,7 +12,7 @@ from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
 
-_DIGITS = 256  # as in kernels/sort_keys.h
+_DIGITS = 256  # as in kernels/thread/sort_keys.h
 _SHORT_ITEMS = 8
 _LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
 _LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
@@ -29,7 +29,7 @@ _COUNTERS_PER_UNIT = 4
 class RadixTile(NamedTuple):
     items: int  # for each thread
     look_back: int  # how many earlier tiles' notices are read at once
-    resident: int  # workgroups that a compute unit should have room for
+    occupancy: int  # workgroups that a compute unit should have room for
 
 
 def default_tile(chip: Chip, key_bytes: int, counter_bytes: int, has_origins: bool) -> RadixTile:
@@ -127,7 +127,7 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
         "THREADS": _PASS_THREADS,
         "ITEMS": tile.items,
         "LOOK_BACK": tile.look_back,
-        "RESIDENT": tile.resident,
+        "OCCUPANCY": tile.occupancy,
     }
     inputs: tuple[Tensor | None, ...] = (source, None)
     for place in range(places):

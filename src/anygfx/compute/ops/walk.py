@@ -1,4 +1,4 @@
-"""Shares out a tensor with kept and reduced axes among threads and workgroups, for kernels/walk.h."""
+"""Shares out a tensor with kept and reduced axes among threads and workgroups, for kernels/block/walk.h."""
 
 from __future__ import annotations
 

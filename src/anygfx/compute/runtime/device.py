@@ -8,6 +8,7 @@ from collections.abc import Hashable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from anygfx._support.errors import BadType
+from anygfx.compute.kernels import with_headers
 from anygfx.compute.runtime.backend import Backend
 from anygfx.compute.runtime.memory import Allocator
 from anygfx.compute.runtime.module import Module
@@ -107,7 +108,7 @@ class Device:
                 raise BadType(f"{argument} must be a string, not {type(given).__name__}")
         if not isinstance(defines, Mapping | None):
             raise BadType(f"defines must map macro names to values, not be a {type(defines).__name__}")
-        return Module(self, self._backend.compiler.build(source, name, defines))
+        return Module(self, self._backend.compiler.build(with_headers(source, name), name, defines))
 
     def load(self, code_object: bytes) -> Module:
         """Loads compiled code, if it was built for this device's target and wave size."""

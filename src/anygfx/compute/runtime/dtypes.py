@@ -18,7 +18,7 @@ COMPLEX64, COMPLEX128 = np.dtype(np.complex64), np.dtype(np.complex128)
 # Types go by name here, because bfloat16 exists only after the slow import of ml_dtypes.
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 
-# Each type's name in kernels/numeric.h.
+# Each type's name in kernels/platform/numeric.h.
 KERNEL_TYPE = {
     "bool": "boolean",
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},

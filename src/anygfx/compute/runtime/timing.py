@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from anygfx.compiler.sources import kernel_source
+from anygfx.compute.kernels import kernel_source
 from anygfx.compute.runtime.buffer import Buffer
 from anygfx.compute.runtime.device import Device
 

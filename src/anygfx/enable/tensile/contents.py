@@ -160,8 +160,8 @@ def _nearest_tile(chip: Chip, source: DType, macro_tile: tuple[int, int]) -> Til
         like = min(usual, key=lambda each: distance([each.m * each.n], [tile.m * tile.n]))
         return (
             distance((tile.n, tile.m), macro_tile),
-            distance([tile.piece_m * tile.piece_n], [like.piece_m * like.piece_n]),
-            abs(tile.piece_m - tile.piece_n),
+            distance([tile.thread_tile_m * tile.thread_tile_n], [like.thread_tile_m * like.thread_tile_n]),
+            abs(tile.thread_tile_m - tile.thread_tile_n),
             distance([tile.k], [like.k]),
         )
 

@@ -68,7 +68,7 @@ def _solution(kernel: Kernel, number: int, origins: list[str], release: Release)
         "sizeMapping": {
             "workGroup": [tile.threads, 1, 1],
             "macroTile": [*kernel.macro_tile, 1],
-            "threadTile": [tile.piece_n, tile.piece_m],
+            "threadTile": [tile.thread_tile_n, tile.thread_tile_m],
             "depthU": tile.k,
             "globalSplitU": 1,
             "workGroupMapping": 1,

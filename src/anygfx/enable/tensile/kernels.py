@@ -46,9 +46,8 @@ class Kernel(NamedTuple):
     @property
     def name(self) -> str:
         tile, kind = self.tile, self.problem_type
-        shape = (
-            f"MT{tile.n}x{tile.m}x{tile.k}_{'WT' if tile.lanes > 1 else 'TT'}{tile.piece_n}_{tile.piece_m}"
-        )
+        owner = "WT" if tile.lanes > 1 else "TT"
+        shape = f"MT{tile.n}x{tile.m}x{tile.k}_{owner}{tile.thread_tile_n}_{tile.thread_tile_m}"
         batch, loads = "B" if kind.is_strided else "B_GB", "wide" if self.is_wide else "any"
         return f"Cijk_{kind.indices}_{kind.types}{batch}_{shape}_{loads}_anygfx"
 

@@ -18,7 +18,7 @@ from anygfx._support.errors import AnygfxWarning, Error, KernelFault
 from anygfx._support.files import created, naming, open_regular, scratch_folder
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler.clang import UnlinkedClang, link
-from anygfx.compiler.sources import kernel_source
+from anygfx.compute.kernels import kernel_source
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device

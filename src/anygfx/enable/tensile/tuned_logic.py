@@ -65,14 +65,14 @@ def _document(gpu: str, kind: ProblemType, table: dict[tuple[int, ...], Record])
     }
     solutions = []
     for number, tile in enumerate(tiles):
-        n, m, depth, piece_n, piece_m = map(int, re.findall(r"\d+", tile))  # Tensile's m is our n
+        n, m, depth, thread_tile_n, thread_tile_m = map(int, re.findall(r"\d+", tile))  # Tensile's m is our n
         solutions.append(
             {
                 "SolutionIndex": number,
                 "MacroTile0": m,
                 "MacroTile1": n,
                 "DepthU": depth,
-                "ThreadTile": [piece_m, piece_n],
+                "ThreadTile": [thread_tile_m, thread_tile_n],
                 OUR_TILE: tile,
             }
         )

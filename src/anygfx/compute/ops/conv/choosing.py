@@ -1,4 +1,4 @@
-"""Which solver a convolution gets: the one asked for, a stored one, or a rule of thumb's."""
+"""Chooses a convolution's solver: the one asked for, else a stored one, else one by heuristic."""
 
 from __future__ import annotations
 
@@ -61,17 +61,17 @@ def choose(problem: Convolution, chip: Chip, solver: str | None, workspace_limit
 
 
 def by_rule(problem: Convolution, chip: Chip, workspace_limit: int) -> str:
-    for solver in _by_rule_of_thumb(problem, chip):
+    for solver in _heuristic_order(problem, chip):
         if not objection(problem, chip, solver, workspace_limit):
             return solver
     raise BadValue(f"workspace_limit is {workspace_limit}, and no solver can do this convolution within it")
 
 
-def _by_rule_of_thumb(problem: Convolution, chip: Chip) -> Iterator[str]:
+def _heuristic_order(problem: Convolution, chip: Chip) -> Iterator[str]:
     inputs, outputs = problem.group_channels
     if (inputs if problem.direction == "backward_input" else outputs) <= MOST_COLUMNS:
         yield "direct"
-    # 16-bit types have matrix units instead, and must not see one overflow spread over a whole square.
+    # 16-bit types use matrix units instead. In Winograd, one overflow would also spoil a whole output tile.
     pixels = problem.y.layout.size // max(problem.y.shape[1], 1)
     if (
         problem.x.dtype.itemsize >= 4
@@ -80,5 +80,5 @@ def _by_rule_of_thumb(problem: Convolution, chip: Chip) -> Iterator[str]:
     ):
         yield "winograd_4x3"
     yield "implicit_gemm"
-    unsplit = (each for each in SOLVERS["implicit_gemm"].configurations(problem, chip) if "split" not in each)
-    yield from (f"implicit_gemm:{each}" for each in unsplit)
+    tilings = SOLVERS["implicit_gemm"].configurations(problem, chip)
+    yield from (f"implicit_gemm:{tiling}" for tiling in tilings if "split" not in tiling)

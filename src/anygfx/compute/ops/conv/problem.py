@@ -44,7 +44,7 @@ class Sweep(NamedTuple):
 class Correlation:
     """result[n, g, k, j...] = bias[g, k] + sum of image[n, g, c, sweep...] * filter[g, k, c, t...]
 
-    The sum is over c and t. With `learns` it is over n and j, and the filter is what is computed.
+    The sum is over c and t. With `computes_filter` it is over n and j, and gives the filter's gradient.
     """
 
     image: Tensor
@@ -52,7 +52,7 @@ class Correlation:
     result: Tensor
     sweeps: tuple[Sweep, ...]
     bias: Tensor | None = None
-    learns: bool = False
+    computes_filter: bool = False
 
     @property
     def taps(self) -> Shape:
@@ -64,7 +64,7 @@ class Correlation:
         return channel < min(spatial)
 
     def as_gemm(self) -> Gemm:
-        """The image is B."""
+        """The correlation as an implicit GEMM, whose B is the image."""
         image, taps, result = self.image.strides, self.filter.strides, self.result.strides
         batch, groups, outputs, *lengths = self.result.shape
         spans = []
@@ -80,7 +80,7 @@ class Correlation:
         def shared(
             length: int, in_image: int = 0, in_filter: int = 0, in_result: int = 0, **more: int
         ) -> Axis:
-            a, out = (in_result, in_filter) if self.learns else (in_filter, in_result)
+            a, out = (in_result, in_filter) if self.computes_filter else (in_filter, in_result)
             return axis(length, a=a, b=in_image, out=out, **more)
 
         pixels, reach_of_filter = [], []
@@ -107,8 +107,8 @@ class Correlation:
         origin = sum(
             sweep.origin * stride for sweep, stride in zip(self.sweeps, image[_SPATIAL:], strict=True)
         )
-        a, out = (self.result, self.filter) if self.learns else (self.filter, self.result)
-        n, k = (terms, pixels) if self.learns else (pixels, terms)
+        a, out = (self.result, self.filter) if self.computes_filter else (self.filter, self.result)
+        n, k = (terms, pixels) if self.computes_filter else (pixels, terms)
         return Gemm(
             a,
             self.image.shifted(origin),
@@ -149,10 +149,10 @@ class Convolution:
         return self.weight.shape[1], self.weight.shape[0] // self.geometry.groups
 
     def key(self) -> str:
-        """All that the speed of a solver depends on."""
+        """The key in the store of tuned choices. It holds all that a solver's speed depends on."""
         operands = (
-            f"{name} {'x'.join(map(str, each.shape))} order {''.join(map(str, each.layout.memory_order()))}"
-            for name, each in (("x", self.x), ("weight", self.weight), ("y", self.y))
+            f"{name} {'x'.join(map(str, layout.shape))} order {''.join(map(str, layout.memory_order()))}"
+            for name, layout in (("x", self.x.layout), ("weight", self.weight.layout), ("y", self.y.layout))
         )
         settings = (f"{name} {value}" for name, value in self.geometry._asdict().items())
         return "; ".join(["conv", self.direction, self.x.dtype.name, *operands, *settings])
@@ -161,11 +161,11 @@ class Convolution:
         stride, padding, dilation, groups = self.geometry
 
         def grouped(tensor: Tensor, at: int) -> Tensor:
-            shape, strides, each = tensor.shape, tensor.strides, tensor.shape[at] // groups
+            shape, strides, channels = tensor.shape, tensor.strides, tensor.shape[at] // groups
             return tensor.viewed(
                 tensor.layout._replace(
-                    shape=(*shape[:at], groups, each, *shape[at + 1 :]),
-                    strides=(*strides[:at], strides[at] * each * (groups > 1), *strides[at:]),
+                    shape=(*shape[:at], groups, channels, *shape[at + 1 :]),
+                    strides=(*strides[:at], strides[at] * channels if groups > 1 else 0, *strides[at:]),
                 )
             )
 
@@ -177,34 +177,34 @@ class Convolution:
                 Sweep(-before, *steps) for (before, _), *steps in zip(padding, stride, dilation, strict=True)
             ),
             self.bias and grouped(self.bias, 0),
-            learns=self.direction == "backward_weight",
+            computes_filter=self.direction == "backward_weight",
         )
 
     def correlations(self) -> list[Correlation]:
-        """In the order in which they must run."""
+        """The correlations that compute the convolution, in the order in which they must run."""
         whole = self._whole()
         if self.direction != "backward_input":
             return [whole]
-        turned = whole.filter.viewed(
+        transposed_filter = whole.filter.viewed(
             whole.filter.layout.permuted([0, 2, 1, *range(_SPATIAL, len(whole.filter.shape))])
         )
-        turned_whole = Correlation(whole.result, turned, whole.image, whole.sweeps)
+        backward = Correlation(whole.result, transposed_filter, whole.image, whole.sweeps)
         by_axis = [
-            list(_phases(*each)) for each in zip(whole.sweeps, self.x.shape[2:], self.taps, strict=True)
+            list(_phases(*spatial)) for spatial in zip(whole.sweeps, self.x.shape[2:], self.taps, strict=True)
         ]
         phases = [
             replace(
-                turned_whole,
-                filter=turned.indexed(..., *(each.taps for each in choice)),
-                result=whole.image.indexed(..., *(each.results for each in choice)),
-                sweeps=tuple(each.sweep for each in choice),
+                backward,
+                filter=transposed_filter.indexed(..., *(phase.taps for phase in combination)),
+                result=whole.image.indexed(..., *(phase.results for phase in combination)),
+                sweeps=tuple(phase.sweep for phase in combination),
             )
-            for choice in itertools.product(*by_axis)
+            for combination in itertools.product(*by_axis)
         ]
-        if sum(each.result.layout.size for each in phases) == self.x.layout.size:
+        if sum(phase.result.layout.size for phase in phases) == self.x.layout.size:
             return phases
         # Some inputs meet no tap. One pass of zeros over all is quicker than picking them out.
-        return [replace(turned_whole, filter=turned.indexed(..., slice(0))), *phases]
+        return [replace(backward, filter=transposed_filter.indexed(..., slice(0))), *phases]
 
 
 class _Phase(NamedTuple):

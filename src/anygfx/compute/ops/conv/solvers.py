@@ -25,12 +25,12 @@ class Solver(ABC):
         return None
 
     def configurations(self, problem: Convolution, chip: Chip) -> list[str]:
-        """Besides its default, the likeliest first."""
+        """The configurations that it offers besides its default, the most promising first."""
         return []
 
     def forms(self, problem: Convolution, chip: Chip) -> list[str]:
-        """Each as a call's `solver`."""
-        return [f"{self.name}:{each}" for each in self.configurations(problem, chip)] or [self.name]
+        """Each configuration, spelled as a call's `solver` argument."""
+        return [f"{self.name}:{option}" for option in self.configurations(problem, chip)] or [self.name]
 
     def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
         for part in problem.correlations():
@@ -60,7 +60,7 @@ class ImplicitGemm(Solver):
 
     def configurations(self, problem: Convolution, chip: Chip) -> list[str]:
         largest = max(
-            (part.as_gemm() for part in problem.correlations()), key=lambda each: math.prod(each.sizes)
+            (part.as_gemm() for part in problem.correlations()), key=lambda gemm: math.prod(gemm.sizes)
         )
         return [str(tiling) for tiling in ranked_tilings(largest, chip)] if all(largest.sizes) else []
 
@@ -71,8 +71,8 @@ class ImplicitGemm(Solver):
 
 def _nearest(tilings: list[Tiling], configuration: str) -> Tiling:
     """The parts of an input's gradient differ in depth, so not all of them can be split alike."""
-    same_tile = [each for each in tilings if configuration.partition("/split")[0] == str(each.tile)]
-    return next((each for each in same_tile if str(each) == configuration), (same_tile or tilings)[0])
+    same_tile = [tiling for tiling in tilings if configuration.partition("/split")[0] == str(tiling.tile)]
+    return next((tiling for tiling in same_tile if str(tiling) == configuration), (same_tile or tilings)[0])
 
 
 class PlainGemm(Solver):

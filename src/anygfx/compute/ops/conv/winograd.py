@@ -49,14 +49,14 @@ def plan_winograd(plan: Plan, problem: Correlation, side: int) -> None:
     if problem.sweeps[0].tap_step < 0:  # an input's gradient, whose taps run backwards
         flipped = problem.filter.indexed(..., slice(None, None, -1), slice(None, None, -1))
         problem = replace(
-            problem, filter=flipped, sweeps=tuple(Sweep(each.origin - 2, 1, 1) for each in problem.sweeps)
+            problem, filter=flipped, sweeps=tuple(Sweep(sweep.origin - 2, 1, 1) for sweep in problem.sweeps)
         )
     bases, wide = _bases(side), dtypes.widened(problem.image.dtype)
     batch, groups, outputs, height, width = problem.result.shape
     inputs, full = problem.image.shape[2], side + 2
     squares = (batch, divide_up(height, side), divide_up(width, side))
 
-    # Each lies as the image does, so that a change of basis reads and writes along the same axis.
+    # Both are laid out like the image, so that a change of basis reads and writes along the same axis.
     order = (0, 1, 4, 5, 6, 2, 3) if problem.is_channels_last else None
     image, result = (
         plan.temporary((full, full, groups, count, *squares), wide, order) for count in (inputs, outputs)
@@ -75,7 +75,7 @@ def plan_winograd(plan: Plan, problem: Correlation, side: int) -> None:
         return tensor.viewed(tensor.layout.permuted([0, 1, 2, 4, 3]))
 
     _change_image(plan, bases.image, problem.image, image, side, origins)
-    if problem.learns:
+    if problem.computes_filter:
         _change_image(plan, bases.result, problem.result, result, side)
         plan_gemm(plan, Gemm.of(matrices(result), transposed(matrices(image)), None, taps))
         _change_filter(plan, bases.filter.T, problem.filter, taps, back=True)
@@ -100,7 +100,7 @@ def _change_image(
     in_bias = (*(bias.strides if bias else (0, 0)), 0, 0, 0)
     in_y, in_x = (0, 0, 0, side, 0), (0, 0, 0, 0, side)
     strides = zip(in_image, changed.strides[2:], in_bias, in_y, in_x, strict=True)
-    axes = [Axis(*each) for each in zip(changed.shape[2:], strides, strict=True)]
+    axes = [Axis(length, steps) for length, steps in zip(changed.shape[2:], strides, strict=True)]
     _launch(
         plan, matrix, image.shifted(origins[0] * by_y + origins[1] * by_x), changed, axes, origins, bias, back
     )

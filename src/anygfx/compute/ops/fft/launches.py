@@ -11,7 +11,7 @@ from anygfx.compute.ops.fft.roots import Roots, plan_roots
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.dtypes import DType, real_part
 
-Form = Literal["elements", "pairs", "hermitian", "tangled"]  # as in kernels/fft_access.h
+Form = Literal["elements", "pairs", "hermitian", "tangled"]  # as in kernels/thread/fft_access.h
 _SOURCE, _DESTINATION = range(2)
 _UNTANGLE_THREADS = 256
 
@@ -28,7 +28,7 @@ class End(NamedTuple):
 
 
 class _Stage(NamedTuple):
-    """A launch's place in the whole transform, as in kernels/fft.hip."""
+    """A launch's place in the whole transform, as in kernels/device/fft.hip."""
 
     length: int
     span: int
@@ -136,7 +136,7 @@ def _launch(
         "PASSES": passes.spelled(),
         "TRANSFORMS": tile.transforms,
         "THREADS": tile.threads,
-        "RESIDENT": tiles.resident_workgroups(tile, dtype, is_plain),
+        "OCCUPANCY": tiles.occupancy(tile, dtype, is_plain),
         "LDS_CELLS": passes.lds_cells,
         "SPLIT_PARTS": passes.splits_parts,
         "FINE_BITS": roots.fine_bits,

@@ -20,7 +20,7 @@ _SAMPLED_THREADS = 128
 
 
 class Pass(NamedTuple):
-    """As in kernels/fft.hip."""
+    """As in kernels/device/fft.hip."""
 
     radix: int
     span: int

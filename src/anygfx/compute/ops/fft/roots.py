@@ -32,7 +32,7 @@ def chirp(length: int, dtype: DType) -> NDArray[Any]:
 
 
 class Roots(NamedTuple):
-    """For `look_up_root` in kernels/butterfly.h."""
+    """For `look_up_root` in kernels/thread/butterfly.h."""
 
     table: Tensor | None = None
     fine_bits: int = 0

@@ -94,7 +94,7 @@ def _cost(tile: Tile, dtype: DType, strided: bool) -> float:
     return passes + crowding + partial_lines + tile.radices[0] / 1000
 
 
-def resident_workgroups(tile: Tile, dtype: DType, is_plain: bool) -> int:
+def occupancy(tile: Tile, dtype: DType, is_plain: bool) -> int:
     """How many the compiler must leave registers for, so that some load while others compute."""
     held_bytes = max(map(tile.held, tile.radices)) * dtype.itemsize
     if held_bytes > 160 or dtype.itemsize > 8:

@@ -8,12 +8,12 @@ from anygfx.compute.ops import store
 from anygfx.compute.ops.axes import count_of
 from anygfx.compute.ops.gemm.problem import Gemm
 from anygfx.compute.ops.gemm.tiled import (
-    AMONG,
+    STREAM_K_MARK,
     Tiling,
-    can_share,
     is_buildable,
     reads_along_k,
     stored_along_n,
+    suits_stream_k,
 )
 from anygfx.compute.ops.gemm.tiles import Tile, default_tiles, possible_tiles
 from anygfx.compute.runtime.backend import Chip
@@ -26,7 +26,7 @@ def tiles_by_name(chip: Chip, source: DType) -> dict[str, Tile]:
 
 
 def key_of(problem: Gemm) -> str:
-    """As the memory sees it, so a row-major product and its column-major twin are one problem."""
+    """The key in the store. A row-major product and its column-major transpose have the same one."""
     problem = stored_along_n(problem)
     layouts = ("k" if along_k else "rows" for along_k in reads_along_k(problem))
     return (
@@ -36,14 +36,14 @@ def key_of(problem: Gemm) -> str:
 
 
 def tiling_named(name: str, problem: Gemm, chip: Chip) -> Tiling | None:
-    """None if it can't serve this problem, as when its operands are aligned less well than the tuner's."""
+    """None if the tiling can't run this problem, whose operands may be less aligned than the tuner's."""
     tile_name, _, parts = name.partition("/split")
     tile, problem = tiles_by_name(chip, problem.a.dtype).get(tile_name), stored_along_n(problem)
-    number = parts.removeprefix(AMONG) or "1"
+    number = parts.removeprefix(STREAM_K_MARK) or "1"
     if tile is None or not number.isdecimal() or len(number) > 9 or not is_buildable(problem, tile):
         return None
-    if parts.startswith(AMONG):
-        return Tiling(tile, shares=int(number)) if can_share(problem, tile, int(number)) else None
+    if parts.startswith(STREAM_K_MARK):
+        return Tiling(tile, stream_k=int(number)) if suits_stream_k(problem, tile, int(number)) else None
     return Tiling(tile, int(number)) if 1 <= int(number) <= problem.most_splits else None
 
 

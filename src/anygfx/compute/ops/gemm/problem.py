@@ -69,7 +69,7 @@ class Gemm:
             c,
             out,
             shared_axes(
-                out.shape, range(len(batch)), [each and each.strides for each in (a, b, None, c, out)]
+                out.shape, range(len(batch)), [tensor and tensor.strides for tensor in (a, b, None, c, out)]
             ),
             m=[axis(m, a=a_m, c=c_m, out=out_m)],
             n=[axis(n, b=b_n, c=c_n, out=out_n)],
@@ -97,7 +97,7 @@ class Gemm:
         return max(WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
 
     def reach(self, operand: int) -> int:
-        """The widest span of offsets that a kernel works out, those in the padding too."""
+        """The widest span of offsets that a kernel computes, including those in the padding."""
         return sum(abs(strides[operand]) * (length - 1) for length, strides in (*self._result_axes, *self.k))
 
     def transposed(self) -> Gemm:
@@ -121,9 +121,9 @@ class Gemm:
 
     def with_batch_in_rows(self) -> Gemm:
         """Products that share b, and whose rows follow one another, are one taller product."""
-        for place, each in enumerate(self.batch):
-            rows = merged([*self.m, each], OPERANDS)
-            if each.strides[B] == 0 and len(rows) == 1:
+        for place, batch_axis in enumerate(self.batch):
+            rows = merged([*self.m, batch_axis], OPERANDS)
+            if batch_axis.strides[B] == 0 and len(rows) == 1:
                 return replace(
                     self, m=rows, batch=merged(self.batch[:place] + self.batch[place + 1 :], OPERANDS)
                 )
@@ -141,7 +141,7 @@ class Gemm:
     def into_partials(self, plan: Plan, splits: int) -> Gemm:
         """The product with its unscaled sums sent to a new workspace, whose first axis is the split of k."""
         partials = plan.temporary(
-            (splits, *(each.length for each in reversed(self._result_axes))), self.sum_type
+            (splits, *(length for length, _ in reversed(self._result_axes))), self.sum_type
         )
         dense = reversed(partials.strides)
 
@@ -155,7 +155,7 @@ class Gemm:
         """Adds the splits in a fixed order; atomics would make the bits differ from run to run."""
 
         def like_partials(tensor: Tensor | None, operand: int) -> Tensor | None:
-            strides = (0, *(each.strides[operand] for each in reversed(self._result_axes)))
+            strides = (0, *(steps[operand] for _, steps in reversed(self._result_axes)))
             return tensor and tensor.viewed(
                 tensor.layout._replace(shape=(1, *partials.shape[1:]), strides=strides)
             )

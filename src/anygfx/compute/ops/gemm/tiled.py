@@ -25,12 +25,12 @@ from anygfx.compute.runtime.dtypes import UINT32
 from anygfx.compute.runtime.layout import WIDEST_ACCESS
 from anygfx.targets import Generation
 
-AMONG = "-among"
+STREAM_K_MARK = "-among"  # in a tiling's stored name, "/split-among80" is Stream-K with 80 workgroups
 
 _BAND_ROWS = 8
-_LEAST_SPLIT_DEPTH = 64
-_LEAST_SHARE_DEPTH = 256
-_MOST_SHARES_IN_A_TILE = 4  # one workgroup adds them, one after another
+_MIN_SPLIT_DEPTH = 64
+_MIN_STREAM_K_DEPTH = 256
+_MAX_WORKGROUPS_PER_TILE = 4  # in Stream-K, where one workgroup adds their partial sums serially
 _LANES_ALONG_K = 8
 _GATHERING_LANES = 32  # fewer lanes along the rows leave each thread fewer values of k to take apart
 
@@ -45,55 +45,59 @@ _AMD_WORKSPACE_BYTES_PER_CYCLE = 3  # a Radeon has less bandwidth for each compu
 class Tiling(NamedTuple):
     tile: Tile
     splits: int = 1
-    shares: int = 0  # if any, this many workgroups take equal shares of all the tiles' k
+    stream_k: int = 0  # the number of Stream-K workgroups, or 0 for a workgroup per tile and split
 
     def __str__(self) -> str:
-        if self.shares:
-            return f"{self.tile}/split{AMONG}{self.shares}"
-        return f"{self.tile}" + (f"/split{self.splits}" if self.splits > 1 else "")
+        if self.stream_k:
+            return f"{self.tile}/split{STREAM_K_MARK}{self.stream_k}"
+        return f"{self.tile}/split{self.splits}" if self.splits > 1 else str(self.tile)
 
 
 def ranked_tilings(problem: Gemm, chip: Chip) -> list[Tiling]:
-    """By the cost model, the best first."""
+    """The default tilings, the best by the cost model first."""
     problem = stored_along_n(problem)
     tiles = default_tiles(chip, problem.a.dtype)
-    # Shares are what lets the largest tile fill the GPU.
-    shared = tiles[0] if shares_by_default(chip) else None
-    tilings = (each for each in tilings_of(problem, chip, tiles) if not each.shares or each.tile == shared)
-    return sorted(tilings, key=lambda each: estimated_cycles(problem, chip, each))
+    # Only the largest tile needs Stream-K to fill the GPU.
+    streamed = tiles[0] if stream_k_by_default(chip) else None
+    tilings = [
+        tiling
+        for tiling in tilings_of(problem, chip, tiles)
+        if not tiling.stream_k or tiling.tile == streamed
+    ]
+    return sorted(tilings, key=lambda tiling: estimated_cycles(problem, chip, tiling))
 
 
-def shares_by_default(chip: Chip) -> bool:
-    """NVIDIA's defaults were timed without them, and gfx8 would spill scalar registers."""
+def stream_k_by_default(chip: Chip) -> bool:
+    """NVIDIA's defaults were timed without Stream-K, and gfx8 would spill scalar registers."""
     return chip.target is not None and chip.target.generation > Generation.GFX8
 
 
 def is_buildable(problem: Gemm, tile: Tile) -> bool:
-    return tile.buffers == 2 or all(each.load_bytes == WIDEST_ACCESS for each in _sources(problem, tile))
+    return tile.buffers == 2 or all(source.load_bytes == WIDEST_ACCESS for source in _sources(problem, tile))
 
 
 def tilings_of(problem: Gemm, chip: Chip, tiles: Iterable[Tile]) -> Iterator[Tiling]:
-    most = min(count_of(problem.k) // _LEAST_SPLIT_DEPTH, problem.most_splits)
-    for tile in (each for each in tiles if is_buildable(problem, each)):
+    most = min(count_of(problem.k) // _MIN_SPLIT_DEPTH, problem.most_splits)
+    for tile in (tile for tile in tiles if is_buildable(problem, tile)):
         count = _tile_count(problem, tile)
-        filling = {chip.compute_units * each // count for each in range(1, tile.resident + 1)}
+        filling = {chip.compute_units * per_unit // count for per_unit in range(1, tile.occupancy + 1)}
         for splits in sorted({1, 2, 3, 4, most} | filling):
             if splits == 1 or 1 < splits <= most:
                 yield Tiling(tile, splits)
-        if can_share(problem, tile, shares := chip.compute_units * tile.resident):
-            yield Tiling(tile, shares=shares)
+        if suits_stream_k(problem, tile, workgroups := chip.compute_units * tile.occupancy):
+            yield Tiling(tile, stream_k=workgroups)
 
 
-def can_share(problem: Gemm, tile: Tile, shares: int) -> bool:
-    """Whether equal shares can help. With many tiles, the last round's idle compute units cost little."""
+def suits_stream_k(problem: Gemm, tile: Tile, workgroups: int) -> bool:
+    """Whether Stream-K can help. With many tiles, the last round's idle compute units cost little."""
     count, k = _tile_count(problem, tile), count_of(problem.k)
     return (
-        count / 2 < shares <= count * _MOST_SHARES_IN_A_TILE
-        and count != shares
-        and shares * max(_LEAST_SHARE_DEPTH, tile.k) <= count * k < NARROW_LIMIT
-        and shares * tile.m * tile.n * problem.sum_type.itemsize < WORKSPACE_BYTES
+        count / 2 < workgroups <= count * _MAX_WORKGROUPS_PER_TILE
+        and count != workgroups
+        and workgroups * max(_MIN_STREAM_K_DEPTH, tile.k) <= count * k < NARROW_LIMIT
+        and workgroups * tile.m * tile.n * problem.sum_type.itemsize < WORKSPACE_BYTES
         # The loop over tiles leaves no scalar registers for many axes or many loads.
-        and all(each.is_simple for each in _sources(problem, tile))
+        and all(source.is_simple for source in _sources(problem, tile))
         and len(problem.m) == len(problem.n) == 1
     )
 
@@ -101,13 +105,13 @@ def can_share(problem: Gemm, tile: Tile, shares: int) -> bool:
 def estimated_cycles(problem: Gemm, chip: Chip, tiling: Tiling) -> float:
     tile, depth, count = tiling.tile, _split_depth(problem, tiling), _tile_count(problem, tiling.tile)
     splits = divide_up(count_of(problem.k), depth)
-    per_unit = divide_up(tiling.shares or count * splits, chip.compute_units)
-    partial_sums = splits * problem.result_count * (splits > 1)
-    if tiling.shares:
-        depth = depth * count // tiling.shares + _TILE_OVERHEAD_IN_K * divide_up(count, tiling.shares)
-        partial_sums = tiling.shares * tile.m * tile.n // 2  # written while other workgroups multiply
+    per_unit = divide_up(tiling.stream_k or count * splits, chip.compute_units)
+    partial_sums = splits * problem.result_count if splits > 1 else 0
+    if tiling.stream_k:
+        depth = depth * count // tiling.stream_k + _TILE_OVERHEAD_IN_K * divide_up(count, tiling.stream_k)
+        partial_sums = tiling.stream_k * tile.m * tile.n // 2  # written while other workgroups multiply
     # A compute unit with fewer workgroups than it could hold hides less latency.
-    speed = tile.speed * (min(per_unit, tile.resident) / tile.resident) ** 0.15
+    speed = tile.speed * (min(per_unit, tile.occupancy) / tile.occupancy) ** 0.15
     weight = problem.sum_type.itemsize // 4 * (2 if problem.sum_type.kind == "c" else 1)
     cycles = (
         per_unit * tile.m * tile.n * (depth + _TILE_OVERHEAD_IN_K) * weight / speed / _MULTIPLY_ADDS_PER_CYCLE
@@ -125,7 +129,7 @@ def plan_tiled(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
     depth = _split_depth(problem, tiling)
     splits = divide_up(count_of(problem.k), depth)
     if splits == 1:
-        _launch(plan, problem, tiling.tile, depth, tiling.shares)
+        _launch(plan, problem, tiling.tile, depth, tiling.stream_k)
     else:
         partial = problem.into_partials(plan, splits)
         _launch(plan, partial, tiling.tile, depth)
@@ -139,15 +143,15 @@ def stored_along_n(problem: Gemm) -> Gemm:
 
 
 def reads_along_k(problem: Gemm) -> Iterator[bool]:
-    """For a and for b."""
+    """Whether a, and then b, is denser in memory along k than along its rows."""
     return (
-        _spread(_seen_by(each.k, A)) < _spread(_seen_by(each.m, A))
-        for each in (problem, problem.transposed())
+        _spread(_seen_by(view.k, A)) < _spread(_seen_by(view.m, A))
+        for view in (problem, problem.transposed())
     )
 
 
 def _seen_by(axes: Sequence[Axis], *operands: int | None) -> list[Axis]:
-    """With these operands' strides alone, which may join axes that differ for the others."""
+    """The axes with only these operands' strides, which may let neighbouring axes join."""
     picked = (
         Axis(length, tuple(0 if at is None else strides[at] for at in operands)) for length, strides in axes
     )
@@ -155,7 +159,7 @@ def _seen_by(axes: Sequence[Axis], *operands: int | None) -> list[Axis]:
 
 
 def _spread(axes: Sequence[Axis]) -> float:
-    """How far apart neighbouring lanes would reach along these axes. A short axis soon jumps."""
+    """How far apart neighbouring lanes reach along these axes. A short axis counts as a wider stride."""
     length, (stride, *_) = axes[0]
     return (abs(stride) or math.inf) * max(8 / length, 1)
 
@@ -170,7 +174,7 @@ def _split_depth(problem: Gemm, tiling: Tiling) -> int:
 
 
 class _Source(NamedTuple):
-    """An operand as kernels/gemm_sources.h takes it."""
+    """An operand as kernels/block/gemm_sources.h takes it."""
 
     rows: list[Axis]
     depth: list[Axis]
@@ -191,9 +195,9 @@ class _Source(NamedTuple):
         along_k = _spread(depth) < _spread(rows)
         along, *others = depth + rows if along_k else rows + depth
         # A thread that transposes needs enough loads to fill a word of LDS with values of k.
-        loads = 1 if along_k else min(tile.cell, max(4 // layout.dtype.itemsize, 1))
-        share = max(tile_rows * tile.k // tile.threads // loads, 1)
-        most = 1 if along.strides[1] else min(per_access(layout), share)
+        loads = 1 if along_k else min(tile.k_pack, max(4 // layout.dtype.itemsize, 1))
+        per_thread = max(tile_rows * tile.k // tile.threads // loads, 1)
+        most = 1 if along.strides[1] else min(per_access(layout), per_thread)
         vector = widest_vector(layout, 0, along, others + batch, min(most, tile.k))
         slides = len(depth) == 1 and not is_windowed
         near, far = (tile.k, tile_rows) if along_k else (tile_rows, tile.k)
@@ -203,7 +207,7 @@ class _Source(NamedTuple):
         # Where a source slides, its narrow offsets count bytes and have no sign.
         is_backward = slides and any(strides[0] < 0 for _, strides in rows + depth)
         is_wide = is_backward or problem.reach(A) * (layout.dtype.itemsize if slides else 1) >= NARROW_LIMIT
-        spelled = ", ".join(str(int(each)) for each in (*form, len(rows), len(depth)))
+        spelled = ", ".join(str(int(value)) for value in (*form, len(rows), len(depth)))
         is_simple = slides and not is_wide and len(batch) == 1 and vector == most
         return cls(rows, depth, spelled, is_wide, vector * layout.dtype.itemsize, is_simple)
 
@@ -212,7 +216,7 @@ def _sources(problem: Gemm, tile: Tile) -> tuple[_Source, _Source]:
     return _Source.of(problem, A, tile), _Source.of(problem.transposed(), B, tile)
 
 
-def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, shares: int = 0) -> None:
+def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, stream_k: int = 0) -> None:
     a, b, c, out, (m, n, k) = problem.a, problem.b, problem.c, problem.out, problem.sizes
     rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
     workgroups = _tile_count(problem, tile) * splits
@@ -227,14 +231,14 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, shares: int = 0) 
     for axes in (batch, *source_a[:2], *source_b[:2], result_rows, result_columns):
         parameters.add_axes(axes)
     arguments: list[Argument] = [a, b, c, out, *problem.alpha, *problem.beta]
-    if shares:
-        parameters.add_divisors(slices := divide_up(k, tile.k), shares)
-        parameters.add(*divmod(workgroups * slices, shares))
+    if stream_k:
+        parameters.add_divisors(slices := divide_up(k, tile.k), stream_k)
+        parameters.add(*divmod(workgroups * slices, stream_k))
         arguments += [
-            plan.temporary((shares, tile.m, tile.n), problem.sum_type),
-            cleared_temporary(plan, 1 + shares, UINT32),
+            plan.temporary((stream_k, tile.m, tile.n), problem.sum_type),
+            cleared_temporary(plan, 1 + stream_k, UINT32),
         ]
-        workgroups = shares
+        workgroups = stream_k
 
     along, *others = result_columns + result_rows + batch
     out_vector = widest_vector(out.layout, 1, along, others, 4)
@@ -250,16 +254,16 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, shares: int = 0) 
         "TILE_M": tile.m,
         "TILE_N": tile.n,
         "TILE_K": tile.k,
-        "PIECE_M": tile.piece_m,
-        "PIECE_N": tile.piece_n,
+        "THREAD_TILE_M": tile.thread_tile_m,
+        "THREAD_TILE_N": tile.thread_tile_n,
         "MATRIX_UNIT": tile.lanes > 1,
         "DOT_LENGTH": tile.dot,
-        "K_CELL": tile.cell,
+        "K_PACK": tile.k_pack,
         "BUFFERS": tile.buffers,
-        "RESIDENT": tile.resident,
+        "OCCUPANCY": tile.occupancy,
         "DYNAMIC_LDS_BYTES": dynamic_lds_bytes,
         "BAND_ROWS": _BAND_ROWS,
-        "IN_SHARES": shares > 0,
+        "STREAM_K": stream_k > 0,
         "BATCH_RANK": len(batch),
         "M_RANK": len(result_rows),
         "N_RANK": len(result_columns),

@@ -1,4 +1,4 @@
-"""Tells an image from its padding, for kernels/window.h."""
+"""Describes where an image ends and its padding begins, for kernels/thread/window.h."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From CSR arrays on the host to the tiles that kernels/csr.h describes."""
+"""From CSR arrays on the host to the tiles that kernels/thread/csr.h describes."""
 
 from __future__ import annotations
 

@@ -105,7 +105,7 @@ class GemmCase(Case):
             tile = next(each for each in default_tiles(device._backend.chip, self.dtype) if each.buffers == 2)
             factors = (self.alpha.real, self.alpha.imag, self.beta.real, self.beta.imag)
             kinds = ("integer", "integer" if self.beta else "zero")
-            choices = (trans_a, trans_b, *kinds, None, Tiling(tile, shares=self.shares))
+            choices = (trans_a, trans_b, *kinds, None, Tiling(tile, stream_k=self.shares))
             return GEMM((a.array, b.array, c.array, out.array), factors, choices, None)
 
         def as_chosen() -> object:

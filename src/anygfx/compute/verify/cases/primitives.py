@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from anygfx.compiler.sources import kernel_source
 from anygfx.compute.array.creation import asarray
+from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.reference.bounds import Comparison, Expected, Values
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device

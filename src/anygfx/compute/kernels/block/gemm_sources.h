@@ -1,0 +1,142 @@
+// Carries slices of an operand, Rows x TILE_K elements each, from memory through registers to LDS.
+// Needs: IN_TYPE, and gemm_engines.h's constants.
+
+#include "anygfx/block/gemm_engines.h"
+#include "anygfx/thread/window.h"
+
+namespace anygfx {
+
+using In = IN_TYPE;
+
+enum { ADDRESS, POSITION };
+
+// An operand's rows and its k may each be made of several axes, as a convolution's pixels and taps are.
+template <int RowRank, int DepthRank> struct OperandAxes {
+  Axes<RowRank, 2> rows;
+  Axes<DepthRank, 2> depth;
+};
+
+// AlongK says which way NearLanes neighbouring threads, and the Vector elements of a load, run.
+// Dense: with stride 1. Windowed: what lies outside the window is zero.
+template <int Rows, bool AlongK, int Vector, int NearLanes, bool Dense, bool Conjugate, bool Windowed, int RowRank,
+          int DepthRank>
+struct Source {
+  using Description = OperandAxes<RowRank, DepthRank>;
+  static constexpr bool ALONG_K = AlongK;
+  static constexpr int ROWS = Rows, VECTOR = Vector, ROW_WIDTH = AlongK ? 1 : Vector, K_WIDTH = AlongK ? Vector : 1;
+  static constexpr int K_LANES = AlongK ? NearLanes : THREADS / NearLanes, ROW_LANES = THREADS / K_LANES;
+  static constexpr int ROW_STEP = ROW_LANES * ROW_WIDTH, K_STEP = K_LANES * K_WIDTH;
+  static constexpr int ROW_LOADS = Rows / ROW_STEP, K_LOADS = TILE_K / K_STEP;
+  static_assert(ROW_LOADS * ROW_STEP == Rows && K_LOADS * K_STEP == TILE_K, "the threads don't cover a slice");
+  // Where loads run along the rows, a thread takes K_RUN neighbouring values of k, and transposes them in registers.
+  static constexpr int K_RUN = AlongK ? 1 : min(K_LOADS, K_PACK);
+  static ANYGFX_FUNCTION constexpr int k_of(int load) { return load / K_RUN * K_RUN * K_STEP + load % K_RUN; }
+
+  // With one axis of k and no window, each slice is the last one moved along. That takes one pointer for the
+  // workgroup and small offsets per thread, and AMD's loads take exactly that pair.
+  static constexpr bool SLIDES = DepthRank == 1 && !Windowed;
+
+  const Description& axes;
+  const Window& window;
+  const char* base;
+  Index next_k;
+  UnsignedIndex row_offsets[ROW_LOADS];  // in bytes where it slides, else in elements
+  Index row_positions[ROW_LOADS];
+  int own_k, own_lds_offset;
+  // Loads are held as whole words. A compiler would unpack narrow elements at once, and so wait for the load.
+  using HeldWord = typename Word<min(int(sizeof(In)) * Vector, 4)>::Type;
+  static constexpr int WORDS = sizeof(In) * Vector / sizeof(HeldWord);
+  Pack<HeldWord, WORDS> held[ROW_LOADS][K_LOADS];
+
+  ANYGFX_FUNCTION Index stride_k() const { return Dense && AlongK ? 1 : axes.depth.inner_stride(ADDRESS); }
+
+  ANYGFX_FUNCTION Source(const In* matrix, const Description& axes, const Window& window, Index first_row, Index rows,
+                         Index first_k)
+      : axes(axes), window(window), base((const char*)(SLIDES ? matrix + first_k * stride_k() : matrix)), next_k(first_k) {
+    const u32 near = thread_index() % NearLanes, far = thread_index() / NearLanes;
+    const int own_row = (AlongK ? far : near) * ROW_WIDTH;
+    own_k = (AlongK ? near : far) * (K_WIDTH * K_RUN);
+    own_lds_offset = Slice<Source>::offset(own_row, own_k);
+    // Rows past the edge repeat the last one. Their products are never stored, so the loop needs no test.
+    ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+      const auto at = axes.rows.offsets(min(first_row + own_row + i * ROW_STEP, rows - ROW_WIDTH));
+      row_offsets[i] = SLIDES ? UnsignedIndex(at[ADDRESS] + own_k * stride_k()) * UnsignedIndex(sizeof(In)) : at[ADDRESS];
+      row_positions[i] = at[POSITION] + window.origin;
+    }
+  }
+
+  // Calls `take(i, j, address, exists)` for each load of the next `depth` values of k. The rest of the slice is zero.
+  template <bool Whole, class Take> ANYGFX_FUNCTION void advance(int depth, Take take) {
+    const i64 bytes_per_k = i64(stride_k()) * i64(sizeof(In));
+    if constexpr (SLIDES) pin(row_offsets);  // widened before the loop, they would take twice the registers
+    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; ++j) {
+      const bool in_depth = Whole || own_k + k_of(j) < depth;
+      const auto at = axes.depth.offsets(next_k + (in_depth ? own_k + k_of(j) : 0));
+      ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+        const char* address = SLIDES ? base + k_of(j) * bytes_per_k + row_offsets[i]
+                                     : base + (Index(row_offsets[i]) + at[ADDRESS]) * i64(sizeof(In));
+        take(i, j, address, in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION])));
+      }
+    }
+    if constexpr (SLIDES) base += depth * bytes_per_k;
+    else next_k += depth;
+  }
+
+  template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
+    advance<Whole>(depth, [&](int i, int j, const char* address, bool exists) {
+      if (exists) held[i][j] = load<WORDS>(reinterpret_cast<const HeldWord*>(address));
+      else held[i][j] = {};
+    });
+  }
+
+  // Copies straight from global memory to LDS. Each load must be 16 bytes that LDS holds unchanged.
+  template <bool Whole> ANYGFX_FUNCTION void copy(Staged* slice, int depth = TILE_K) {
+    advance<Whole>(depth, [&](int i, int j, const char* address, bool exists) {
+      copy_to_lds(slice + own_lds_offset + Slice<Source>::offset(i * ROW_STEP, k_of(j)), address, exists);
+    });
+  }
+
+  // One element from each of the loads from `loads` on, as many as fill a word.
+  static ANYGFX_FUNCTION u32 word_across(const Pack<HeldWord, WORDS>* loads, int element) {
+    const int word = element * sizeof(In) / 4, byte = element * sizeof(In) % 4;
+    const auto halves = [](u32 low, u32 high, int half) { return permute_bytes(low, high, half ? 0x07060302 : 0x05040100); };
+    if constexpr (sizeof(In) == 2) return halves(loads[0][word], loads[1][word], byte / 2);
+    const u32 pairs = byte / 2 ? 0x07030602 : 0x05010400;
+    return halves(permute_bytes(loads[0][word], loads[1][word], pairs), permute_bytes(loads[2][word], loads[3][word], pairs), byte % 2);
+  }
+
+  ANYGFX_FUNCTION void stage(Staged* slice) const {
+    constexpr int Together = Slice<Source>::TOGETHER;
+    ANYGFX_UNROLL for (int j = 0; j < K_LOADS; j += K_RUN) {
+      ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
+        const auto place = [&](int element) {
+          const int row = i * ROW_STEP + (AlongK ? 0 : element), k = k_of(j) + (AlongK ? element : 0);
+          return slice + own_lds_offset + Slice<Source>::offset(row, k);
+        };
+        if constexpr (is_same<In, Staged> && Together == Vector && K_RUN == 1 && !Conjugate) {
+          store(reinterpret_cast<HeldWord*>(place(0)), held[i][j]);
+        } else if constexpr (K_RUN > 1 && K_RUN * sizeof(In) >= 4) {
+          constexpr int PER_WORD = 4 / sizeof(In), RUN_WORDS = K_RUN / PER_WORD;
+          ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
+            Pack<u32, Together * RUN_WORDS> words;
+            ANYGFX_UNROLL for (int w = 0; w < Together * RUN_WORDS; ++w) {
+              words[w] = word_across(held[i] + j + w % RUN_WORDS * PER_WORD, first + w / RUN_WORDS);
+            }
+            store(reinterpret_cast<u32*>(place(first)), words);
+          }
+        } else {
+          ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
+            Pack<Staged, Together * K_RUN> values;
+            ANYGFX_UNROLL for (int e = 0; e < Together * K_RUN; ++e) {
+              const In value = bit_cast<Pack<In, Vector>>(held[i][j + e % K_RUN])[first + e / K_RUN];
+              values[e] = conjugate_if<Conjugate>(convert<Staged>(value));
+            }
+            store(place(first), values);
+          }
+        }
+      }
+    }
+  }
+};
+
+}  // namespace anygfx
