@@ -180,7 +180,7 @@ mark("anygfx.compute.tune.journal.Journal.append", after=b".")
         _assert_no_leavings(output)
         return "while measuring" if measured < lines() else "while writing results"
 
-    write, search = "anygfx.cli.tune._write", "anygfx.compute.tune.tuner.Tuner.run"
+    write, search = "anygfx.cli.tune.write_results", "anygfx.compute.tune.tuner.Tuner.run"
     spans = [("anygfx.compute.tune.journal.Journal.append", search), (write, write)]
     return _kill(folder, count, chance, spans, program, prepare, check)
 

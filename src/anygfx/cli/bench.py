@@ -7,20 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
-from anygfx._support.errors import BadValue
 from anygfx._support.limits import LISTING
 from anygfx._support.pasted import read_log
 from anygfx._support.text import STDIN
-from anygfx._support.wording import printable, sized
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.cli.verify import outcome_fields, print_failure
-from anygfx.compute.runtime.device import Device
-from anygfx.compute.verify.bench import STEPS, Measurement, emulation_seconds, measure
-from anygfx.compute.verify.lines import Line, parse_line
+from anygfx.compute.verify.bench import STEPS, Measurement, measure, require_feasible
+from anygfx.compute.verify.lines import parse_line
 
 SETTINGS = {"allow_interspersed_args": False}  # the pasted line's flags are not ours
-_PATIENCE_SECONDS = 60
 
 
 def command(
@@ -39,38 +35,18 @@ def command(
     """Check and time a pasted rocblas-bench or MIOpenDriver line."""
     line = parse_line(read_log(STDIN, LISTING) if words == ["-"] else " ".join(words))
     device = devices.chosen(spec, gpu, wave, strict, compiler)
-    if device.is_virtual and not force:
-        # The estimate runs parts of the problem, and some sizes can't be made smaller.
-        _refuse_if_over_memory(line.within(1).least_bytes + line.gap_bytes, device)
-        _refuse_if_too_slow(line, device)
-    _refuse_if_over_memory(line.least_bytes + line.gap_bytes, device)
+    require_feasible(line, device, force, say)
     with progress(len(STEPS) * len(line.cases)) as step:
         measurements = [measure(case, device, line.iterations, step) for case in line.cases]
-    passed = all(each.outcome.passed for each in measurements)
+    passed = all(measurement.outcome.passed for measurement in measurements)
     if as_json:
         report = {"device": devices.as_json(device), "command": str(line), "notes": line.notes}
-        print_json({**report, "passed": passed, "cases": [_fields(each) for each in measurements]})
+        print_json({**report, "passed": passed, "cases": list(map(_fields, measurements))})
     else:
         print(devices.described(device), *(f"note: {note}" for note in line.notes), sep="\n")
         for measurement in measurements:
             _print(measurement)
     raise typer.Exit(0 if passed else FINDING)
-
-
-def _refuse_if_over_memory(nbytes: int, device: Device) -> None:
-    if nbytes > (total := device.memory_info().total_bytes):
-        raise BadValue(f"the operands take at least {sized(nbytes)}, and {device} has {sized(total)}")
-
-
-def _refuse_if_too_slow(line: Line, device: Device) -> None:
-    say("estimating the time to emulate it")
-    seconds = emulation_seconds(line, device)
-    if seconds > _PATIENCE_SECONDS:
-        smaller = line.within(line.work * _PATIENCE_SECONDS / 4 / seconds)
-        raise BadValue(
-            f"this is too large to emulate in a minute: it would take about {seconds / 60:,.0f} min. "
-            f"Add --force to run it anyway, or try it smaller:\n  {printable(str(smaller))}"
-        )
 
 
 def _fields(measurement: Measurement) -> dict[str, Any]:
@@ -92,7 +68,7 @@ def _print(measurement: Measurement) -> None:
     else:
         print_failure(outcome)
     if seconds:
-        arithmetic = f"{case.flops / seconds / 1e9:,.0f} GFLOP/s, " * bool(case.flops)
+        arithmetic = f"{case.flops / seconds / 1e9:,.0f} GFLOP/s, " if case.flops else ""
         print(f"{seconds * 1e6:,.1f} us a call: {arithmetic}{case.least_bytes / seconds / 1e9:,.0f} GB/s")
     if counts := _fields(measurement)["counts"]:
         print("Counted work, which is not a card's time:")

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import re
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,24 +12,14 @@ import typer
 
 from anygfx._support.errors import BadValue
 from anygfx._support.files import require_writable
+from anygfx._support.wording import counted
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
-from anygfx.enable.tensile import contents, releases
-from anygfx.enable.tensile.library import (
-    MANIFEST,
-    Form,
-    Library,
-    chip_of,
-    install,
-    manifest_of,
-    missing_from_manifest,
-)
-from anygfx.enable.tensile.logic import Header, logic_files, read_header
+from anygfx.enable.tensile import create
+from anygfx.enable.tensile.contents import WHOLE_FILE
+from anygfx.enable.tensile.library import MANIFEST, Library, missing_from_manifest
 from anygfx.enable.tensile.problem_types import all_problem_types
-from anygfx.targets import TARGETS, Target, lookup
 
-SETTINGS = {
-    "ignore_unknown_options": True
-}  # those of the original that mean nothing here are sorted out below
+SETTINGS = {"ignore_unknown_options": True}  # `_paths` sorts out the original's other flags
 
 # The original's other flags, and whether each takes a value.
 _NO_EFFECT = {
@@ -101,72 +88,34 @@ def command(
     logic, folder = (None, *paths)[-2], paths[-1] / "library"
     if verify_manifest:
         missing = missing_from_manifest(folder)
-        _report(
-            {"missing": missing},
-            [f"missing: {name}" for name in missing] or ["Every file is there."],
-            as_json,
-        )
+        lines = [f"missing: {name}" for name in missing] or ["Every file is there."]
+        _report({"missing": missing}, lines, as_json)
         raise typer.Exit(FINDING if missing else 0)
     if library_format != "msgpack":
         raise BadValue(f"--library-format is {library_format!r}; anygfx writes only msgpack")
-    if code_object_version.lower() not in _CODE_OBJECT_VERSIONS:
+    if not (version := _CODE_OBJECT_VERSIONS.get(code_object_version.lower())):
         raise BadValue(f"--code-object-version is {code_object_version!r}; expected default, V4 or V5")
 
     require_writable(folder)
-    release = _release(rocblas, rocblas_version, logic, notes)
-    headers = None if logic is None else [read_header(path) for path in logic_files(logic)]
-    targets = _targets(architecture, headers)
-    labels = _labels(rocblas, targets, notes)
-    form = (
-        Form.LAZY
-        if lazy or complete or logic is None
-        else Form.SEPARATE
-        if separate or len(targets) > 1
-        else Form.SINGLE
-    )
-    notes += ["each GPU gets its own master file, as with --separate-architectures"] * (
-        form is Form.SEPARATE and not separate
-    )
-    libraries = [
-        Library(
-            target,
-            _contents(target, release, headers, complete),
-            release,
-            form,
-            _CODE_OBJECT_VERSIONS[code_object_version.lower()],
-            label,
-        )
-        for label, target in labels.items()
-    ]
+    request = create.Request(logic, architecture, rocblas, rocblas_version, complete, lazy, separate, version)
+    libraries = create.plan_libraries(request, notes)
     for note in notes:
         say(note)
-
-    indexes = {name: content for library in libraries for name, content in library.index_files().items()}
-    names = [*(name for library in libraries for name in library.code_files()), *indexes]
-    files = {} if manifest_only else _code(libraries, jobs) | indexes
-    outranking = [] if manifest_only else list(Form)[: list(Form).index(form)]
-    stale = [each.value.format(label) for each in outranking for label in labels]
-    for path in install(folder, files | {MANIFEST: manifest_of(folder, names)}, stale):
-        notes.append(f"an older master file would have hidden the new one, and is now {path.name}")
-        say(notes[-1])
-
-    fields = {
-        "folder": str(folder),
-        "rocblas": str(release),
-        "notes": notes,
-        "files": names,
-        "built": not manifest_only,
-    }
+    names, release = create.file_names(libraries), libraries[0].release
     lines = [line for library in libraries for line in _summary(library, verbose)] if verbose else []
-    ending = (
-        f"Wrote {folder / MANIFEST}"
-        if manifest_only
-        else (
-            f"Wrote {len(names)} files for ROCm {release}. Every kernel passed on the virtual GPU.\n"
-            f"To use them: export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(folder.absolute()))}"
-        )
-    )
-    _report(fields | {"targets": [_fields(library) for library in libraries]}, [*lines, ending], as_json)
+    if manifest_only:
+        create.write_manifest(folder, libraries)
+        lines.append(f"Wrote {folder / MANIFEST}")
+    else:
+        with progress(sum(len(library.kernels) for library in libraries)) as step:
+            moved = create.write_libraries(folder, libraries, jobs, step)
+        for path in moved:
+            notes.append(f"an older master file would have hidden the new one, and is now {path.name}")
+            say(notes[-1])
+        lines.append(f"Wrote {len(names)} files for ROCm {release}. Every kernel passed on the virtual GPU.")
+        lines.append(f"To use them: export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(folder.absolute()))}")
+    fields = {"folder": str(folder), "rocblas": str(release), "notes": notes, "files": names}
+    _report({**fields, "built": not manifest_only, "targets": list(map(_fields, libraries))}, lines, as_json)
 
 
 def _report(fields: dict[str, Any], lines: list[str], as_json: bool) -> None:
@@ -188,79 +137,15 @@ def _paths(words: list[str]) -> tuple[list[Path], list[str]]:
         elif (why := next((why for why, flags in _NO_EFFECT.items() if flag in flags), None)) is None:
             raise BadValue(f"no such option: {word}")
         else:
-            del rest[len(rest) - (_NO_EFFECT[why][flag] and not equals) :]
-            notes += [f"--{flag} has no effect: {why}"] * bool(why)
+            if _NO_EFFECT[why][flag] and not equals:
+                del rest[-1:]  # the flag's value
+            notes += [f"--{flag} has no effect: {why}"] if why else []
     if paths[-1:] in (["HSA"], ["OCL"]) and len(paths) > 1:
         raise BadValue(f"the runtime is {paths[-1]}; anygfx writes only for HIP")
     paths = paths[:-1] if paths[-1:] == ["HIP"] else paths
     if not 1 <= len(paths) <= 2:
         raise BadValue(f"expected [LOGIC] OUT [HIP], but there are {len(paths)} paths")
     return [Path(path) for path in paths], notes
-
-
-def _release(
-    path: Path | None, version: str | None, logic: Path | None, notes: list[str]
-) -> releases.Release:
-    if path is not None and version is not None:
-        raise BadValue("give --rocblas or --rocblas-version, not both")
-    if path is not None:
-        return releases.release_of(path)
-    if version is not None:
-        release, doubt = releases.release_named(version), releases.ambiguity_of(version)
-        notes += [f"warning: {doubt}"] if doubt else []
-        return release
-    if logic and (found := releases.release_around(logic)):
-        notes.append(f"writing for ROCm {found[0]}'s rocBLAS, going by {found[1]}")
-        return found[0]
-    notes.append("writing for ROCm 6.1 and later; --rocblas or --rocblas-version picks another")
-    return releases.NEWEST
-
-
-def _targets(architecture: str, headers: list[Header] | None) -> list[Target]:
-    if architecture != "all":
-        return list(dict.fromkeys(lookup(name) for name in re.split(r"[_;,]", architecture.strip("_;,"))))
-    named = {header.architecture for header in headers or ()}
-    if not (targets := [target for name, target in TARGETS.items() if name in named]):
-        raise BadValue("no GPU is named: give --architecture, such as gfx1031")
-    return targets
-
-
-def _labels(rocblas: Path | None, targets: list[Target], notes: list[str]) -> dict[str, Target]:
-    labels: dict[str, Target] = {}
-    for target in targets:
-        label = releases.name_asked_for(rocblas, target) if rocblas else target.name
-        if label in labels:
-            raise BadValue(
-                f"this rocBLAS opens {label}'s files on both {labels[label]} and {target}; "
-                f"build for {label} alone, which serves both"
-            )
-        if label != target.name:
-            notes.append(f"this rocBLAS opens {label}'s files on {target}, so ours are named for {label}")
-        labels[label] = target
-    return labels
-
-
-def _contents(
-    target: Target, release: releases.Release, headers: list[Header] | None, complete: bool
-) -> contents.Contents:
-    if headers is None:
-        return contents.from_defaults(chip_of(target), all_problem_types(release))
-    found = contents.from_logic(chip_of(target), target, release, headers)
-    if not found.tables:
-        first = found.decisions[0]
-        raise BadValue(f"none of the logic files can be used. Of {first.file.name}: {first.why}")
-    lacking = (kind for kind in all_problem_types(release) if complete and kind not in found.tables)
-    found.tables |= contents.from_defaults(chip_of(target), lacking).tables
-    return found
-
-
-def _code(libraries: list[Library], jobs: int) -> dict[str, bytes]:
-    pool = ThreadPoolExecutor(jobs if jobs > 0 else os.cpu_count() if jobs else 1)
-    try:
-        with progress(sum(len(library.kernels) for library in libraries)) as step:
-            return {name: code for library in libraries for name, code in library.built_code(pool, step)}
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _summary(library: Library, verbose: int) -> Iterator[str]:
@@ -271,19 +156,17 @@ def _summary(library: Library, verbose: int) -> Iterator[str]:
     for kind, donor in found.borrowed.items():
         yield f"  {kind}: no logic for {library.target}, so its sizes and tiles are borrowed from {donor}"
     if verbose > 1:
-        yield from (f"  {each.file.name}: {each.action} {each.what}: {each.why}" for each in found.decisions)
+        yield from (f"  {file.name}: {action} {what}: {why}" for action, file, what, why in found.decisions)
         return
-    whole = [each for each in found.decisions if each.what == contents.WHOLE_FILE]
-    parts = Counter(
-        (each.file.name, each.action, "" if each.action == "kept" else each.why)
-        for each in found.decisions
-        if each.what != contents.WHOLE_FILE
+    solutions = Counter(
+        (file.name, action, "" if action == "kept" else f": {why}")
+        for action, file, what, why in found.decisions
+        if what != WHOLE_FILE
     )
-    for (name, action, why), count in parts.items():
-        yield f"  {name}: {action} {count} solution{'s' * (count > 1)}{': ' * bool(why)}{why}"
-    if whole:
-        first = whole[0]
-        yield f"  dropped {len(whole)} file{'s' * (len(whole) > 1)}, such as {first.file.name}: {first.why}"
+    for (name, action, why), count in solutions.items():
+        yield f"  {name}: {action} {counted(count, 'solution')}{why}"
+    if files := [decision for decision in found.decisions if decision.what == WHOLE_FILE]:
+        yield f"  dropped {counted(len(files), 'file')}, such as {files[0].file.name}: {files[0].why}"
 
 
 def _fields(library: Library) -> dict[str, Any]:
@@ -295,5 +178,5 @@ def _fields(library: Library) -> dict[str, Any]:
             {"name": str(kind), "sizes": len(table.rows), "borrowed_from": found.borrowed.get(kind)}
             for kind, table in found.tables.items()
         ],
-        "decisions": [each._asdict() | {"file": str(each.file)} for each in found.decisions],
+        "decisions": [decision._asdict() | {"file": str(decision.file)} for decision in found.decisions],
     }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ import typer
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import printable
 from anygfx.cli.output import Json, print_json, print_table
-from anygfx.enable.tensile.reading import Choice, Size, SizeTable, size_tables
+from anygfx.enable.tensile.reading import Size, SizeTable, size_tables
 
 _MOST_DIGITS = 18
 
@@ -30,13 +29,7 @@ def command(
 ) -> None:
     """Explain a logic file or a .dat: its problem types, tiles and size tables."""
     wanted = None if size is None else _size(size, batch)
-    every = size_tables(file)
-    words = only.lower().split()
-    tables = [each for each in every if re.split(r",? ", each.problem_type.lower())[: len(words)] == words]
-    if every and not tables:
-        types = "; ".join(dict.fromkeys(each.problem_type for each in every))
-        raise BadValue(f"--type is {only!r}; it has {printable(types)}")
-    reports = [_fields(table, wanted) for table in tables]
+    reports = [_fields(table, wanted) for table in size_tables(file, only)]
     if as_json:
         print_json({"file": str(file), "tables": reports})
         return
@@ -51,8 +44,8 @@ def _print_table(report: dict[str, Any], size: str | None) -> None:
     print(printable(heading.format_map(report)))
     if size is None:
         rows = [
-            (f"  {each['tile']}", each["kernels"], each["sizes"], printable(", ".join(each["origins"])))
-            for each in report["tiles"]
+            (f"  {tile['tile']}", tile["kernels"], tile["sizes"], printable(", ".join(tile["origins"])))
+            for tile in report["tiles"]
         ]
         print_table(("  Tile", "Kernels", "Sizes", "From"), rows)
     elif pick := report["pick"]:
@@ -71,24 +64,12 @@ def _size(text: str, batch: int) -> Size:
 
 
 def _fields(table: SizeTable, size: Size | None) -> dict[str, Any]:
-    sizes = Counter(tile for tile, _ in dict.fromkeys((choice.tile, key) for key, choice, _ in table.rows))
-    choices: dict[str, set[Choice]] = {tile: set() for tile in sizes}
-    for _, choice, _ in table.rows:
-        choices[choice.tile].add(choice)
     picked = table.pick(size) if size else None
     return {
         "problem_type": table.problem_type,
         "hardware": table.hardware,
         "distance": table.distance,
         "sizes": len({key for key, _, _ in table.rows}),
-        "tiles": [
-            {
-                "tile": tile,
-                "kernels": len(choices[tile]),
-                "sizes": count,
-                "origins": sorted({origin for each in choices[tile] for origin in each.origins}),
-            }
-            for tile, count in sizes.most_common()
-        ],
+        "tiles": [usage._asdict() for usage in table.tile_usage()],
         "pick": picked and {"key": picked[0], "tile": picked[1].tile, "kernel": picked[1].name},
     }

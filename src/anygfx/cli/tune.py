@@ -17,6 +17,7 @@ from anygfx.compute.ops import store
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.tune import reports
 from anygfx.compute.tune.journal import Journal
+from anygfx.compute.tune.results import mistakes_in, write_results
 from anygfx.compute.tune.subjects import DEFAULT
 from anygfx.compute.tune.tuner import Tuner, method_of
 from anygfx.enable.tensile.tuned_logic import logic_documents
@@ -56,7 +57,7 @@ def command(
     workload = read_workload(config) if config else Workload()
     device = devices.chosen(spec, gpu, wave, strict, compiler) if config else None
     for note, count in workload.notes.items():
-        say(note + f" ({count} times)" * (count > 1))
+        say(f"{note} ({count} times)" if count > 1 else note)
     output.mkdir(parents=True, exist_ok=True)
     journal, is_finished, unreached = Journal(output), None, 0
     for other in merge or ():
@@ -66,17 +67,11 @@ def command(
             is_finished = _tune(device, journal, workload, budget, jobs or os.cpu_count() or 1)
             name, method = store.gpu_name(device._backend.chip), method_of(device)
             unreached = sum(
-                not journal.standing(name, method, each.key()).winner() for each in workload.subjects
+                not journal.standing(name, method, problem.key()).winner() for problem in workload.subjects
             )
-    finally:  # Ctrl-C too leaves what was found ready to use
-        rows = _write(journal, output, install)
-
-    mistakes = [
-        f"{record.description} with {record.candidate} on {record.gpu}: {record.status}: {record.detail}"
-        for standing in journal.standings.values()
-        for record in standing.records.values()
-        if record.status in ("wrong", "fault", "hang") or (record.candidate == DEFAULT and not record.cost)
-    ]
+    finally:  # what was found is written after Ctrl-C too
+        rows = write_results(journal, output, install, logic_documents(journal.standings.values()))
+    mistakes = mistakes_in(journal)
     if as_json:
         fields = {"finished": is_finished, "not_tuned": unreached, "mistakes": mistakes}
         print_json({**fields, "problems": [row._asdict() for row in rows]})
@@ -99,26 +94,6 @@ def _tune(device: Device, journal: Journal, workload: Workload, budget: float, j
         return Tuner(device, journal, budget, jobs, show).run(workload.subjects)
 
 
-def _write(journal: Journal, output: Path, install: bool) -> list[reports.Row]:
-    """All of this follows from the journal, so it can be written again at any time."""
-    rows = reports.rows_of(journal)
-    choices = [
-        (winner.gpu, winner.problem, store.Entry(winner.candidate, winner.method, winner.cost))
-        for standing in journal.standings.values()
-        if (winner := standing.winner()) and winner.cost
-    ]
-    for choice in choices:
-        store.save_in(output / "choices", *choice)
-    texts = {"results.csv": reports.as_csv(rows), "report.html": reports.as_html(rows)}
-    texts |= {f"logic/{name}": text for name, text in logic_documents(journal.standings.values())}
-    for name, text in texts.items():
-        (output / name).parent.mkdir(exist_ok=True)
-        files.write(output / name, text.encode(errors="replace"), sync=False)
-    for choice in choices if install else ():
-        store.install(*choice)
-    return rows
-
-
 def _summary(
     rows: list[reports.Row], unreached: int, is_finished: bool | None, output: Path, install: bool
 ) -> list[str]:
@@ -131,9 +106,9 @@ def _summary(
             f"{gpu}: {better} of {len(own)} problems improved, by {gain:.3f} times over all; "
             f"{measured:,} candidates {method}"
         )
-        lines += [reports.COUNTED] * (method == "counted")
-    lines += [f"{unreached} problems have no result yet."] * bool(unreached)
-    lines += ["The budget ran out. Run this again to go on."] * (is_finished is False)
+        lines += [reports.COUNTED] if method == "counted" else []
+    lines += [f"{unreached} problems have no result yet."] if unreached else []
+    lines += ["The budget ran out. Run this again to go on."] if is_finished is False else []
     usage = (
         f"stored in {store.folder()}"
         if install

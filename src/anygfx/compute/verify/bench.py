@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from anygfx._support.errors import BadValue
+from anygfx._support.wording import printable, sized
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.timing import gpu_seconds
 from anygfx.compute.verify.cases.base import Case, Trial
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 STEPS = ("making the data", "compiling and running", "checking the result", "measuring")
 _FIRST_PROBE_WORK = 1 << 22
 _PROBE_GROWTH = 8
+_PATIENCE_SECONDS = 60
 _TELLING_SECONDS = 0.25  # a shorter probe is mostly overhead
 
 
@@ -44,6 +47,26 @@ def measure(case: Case, device: Device, iterations: int, step: Callable[[str], N
     if before is not None and after is not None:
         return Measurement(outcome, counts=after - before)
     return Measurement(outcome, gpu_seconds(trial.run, device, iterations) if outcome.passed else None)
+
+
+def require_feasible(line: Line, device: Device, force: bool, say: Callable[[str], None]) -> None:
+    """Refuses a problem that doesn't fit the device, or, unless forced, would take too long to emulate."""
+    if device.is_virtual and not force:
+        # The estimate runs parts of the problem, and some sizes can't be made smaller.
+        _require_memory(line.within(1).least_bytes + line.gap_bytes, device)
+        say("estimating the time to emulate it")
+        if (seconds := emulation_seconds(line, device)) > _PATIENCE_SECONDS:
+            smaller = line.within(line.work * _PATIENCE_SECONDS / 4 / seconds)
+            raise BadValue(
+                f"this is too large to emulate in a minute: it would take about {seconds / 60:,.0f} min. "
+                f"Add --force to run it anyway, or try it smaller:\n  {printable(str(smaller))}"
+            )
+    _require_memory(line.least_bytes + line.gap_bytes, device)
+
+
+def _require_memory(nbytes: int, device: Device) -> None:
+    if nbytes > (total := device.memory_info().total_bytes):
+        raise BadValue(f"the operands take at least {sized(nbytes)}, and {device} has {sized(total)}")
 
 
 def emulation_seconds(line: Line, device: Device) -> float:

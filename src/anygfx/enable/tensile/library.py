@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import msgpack
@@ -35,7 +35,7 @@ _SOURCE = "tensile_gemm.hip"
 
 
 class Form(Enum):
-    """By the name of the master file, in the order in which rocBLAS looks for them."""
+    """The names of the master file, in the order in which rocBLAS looks for them."""
 
     LAZY = "TensileLibrary_lazy_{}.dat"
     SEPARATE = "TensileLibrary_{}.dat"
@@ -74,8 +74,9 @@ class Library:
         }
         return files | {f"Kernels.so-000-{self.label}.hsaco": [] if self.form is Form.LAZY else self.kernels}
 
+    @cached_property
     def index_files(self) -> dict[str, bytes]:
-        """The master is last."""
+        """The master file comes last, so that it is installed after the shards that it names."""
         index = Index(self.contents.tables, self.release)
         documents = {f"{prefix}.dat": index.shard(kinds) for prefix, kinds in self._shards().items()}
         documents[self.form.value.format(self.label)] = (
@@ -84,7 +85,7 @@ class Library:
         return {name: msgpack.packb(document) for name, document in documents.items()}
 
     def built_code(self, pool: Executor, step: Callable[[str], None]) -> Iterator[tuple[str, bytes]]:
-        """Compiles, links and checks each file. `step` hears of each kernel."""
+        """Compiles, links and checks each file. `step` is called for each kernel."""
         chip = chip_of(self.target)
         compiler = UnlinkedClang(self.target, chip.wave_size, self.code_object_version)
         build = partial(compiler.build, kernel_source(_SOURCE), f"anygfx/{_SOURCE}")
@@ -108,7 +109,7 @@ class Library:
 
     def _check(self, gpu: Device, code: bytes, kernels: list[Kernel]) -> None:
         module = gpu.load(code)
-        if spilled := [name for name, each in CodeObject(code).kernels.items() if each.vgpr_spills]:
+        if spilled := [name for name, info in CodeObject(code).kernels.items() if info.vgpr_spills]:
             warnings.warn(f"these spill registers: {', '.join(spilled)}", AnygfxWarning, 1)
         for kernel in kernels:
             if mistake := mistake_of(kernel, module, self.release):
@@ -126,7 +127,7 @@ def missing_from_manifest(folder: Path) -> list[str]:
 
 
 def install(folder: Path, files: Mapping[str, bytes], outranked: list[str]) -> list[Path]:
-    """All is written before any is moved in, in order. Returns the older masters that were moved aside."""
+    """Writes every file before it moves any in. Returns the older masters that it moved aside."""
     folder.mkdir(parents=True, exist_ok=True)
     if blocked := [name for name in files if (folder / name).is_dir()]:
         raise Error(f"{folder / blocked[0]} is a folder; expected a file or nothing")

@@ -5,23 +5,27 @@ from __future__ import annotations
 import math
 import operator
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from anygfx._support.errors import BadValue
+from anygfx._support.wording import printable
 from anygfx.binary.messagepack import interpreting, items_in, typed
 from anygfx.binary.tensile_index import Node, fields_of, library_in, processors
 from anygfx.enable.tensile.index import ORIGIN
 from anygfx.enable.tensile.logic import read_logic
 from anygfx.enable.tensile.problem_types import ELEMENTS, ProblemType
+from anygfx.enable.tensile.yaml_files import SUFFIXES
 
 _PROPERTIES = {"FreeSizeA": 0, "FreeSizeB": 1, "BatchSize": 2, "BoundSize": 3}
 _AXES = {"Free0": 0, "Free1": 1, "Batch": 2, "Bound": 3}
 _LOGIC_AXES = {"Free0": 0, "Free1": 1, "Summation": 3}
 _LETTERS = {element.name: element.letter for element in ELEMENTS}
-# By the ending of a predicate's type
+# The key is the ending of a predicate's type.
 _TESTS: dict[str, Callable[[int, int], bool]] = {
     "Multiple": lambda length, step: length % max(step, 1) == 0,
     "GreaterOrEqual": operator.ge,
@@ -39,7 +43,7 @@ class Size(NamedTuple):
 
 
 class _Condition(NamedTuple):
-    axis: int | None  # of a Size; None for its longest
+    axis: int | None  # an index into Size, or None for the longest axis
     test: str
     bound: int
 
@@ -48,25 +52,44 @@ class _Condition(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Choice:
+class Solution:
     name: str
     tile: str
     origins: tuple[str, ...]
     conditions: tuple[_Condition, ...]
 
     def suits(self, size: Size) -> bool:
-        return all(each.holds(size) for each in self.conditions)
+        return all(condition.holds(size) for condition in self.conditions)
+
+
+class TileUsage(NamedTuple):
+    tile: str
+    kernels: int
+    sizes: int
+    origins: list[str]
 
 
 @dataclass(frozen=True)
 class SizeTable:
     problem_type: str
     hardware: str
-    axes: tuple[int, ...]  # those of a Size that its keys hold
+    axes: tuple[int, ...]  # the axes of Size that the keys hold
     distance: str
-    rows: list[tuple[tuple[int, ...], Choice, float]]
+    rows: list[tuple[tuple[int, ...], Solution, float]]
 
-    def pick(self, size: Size) -> tuple[tuple[int, ...], Choice] | None:
+    def tile_usage(self) -> list[TileUsage]:
+        """The tile that serves the most sizes comes first."""
+        by_tile = defaultdict[str, list[tuple[tuple[int, ...], Solution]]](list)
+        for key, solution, _ in self.rows:
+            by_tile[solution.tile].append((key, solution))
+        usages = []
+        for tile, rows in by_tile.items():
+            keys, solutions = {key for key, _ in rows}, {solution for _, solution in rows}
+            origins = {origin for solution in solutions for origin in solution.origins}
+            usages.append(TileUsage(tile, len(solutions), len(keys), sorted(origins)))
+        return sorted(usages, key=lambda usage: -usage.sizes)
+
+    def pick(self, size: Size) -> tuple[tuple[int, ...], Solution] | None:
         """The nearest key whose kernel suits the size, and of those the fastest."""
         wanted = [size[axis] for axis in self.axes]
 
@@ -84,10 +107,15 @@ class SizeTable:
         return min(rows, key=lambda row: (distance(row[0]), -row[2]))[:2] if rows else None
 
 
-def size_tables(path: Path) -> list[SizeTable]:
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return [_logic_table(path)]
-    return _tables_in(path, "any chip", follow=True)
+def size_tables(path: Path, only: str = "") -> list[SizeTable]:
+    """`only` holds the first words of the problem types to keep, such as "HHS" or "S NT"."""
+    is_logic, words = path.suffix.lower() in SUFFIXES, only.lower().split()
+    tables = [_logic_table(path)] if is_logic else _tables_in(path, "any chip", follow=True)
+    kept = [table for table in tables if re.split(r",? ", table.problem_type.lower())[: len(words)] == words]
+    if tables and not kept:
+        types = "; ".join(dict.fromkeys(table.problem_type for table in tables))
+        raise BadValue(f"--type is {only!r}; it has {printable(types)}")
+    return kept
 
 
 def _logic_table(path: Path) -> SizeTable:
@@ -101,8 +129,8 @@ def _logic_table(path: Path) -> SizeTable:
         steps = {axis: fields[f"Assert{name}ElementMultiple"] for name, axis in _LOGIC_AXES.items()}
         return tuple(_Condition(axis, "Multiple", step) for axis, step in steps.items())
 
-    choices = [Choice(each.name, each.tile, (), multiples(each.fields)) for each in logic.solutions]
-    rows = [((row.m, row.n, row.k), choices[row.solution], row.speed) for row in logic.table]
+    solutions = [Solution(entry.name, entry.tile, (), multiples(entry.fields)) for entry in logic.solutions]
+    rows = [((row.m, row.n, row.k), solutions[row.solution], row.speed) for row in logic.table]
     hardware = f"{logic.header.architecture} ({logic.header.schedule})"
     return SizeTable(problem_type, hardware, (0, 1, 3), "Euclidean", list(rows))
 
@@ -113,8 +141,8 @@ def _tables_in(path: Path, hardware: str, follow: bool) -> list[SizeTable]:
     with interpreting(f"{path} is neither a logic file nor a Tensile .dat, or it is damaged"):
         fields = fields_of(path)
         solutions = {
-            each["index"]: (_problem_type(each["problemType"]), _choice(each))
-            for each in items_in(fields["solutions"])
+            entry["index"]: (_problem_type(entry["problemType"]), _solution(entry))
+            for entry in items_in(fields["solutions"])
         }
         for node, chips in _libraries(library_in(fields["library"]), hardware):
             if node["type"] == "Matching":
@@ -126,7 +154,7 @@ def _tables_in(path: Path, hardware: str, follow: bool) -> list[SizeTable]:
 
 
 def _libraries(root: Node, hardware: str) -> Iterator[tuple[Node, str]]:
-    """Each with the chips that it is for, in the file's order. They may nest deeper than Python recurses."""
+    """Yields each library and its chips, in the file's order. They may nest deeper than Python recurses."""
     pending = [iter([(root, hardware)])]
     while pending:
         if found := next(pending[-1], None):
@@ -150,16 +178,18 @@ def _shard(master: Path, prefix: str) -> Path:
     return shard
 
 
-def _matching_tables(node: Node, hardware: str, solutions: dict[Any, tuple[str, Choice]]) -> list[SizeTable]:
-    axes = tuple(_PROPERTIES[each["type"]] for each in node["properties"])
+def _matching_tables(
+    node: Node, hardware: str, solutions: dict[Any, tuple[str, Solution]]
+) -> list[SizeTable]:
+    axes = tuple(_PROPERTIES[axis["type"]] for axis in node["properties"])
     distance = typed(node.get("distance", "Euclidean"), str)
     tables: dict[str, SizeTable] = {}
     for row in node["table"]:
-        problem_type, choice = solutions[row.get("value", row)["index"]]
+        problem_type, solution = solutions[row.get("value", row)["index"]]
         if problem_type not in tables:
             tables[problem_type] = SizeTable(problem_type, hardware, axes, distance, [])
         key = tuple(map(int, typed(row["key"], list)))
-        tables[problem_type].rows.append((key, choice, float(row.get("speed", 0))))
+        tables[problem_type].rows.append((key, solution, float(row.get("speed", 0))))
     return list(tables.values())
 
 
@@ -173,19 +203,19 @@ def _problem_type(fields: Node) -> str:
     return f"{types} {transposes}{'' if fields.get('stridedBatched', True) else ', pointer arrays'}"
 
 
-def _choice(solution: Node) -> Choice:
+def _solution(solution: Node) -> Solution:
     mapping = solution["sizeMapping"]
     lengths = mapping["macroTile"][0], mapping["macroTile"][1], mapping["depthU"]
-    return Choice(
+    return Solution(
         name=typed(solution["name"], str),
-        tile="x".join(str(typed(each, int)) for each in lengths),
-        origins=tuple(typed(each, str) for each in solution.get(ORIGIN, ())),
+        tile="x".join(str(typed(length, int)) for length in lengths),
+        origins=tuple(typed(origin, str) for origin in solution.get(ORIGIN, ())),
         conditions=tuple(_conditions(solution["problemPredicate"])),
     )
 
 
 def _conditions(root: Node) -> Iterator[_Condition]:
-    """Those on anything but the size, such as strides, are taken to hold."""
+    """Conditions on anything but the size, such as strides, are taken to hold."""
     pending = [root]
     while pending:
         predicate = pending.pop()
