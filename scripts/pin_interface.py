@@ -12,7 +12,9 @@ from interface.listings import FRAMEWORKS, LISTINGS, file_of, pinned
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--breaking", action="store_true", help="also accept what was changed or removed")
+    parser.add_argument(
+        "--breaking", action="store_true", help="also accept changes to what was never released"
+    )
     is_breaking_allowed, refused = parser.parse_args().breaking, False
     for name, lines_of in LISTINGS.items():
         if name in FRAMEWORKS and not importlib.util.find_spec(name):
