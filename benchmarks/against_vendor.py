@@ -4,6 +4,8 @@
 
 A ratio is the faster peer's GPU time divided by ours. TF32 is off, and our results are checked in float64.
 These are NVIDIA timings of the sources that AMD targets compile; they say nothing certain about an AMD card.
+
+`host` gives the host's time for a repeated call, as the median of 51 rounds of 200 calls.
 """
 
 import os

@@ -1,6 +1,8 @@
 """`anygfx check` and `anygfx port` on a gigabyte librocblas, against LLVM merely unpacking it, and a copy.
 
 python benchmarks/check_and_port.py STACKS/forky/usr/lib/x86_64-linux-gnu/librocblas.so.4
+
+Each figure is the median of three interleaved rounds, with the file in the page cache.
 """
 
 from __future__ import annotations

@@ -5,6 +5,9 @@
 A ratio is the faster peer's GPU time divided by ours. Where a call waits for the host, on either side, the
 wait is counted. These are NVIDIA timings of the sources that AMD targets compile; they say nothing certain
 about an AMD card.
+
+The data are normally distributed float32, and each result is checked. PyTorch's gather doesn't wait, because
+a bad index aborts its kernel instead of raising. Its peer for `scatter_add` is `index_add` alone.
 """
 
 import sys

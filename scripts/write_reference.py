@@ -1,4 +1,7 @@
-"""Writes docs/reference.md from the docstrings and the commands' help."""
+"""Writes the first part of docs/reference.md from the docstrings and the commands' help.
+
+The look-up tables from "Conventions" on are edited in the page itself, and are kept as they are.
+"""
 
 import inspect
 from collections import defaultdict
@@ -14,13 +17,13 @@ PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
 _HEAD = """\
 # Reference
 
-`python scripts/write_reference.py` writes this page. `help()` and `--help` say more.
+`python scripts/write_reference.py` writes [Python](#python) and [Commands](#commands) from the docstrings
+and `--help`. The look-up tables from [Conventions](#conventions) on are edited here.
 
 ## Python
-
-[Compute from Python](python.md) explains these. [PyTorch and TensorFlow](frameworks.md) have their own page.
 """
-_ELEMENTWISE = "[Element-wise](primitives.md#element-wise-functions), as in NumPy."
+_FIRST_KEPT_HEADING = "\n## Conventions\n"
+_ELEMENTWISE = "[Element-wise](#operations), as in NumPy."
 
 
 def _row(*cells: str) -> str:
@@ -31,13 +34,11 @@ def _table(*headings: str) -> str:
     return f"\n{_row(*headings)}\n{'|---' * len(headings)}|"
 
 
-def _summary(thing: object) -> str:
-    return (thing.__doc__ or "").strip().partition("\n\n")[0]
-
-
 def _parameters(function: Any) -> str:
     parameters = inspect.signature(function).parameters.values()
-    plain = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    plain = [
+        parameter.replace(annotation=parameter.empty) for parameter in parameters if parameter.name != "self"
+    ]
     return str(inspect.Signature(plain)).replace("<class 'numpy.float32'>", "float32")
 
 
@@ -51,7 +52,7 @@ def _functions(module: ModuleType, prefix: str = "") -> Iterator[str]:
             if member.__module__.endswith("elementwise") and name not in ("astype", "where"):
                 elementwise[_parameters(member)].append(f"`{name}`")
             else:
-                yield _row(f"`{prefix}{name}{_parameters(member)}`", _summary(member))
+                yield _row(f"`{prefix}{name}{_parameters(member)}`", member.__doc__ or "")
     for parameters, names in elementwise.items():
         yield _row(f"{', '.join(names)}, each `{parameters}`", _ELEMENTWISE)
 
@@ -74,23 +75,24 @@ def _classes() -> Iterator[str]:
 
 def _command(name: str, command: Any) -> Iterator[str]:
     if hasattr(command, "commands"):
-        for key, each in command.commands.items():
-            yield from _command(f"{name} {key}", each)
+        for key, subcommand in command.commands.items():
+            yield from _command(f"{name} {key}", subcommand)
         return
     yield f"\n### {name}\n\n{' '.join(command.help.partition(chr(10) * 2)[0].split())}"
     yield _table("Argument", "Meaning")
-    for each in command.params:
-        if not getattr(each, "hidden", False):
-            is_option = each.param_type_name == "option"
-            value = "" if is_option and each.is_flag else each.metavar or each.name.upper()
-            flags = ", ".join((*each.opts, *each.secondary_opts)) if is_option else ""
-            yield _row(f"`{f'{flags} {value}'.strip()}`".replace("|", " or "), each.help or "")
+    for parameter in command.params:
+        if not getattr(parameter, "hidden", False):
+            is_option = parameter.param_type_name == "option"
+            value = "" if is_option and parameter.is_flag else parameter.metavar or parameter.name.upper()
+            flags = ", ".join((*parameter.opts, *parameter.secondary_opts)) if is_option else ""
+            yield _row(f"`{f'{flags} {value}'.strip()}`".replace("|", " or "), parameter.help or "")
 
 
 def text() -> str:
     lines = [_HEAD.rstrip(), _table("Function", "Does"), *_functions(anygfx)]
     lines += [_table("Class", "Has"), *_classes(), "\n## Commands", *_command("anygfx", root_command())]
-    return "\n".join(lines) + "\n"
+    page = PAGE.read_text("utf-8")
+    return "\n".join(lines) + "\n" + page[page.index(_FIRST_KEPT_HEADING) :]
 
 
 if __name__ == "__main__":

@@ -11,11 +11,12 @@ from anygfx._support import limits
 from anygfx.binary.messagepack import value_in
 from anygfx.binary.region import Region
 
-PAGE = Path(__file__).parents[2] / "docs/limits.md"
+PAGE = Path(__file__).parents[2] / "docs/reference.md"
 
 
 def test_the_page_states_each_limit():
-    stated = re.findall(r"^\|.*\| ([^|]+) \| `(\w+)` \|$", PAGE.read_text("utf-8"), re.MULTILINE)
+    section = PAGE.read_text("utf-8").partition("## Limits on input")[2]
+    stated = re.findall(r"^\|.*\| ([^|]+) \| `(\w+)` \|$", section, re.MULTILINE)
     assert sorted((name, most) for most, name in stated) == sorted(
         (name, str(each)) for name, each in LIMITS.items()
     )

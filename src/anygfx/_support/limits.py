@@ -1,4 +1,4 @@
-"""The most that anygfx reads. docs/limits.md states them, and a test holds the two together."""
+"""The most that anygfx reads. docs/reference.md states them, and a test holds the two together."""
 
 from __future__ import annotations
 

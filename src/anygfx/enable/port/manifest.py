@@ -1,6 +1,6 @@
 """The record that a port in place keeps, from which `--undo` restores the originals.
 
-docs/in-place.md gives the format. It is stored twice, so that the loss of one copy loses nothing.
+docs/reference.md gives the format. It is stored twice, so that the loss of one copy loses nothing.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""What the runs of a trial show about a port. See docs/try.md for the rules."""
+"""What the runs of a trial show about a port. See "Trials" in docs/reference.md for the rules."""
 
 from __future__ import annotations
 
