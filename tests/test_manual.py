@@ -131,7 +131,7 @@ def test_the_run_guides_rocblas_bench_computes_rightly():
 def test_the_run_guides_package_passes_its_test_only_once_ported(tmp_path, monkeypatch):
     kernels = bundle("gfx1030", source=(DRIVER_PROGRAMS / "kernels.hip").read_text())
     tree(tmp_path / "build/lib", rocm("gfx1030") | {"kernels.hipfb": kernels})
-    words = [sys.executable, str(DRIVER_PROGRAMS / "package_test.py"), "build/lib/kernels.hipfb"]
+    words = [sys.executable, str(DRIVER_PROGRAMS / "package_check.py"), "build/lib/kernels.hipfb"]
     (tmp_path / "ctest").write_text(f"#!/bin/sh\nexec {shlex.join(words)}\n")
     (tmp_path / "ctest").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)

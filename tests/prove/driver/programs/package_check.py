@@ -1,4 +1,4 @@
-"""python package_test.py BUNDLE: a package's own test, which needs no ROCm.
+"""python package_check.py BUNDLE: a package's own test, which needs no ROCm.
 
 It takes the code for the GPU that it finds from a bundle of kernels.hip, runs `add`, and checks the result.
 """
