@@ -11,7 +11,8 @@ import sys
 from pathlib import Path
 
 from anygfx.binary.code_object import CodeObject, KernelInfo
-from anygfx.compute.array.linalg import MATMUL
+from anygfx.compute.ops.gemm.functions import MATMUL
+from anygfx.compute.ops.program import MODULES
 from anygfx.compute.runtime.dtypes import FLOAT32
 from anygfx.compute.runtime.layout import dense
 from anygfx.compute.runtime.opening import device
@@ -64,7 +65,7 @@ def ours(target: Target) -> dict[str, float]:
     matrix = dense((SIDE, SIDE), FLOAT32, order=(1, 0))
     plan, _ = MATMUL.plan(gpu._backend.chip, [matrix] * 3, [None])
     (product,) = (each for each in plan.launches if each.kernel.name == "gemm")
-    kernel = CodeObject(gpu._modules[product.kernel].code_object).kernels["gemm"]
+    kernel = CodeObject(MODULES[gpu][product.kernel].code_object).kernels["gemm"]
     # The counts include any kernel that clears flags or adds the parts of a split.
     counts = vars(result.counts) | {"wave_instructions": result.counts.wave_instructions}
     return figures(counts, kernel, product.workgroups, target)

@@ -17,6 +17,7 @@ from against_vendor import check
 from timing import geometric_mean, gpu_seconds
 
 import anygfx
+from anygfx.compute.ops.call import PROGRAMS
 
 # The default tiles were chosen on none of these. (m, n, k, batch), float32.
 SHAPES = (
@@ -58,7 +59,7 @@ def tune(folder: Path, shapes: tuple[tuple[int, ...], ...], budget: int) -> dict
 
 def seconds_with(choices: Path, a: torch.Tensor, b: torch.Tensor) -> float:
     os.environ["ANYGFX_TUNING_DIR"] = str(choices)
-    anygfx.device("cuda:0")._programs.clear()
+    PROGRAMS[anygfx.device("cuda:0")].clear()
     ours = partial(anygfx.matmul, anygfx.asarray(a), anygfx.asarray(b))
     check(str(choices), ours(), a.double() @ b.double())
     return gpu_seconds(ours)

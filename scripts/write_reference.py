@@ -49,7 +49,7 @@ def _functions(module: ModuleType, prefix: str = "") -> Iterator[str]:
         if inspect.ismodule(member):
             yield from _functions(member, f"{name}.")
         elif callable(member) and not inspect.isclass(member):
-            if member.__module__.endswith("elementwise") and name not in ("astype", "where"):
+            if ".elementwise." in member.__module__ and name not in ("astype", "where"):
                 elementwise[_parameters(member)].append(f"`{name}`")
             else:
                 yield _row(f"`{prefix}{name}{_parameters(member)}`", member.__doc__ or "")

@@ -7,6 +7,7 @@ from anygfx._version import __version__ as __version__
 
 TYPE_CHECKING = False  # `typing` is slow to import
 if TYPE_CHECKING:
+    from anygfx._functions import *  # noqa: F403
     from anygfx._public import *  # noqa: F403
 else:
 
@@ -16,7 +17,7 @@ else:
         # `from anygfx import targets` asks here before it looks for a module.
         if name in ("fft", "sparse") or not (name.isidentifier() and util.find_spec(f"{__name__}.{name}")):
             public = import_module(f"{__name__}._public")
-            globals().update({each: getattr(public, each) for each in ("__all__", *public.__all__)})
+            globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return globals()[name]

@@ -1,5 +1,5 @@
 """Sparse matrices from SciPy, times dense vectors and matrices."""
 
-from anygfx.compute.array.sparse_matrix import CsrMatrix, csr
+from anygfx.compute.ops.sparse.functions import CsrMatrix, csr
 
 __all__ = ["CsrMatrix", "csr"]

@@ -4,8 +4,8 @@ import sys
 import pytest
 from command_line import anygfx
 
-from anygfx.compute.ops.reference import gemm as reference
-from anygfx.compute.verify.cases import gemm
+from anygfx.compute.ops.gemm import cases as gemm
+from anygfx.compute.ops.gemm import reference
 from anygfx.targets import TARGETS
 
 SMALL_GEMM = "rocblas-bench -f gemm -r c -m 40 -n 30 -k 20 --lda 50 --alphai 2 --beta 1 --transposeB C"

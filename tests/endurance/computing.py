@@ -15,6 +15,8 @@ import numpy as np
 import pytest
 
 import anygfx
+from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.program import MODULES
 from anygfx.compute.runtime.virtual import VirtualBackend
 from anygfx.prove.engine.build import library_path
 from anygfx.targets import DEFAULT_VIRTUAL_TARGET
@@ -164,8 +166,8 @@ class _Use(NamedTuple):
 
 def _use_of(gpu):
     """Without the plans, kernels and pool that are kept for speed."""
-    gpu._programs.clear()
-    gpu._modules.clear()
+    PROGRAMS[gpu].clear()
+    MODULES[gpu].clear()
     gc.collect()
     gpu.release_pooled_memory()
     gc.collect()

@@ -10,6 +10,7 @@ from endurance.computing import opened
 from interface.reports import SAMPLES
 
 import anygfx
+from anygfx.compute.ops.program import MODULES
 from anygfx.compute.tune import subjects
 from anygfx.compute.tune.journal import Journal
 
@@ -19,7 +20,7 @@ CHOSEN = "16x32x16/2x2"
 def _tile_used(a, b):
     gpu = opened()
     np.testing.assert_array_equal((anygfx.asarray(a, gpu) @ b).numpy(), a @ b)
-    (kernel,) = gpu._modules
+    (kernel,) = MODULES[gpu]
     return "{TILE_M}x{TILE_N}x{TILE_K}/{THREAD_TILE_M}x{THREAD_TILE_N}".format_map(dict(kernel.defines))
 
 

@@ -24,9 +24,9 @@ def _devices() -> Iterable[_Item]:
 
 
 def _operations() -> Iterable[_Item]:
-    from anygfx.compute.verify.suite import SUITES
+    from anygfx.compute.ops.opinfo import suites
 
-    return map(_Item, SUITES)
+    return map(_Item, suites())
 
 
 _VALUES: dict[str, Callable[[], Iterable[_Item]]] = {"G": _gpus, "D": _devices, "OP": _operations}

@@ -14,7 +14,7 @@ from anygfx._support.errors import BadValue
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.compute.ops import store
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune import reports
 from anygfx.compute.tune.journal import Journal
 from anygfx.compute.tune.results import mistakes_in, write_results
@@ -65,7 +65,7 @@ def command(
     try:
         if device:
             is_finished = _tune(device, journal, workload, budget, jobs or os.cpu_count() or 1)
-            name, method = store.gpu_name(device._backend.chip), method_of(device)
+            name, method = store.gpu_name(chip_of(device)), method_of(device)
             unreached = sum(
                 not journal.standing(name, method, problem.key()).winner() for problem in workload.subjects
             )

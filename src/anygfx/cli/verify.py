@@ -11,14 +11,14 @@ import typer
 
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, finite, print_json, print_table, progress
-from anygfx.compute.verify.suite import SUITES
+from anygfx.compute.ops.opinfo import suites
 from anygfx.compute.verify.verify import Outcome, cases_for, operations_named, run_cases
 
 
 def command(
     operations: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[OP]...", help=f"Any of {', '.join(SUITES)}. By default all."),
+        typer.Argument(metavar="[OP]...", help=f"Any of {', '.join(suites())}. By default all."),
     ] = None,
     spec: devices.Spec = None,
     gpu: devices.Gpu = None,

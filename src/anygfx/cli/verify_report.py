@@ -16,7 +16,7 @@ from anygfx._version import __version__
 from anygfx.cli import devices
 from anygfx.cli.doctor import machine_fields
 from anygfx.cli.output import print_table, progress
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.verify.peers.race import RACES, race
 from anygfx.compute.verify.probing import run_experiments
 from anygfx.enable.diagnose.doctor import anonymous, examine
@@ -60,7 +60,7 @@ class Report:
 
     def finish(self) -> None:
         """The probe comes last: it alone runs assembly that no compiler has checked."""
-        if (target := self._device._backend.chip.target) and not self._device.is_virtual:
+        if (target := chip_of(self._device).target) and not self._device.is_virtual:
             plan, evidence = plan_for(target, self._device.wave_size), Evidence()
             with progress(len(RACES) + len(plan.batches)) as step:
                 for peer, index in RACES:

@@ -22,7 +22,7 @@ def x(gpu):
 @pytest.fixture
 def tuning_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path))
-    monkeypatch.setattr("anygfx.compute.array.finding._CONFIGURATIONS", 1)
+    monkeypatch.setattr("anygfx.compute.ops.conv.finding._CONFIGURATIONS", 1)
     return tmp_path
 
 

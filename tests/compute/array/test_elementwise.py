@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import anygfx
+from anygfx.compute.ops.call import PROGRAMS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -117,9 +118,9 @@ def test_bfloat16_follows_the_rules_of_float16(gpu):
 def test_a_new_number_needs_no_new_plan(gpu):
     x = anygfx.asarray(np.ones(8, "f2"), gpu)
     same(1.0 - x, np.zeros(8, "f2"))
-    plans = len(gpu._programs)
+    plans = len(PROGRAMS[gpu])
     same(4.0 - x, np.full(8, 3, "f2"))
-    assert len(gpu._programs) == plans
+    assert len(PROGRAMS[gpu]) == plans
 
 
 def test_where_broadcasts_all_three(gpu):

@@ -4,14 +4,15 @@ import numpy as np
 import pytest
 
 import anygfx
-from anygfx.compute.array.scan import SCAN
-from anygfx.compute.array.sorting import SORT
 from anygfx.compute.ops import axes
+from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.compress import CompressCase
+from anygfx.compute.ops.groups import ScatterAddCase
+from anygfx.compute.ops.scan import SCAN, ScanCase
+from anygfx.compute.ops.sort import SORT, SortCase
+from anygfx.compute.ops.take import TakeCase
 from anygfx.compute.runtime.dtypes import FLOAT32
 from anygfx.compute.runtime.layout import dense
-from anygfx.compute.verify.cases.scan import ScanCase
-from anygfx.compute.verify.cases.selection import CompressCase, ScatterAddCase, TakeCase
-from anygfx.compute.verify.cases.sort import SortCase
 from anygfx.compute.verify.verify import run_case
 
 HOST = np.random.default_rng(0).integers(-9, 9, (4, 6, 8)).astype(np.float32)
@@ -154,7 +155,7 @@ def test_misuse(gpu, misuse, error, message):
 )
 def test_the_kernels_for_arrays_past_2_to_the_31_are_right(gpu, case, monkeypatch):
     monkeypatch.setattr(axes, "NARROW_LIMIT", 0)
-    monkeypatch.setattr(gpu, "_programs", {})
+    monkeypatch.setitem(PROGRAMS, gpu, {})
     assert run_case(case, gpu).problems == ()
 
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import anygfx
+from anygfx.compute.ops.cases import DENSE, Storage
+from anygfx.compute.ops.conv import reference
+from anygfx.compute.ops.conv.cases import ConvCase, channels_last
 from anygfx.compute.ops.conv.problem import DIRECTIONS, Geometry
 from anygfx.compute.ops.conv.solvers import SOLVERS
-from anygfx.compute.ops.reference import conv as reference
 from anygfx.compute.runtime.dtypes import FLOATS, as_dtype
-from anygfx.compute.verify.cases.base import DENSE, Storage
-from anygfx.compute.verify.cases.conv import ConvCase, channels_last
 from anygfx.compute.verify.verify import run_case
 
 SEEDS = range(*map(int, os.environ.get("ANYGFX_TEST_SEEDS", "0:2").split(":")))

@@ -4,24 +4,24 @@ import numpy as np
 import pytest
 
 import anygfx
-from anygfx.compute.array import call
-from anygfx.compute.array.fourier import TRANSFORM
-from anygfx.compute.ops import axes
+from anygfx.compute.ops import axes, call
+from anygfx.compute.ops.call import PROGRAMS
 from anygfx.compute.ops.fft import roots, tiles
+from anygfx.compute.ops.fft.cases import FftCase
+from anygfx.compute.ops.fft.functions import TRANSFORM
+from anygfx.compute.ops.sparse.cases import SparseCase
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import COMPLEX64, COMPLEX128, FLOAT32
 from anygfx.compute.runtime.layout import dense
-from anygfx.compute.verify.cases.fft import FftCase
-from anygfx.compute.verify.cases.sparse import SparseCase
 from anygfx.compute.verify.verify import run_case
 
 
 @pytest.fixture
 def replanning_gpu(gpu):
     """Plans that a test's own rules made must not outlive it."""
-    gpu._programs.clear()
+    PROGRAMS[gpu].clear()
     yield gpu
-    gpu._programs.clear()
+    PROGRAMS[gpu].clear()
 
 
 @pytest.mark.parametrize(
@@ -66,4 +66,4 @@ def test_tables_of_old_plans_are_released(replanning_gpu, monkeypatch):
     for signals in (2, 3, 4):
         spectra = anygfx.fft.fft(anygfx.asarray(np.ones((signals, 256), np.complex64), replanning_gpu))
         assert (spectra.numpy() == 256 * np.eye(1, 256)).all()
-    assert len(replanning_gpu._programs) == 1
+    assert len(PROGRAMS[replanning_gpu]) == 1

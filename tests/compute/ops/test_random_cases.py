@@ -5,13 +5,13 @@ import random
 
 import pytest
 
+from anygfx.compute.ops.batch_norm.cases import BatchNormCase
+from anygfx.compute.ops.cases import Storage
+from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
-from anygfx.compute.ops.reduce import OPERATIONS
+from anygfx.compute.ops.reduce.cases import ReduceCase
+from anygfx.compute.ops.reduce.plan import OPERATIONS
 from anygfx.compute.runtime.dtypes import FLOATS, as_dtype
-from anygfx.compute.verify.cases.base import Storage
-from anygfx.compute.verify.cases.batch_norm import BatchNormCase
-from anygfx.compute.verify.cases.gemm import GemmCase
-from anygfx.compute.verify.cases.reduce import ReduceCase
 from anygfx.compute.verify.verify import run_case
 
 SEEDS = range(*map(int, os.environ.get("ANYGFX_TEST_SEEDS", "0:12").split(":")))

@@ -5,12 +5,12 @@ import pytest
 
 import anygfx
 from anygfx.compiler import Clang
+from anygfx.compute.ops.gemm.cases import GemmCase
+from anygfx.compute.ops.primitives import PrimitivesCase
+from anygfx.compute.ops.reduce.cases import ReduceCase
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import FLOAT32
 from anygfx.compute.runtime.virtual import VirtualBackend
-from anygfx.compute.verify.cases.gemm import GemmCase
-from anygfx.compute.verify.cases.primitives import PrimitivesCase
-from anygfx.compute.verify.cases.reduce import ReduceCase
 from anygfx.compute.verify.verify import run_case
 from anygfx.targets import TARGETS, Feature
 

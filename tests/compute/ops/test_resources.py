@@ -12,23 +12,24 @@ import pytest
 import anygfx
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
-from anygfx.compute.array.linalg import GEMM, MATMUL
-from anygfx.compute.array.normalization import TRAIN, TRAIN_BACKWARD
-from anygfx.compute.array.reductions import REDUCE
 from anygfx.compute.kernels import kernel_source
+from anygfx.compute.ops.batch_norm.functions import TRAIN, TRAIN_BACKWARD
+from anygfx.compute.ops.cases import random_values
+from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.choices import tiling_named
+from anygfx.compute.ops.gemm.functions import GEMM, MATMUL
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
 from anygfx.compute.ops.gemm.tiled import Tiling, ranked_tilings, stream_k_by_default
 from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
+from anygfx.compute.ops.opinfo import suites
 from anygfx.compute.ops.plan import Tensor
+from anygfx.compute.ops.program import MODULES
+from anygfx.compute.ops.reduce.functions import REDUCE
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import FLOAT32, as_dtype
 from anygfx.compute.runtime.layout import dense
 from anygfx.compute.runtime.virtual import VirtualBackend
-from anygfx.compute.verify.cases.base import random_values
-from anygfx.compute.verify.cases.gemm import GemmCase
-from anygfx.compute.verify.suite import SUITES
 from anygfx.compute.verify.verify import cases_for, run_case
 from anygfx.targets import TARGETS
 
@@ -66,9 +67,9 @@ def verify_kernels(chip):
             return lambda *_: None
 
     device = Device(DryRun(chip.target, chip.wave_size, strict=False))
-    for case in cases_for(device, list(SUITES)):
+    for case in cases_for(device, list(suites())):
         case.prepare(device).run()
-    return {kernel: module.code_object for kernel, module in device._modules.items()}
+    return {kernel: module.code_object for kernel, module in MODULES[device].items()}
 
 
 @pytest.mark.slow

@@ -9,6 +9,8 @@ import pytest
 from command_line import anygfx as command
 
 import anygfx
+from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.program import MODULES
 from anygfx.compute.tune import sensors, subjects, tuner, worker
 from anygfx.compute.tune.journal import Journal
 from anygfx.enable.tensile.workloads import read_workload
@@ -60,11 +62,11 @@ def test_results_serve_people_python_and_rocblas(config, tmp_path, monkeypatch):
     assert (row["name"], row["choice"]) == ("'=1+1<script>", problem["choice"])
 
     gpu = anygfx.device("virtual:gfx1031")
-    gpu._programs.clear()
+    PROGRAMS[gpu].clear()
     a, b = np.ones((40, 64), "f4"), np.ones((64, 72), "f4")
-    gpu._modules.clear()
+    MODULES[gpu].clear()
     np.testing.assert_array_equal((anygfx.asarray(a, gpu) @ b).numpy(), a @ b)
-    (kernel,) = gpu._modules
+    (kernel,) = MODULES[gpu]
     assert (
         "{TILE_M}x{TILE_N}x{TILE_K}/{THREAD_TILE_M}x{THREAD_TILE_N}".format_map(dict(kernel.defines))
         == problem["choice"]

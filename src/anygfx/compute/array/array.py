@@ -9,28 +9,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array.dispatch import DispatchTable
 from anygfx.compute.runtime import dlpack
-from anygfx.compute.runtime.buffer import Buffer
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import Buffer, download, view_of
+from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.runtime.layout import Shape, as_integers, dense_strides, within
+from anygfx.compute.runtime.layout import Shape, as_integers, checked_shape, dense, within
 from anygfx.compute.runtime.stream import Stream
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
 
+FUNCTIONS: DispatchTable[Array] = DispatchTable()
+
+
 def _operators(function: str) -> tuple[Callable[[Array, Any], Array], ...]:
     """The methods for `x + y`, `y + x` and `x += y`, or their like."""
 
     def forward(self: Array, other: Any) -> Array:
-        return elementwise.apply(function, ("x1", "x2"), (self, other), None, None)
+        return FUNCTIONS[function](self, other)
 
     def reflected(self: Array, other: Any) -> Array:
-        return elementwise.apply(function, ("x1", "x2"), (other, self), None, None)
+        return FUNCTIONS[function](other, self)
 
     def in_place(self: Array, other: Any) -> Array:
-        return elementwise.apply(function, ("x1", "x2"), (self, other), self, None)
+        return FUNCTIONS[function](self, other, out=self)
 
     return forward, reflected, in_place
 
@@ -43,7 +47,7 @@ class Array(Buffer):
     """A strided array in a device's memory. `anygfx.asarray` makes one; views share its memory."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # NumPy then leaves `ndarray @ Array` to us, and computes nothing on the quiet
+    __array_ufunc__ = None  # NumPy then leaves `ndarray @ Array` to us, and never computes it on the host
 
     @property
     def device(self) -> Device:
@@ -99,7 +103,7 @@ class Array(Buffer):
         low, high = self._layout.extent()
         if high - low > 2 * self.size:
             return self.copy(stream=self._memory.writer).numpy()
-        host = self._download()
+        host = download(self)
         return host if self._layout.is_dense() else host.copy()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
@@ -129,8 +133,8 @@ class Array(Buffer):
     def __getitem__(self, key: Any) -> Array:
         """A view for integers, slices, None and an ellipsis; a copy for one mask or array of indices."""
         if isinstance(key, Buffer | np.ndarray):
-            return indexing.selected(self, key)
-        return self._view(*self._layout.indexed(key))
+            return FUNCTIONS["selected"](self, key)
+        return view_of(self, *self._layout.indexed(key))
 
     def transpose(self, *axes: Any) -> Array:
         given = axes[0] if len(axes) == 1 else axes or None
@@ -139,11 +143,11 @@ class Array(Buffer):
         order = [within("axes", axis, self.ndim) for axis in as_integers("axes", given)]
         if sorted(order) != list(range(self.ndim)):
             raise BadValue(f"axes is {given}; expected each of the {self.ndim} axes once")
-        return self._view(self._layout.permuted(order))
+        return view_of(self, self._layout.permuted(order))
 
     @property
     def T(self) -> Array:
-        return self._view(self._layout.permuted(range(self.ndim)[::-1]))
+        return view_of(self, self._layout.permuted(range(self.ndim)[::-1]))
 
     @property
     def mT(self) -> Array:
@@ -163,15 +167,15 @@ class Array(Buffer):
             )
         layout = self._layout.reshaped(lengths)
         if layout is not None:
-            return self._view(layout)
+            return view_of(self, layout)
         packed = self.copy()
-        return packed._view(packed._layout._replace(shape=lengths, strides=dense_strides(lengths)))
+        return view_of(packed, dense(lengths, self.dtype))
 
     def broadcast_to(self, shape: int | Shape) -> Array:
-        layout = self._layout.broadcast(creation.checked_shape(shape))
+        layout = self._layout.broadcast(checked_shape(shape))
         if layout is None:
             raise BadValue(f"shape is {shape}; expected one that {self.shape} broadcasts to")
-        return self._view(layout)
+        return view_of(self, layout)
 
     # Kernels
 
@@ -181,18 +185,16 @@ class Array(Buffer):
 
     def astype(self, dtype: Any, *, stream: Stream | None = None) -> Array:
         """A new array in C order, with the elements converted."""
-        return copying.converted(self, as_dtype("dtype", dtype), stream)
+        return FUNCTIONS["converted"](self, as_dtype("dtype", dtype), stream)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if creation.device_of(value) is None:
-            value = creation.asarray(value, self._device, dtype=self.dtype)
-        copying.assign(self._view(*self._layout.indexed(key)), value)
+        FUNCTIONS["assign"](view_of(self, *self._layout.indexed(key)), value)
 
     def __matmul__(self, other: Any) -> Array:
-        return linalg.matmul(self, other)
+        return FUNCTIONS["matmul"](self, other)
 
     def __rmatmul__(self, other: Any) -> Array:
-        return linalg.matmul(other, self)
+        return FUNCTIONS["matmul"](other, self)
 
     # Element-wise operators
 
@@ -202,6 +204,7 @@ class Array(Buffer):
     __truediv__, __rtruediv__, __itruediv__ = _operators("divide")
     __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floor_divide")
     __mod__, __rmod__, __imod__ = _operators("remainder")
+    __pow__, __rpow__, __ipow__ = _operators("power")
     __and__, __rand__, __iand__ = _operators("bitwise_and")
     __or__, __ror__, __ior__ = _operators("bitwise_or")
     __xor__, __rxor__, __ixor__ = _operators("bitwise_xor")
@@ -212,36 +215,27 @@ class Array(Buffer):
     del _
 
     def __eq__(self, other: object) -> Any:
-        return elementwise.equal(self, other) if _is_numeric(other) else NotImplemented
+        return FUNCTIONS["equal"](self, other) if _is_numeric(other) else NotImplemented
 
     def __ne__(self, other: object) -> Any:
-        return elementwise.not_equal(self, other) if _is_numeric(other) else NotImplemented
-
-    def __pow__(self, other: Any) -> Array:
-        return elementwise.power(self, other)
-
-    def __rpow__(self, other: Any) -> Array:
-        return elementwise.power(other, self)
-
-    def __ipow__(self, other: Any) -> Array:
-        return elementwise.power(self, other, out=self)
+        return FUNCTIONS["not_equal"](self, other) if _is_numeric(other) else NotImplemented
 
     def __neg__(self) -> Array:
-        return elementwise.negative(self)
+        return FUNCTIONS["negative"](self)
 
     def __pos__(self) -> Array:
         return self.copy()
 
     def __abs__(self) -> Array:
-        return elementwise.abs(self)
+        return FUNCTIONS["abs"](self)
 
     def __invert__(self) -> Array:
-        return elementwise.invert(self)
+        return FUNCTIONS["invert"](self)
 
     # DLPack
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device._backend.dlpack_device
+        return backend_of(self._device).dlpack_device
 
     def __dlpack__(
         self,
@@ -257,7 +251,3 @@ class Array(Buffer):
         if dl_device[0] != dlpack.CPU or copy is False:
             raise BufferError(f"an array on {self._device} cannot be shared with DLPack device {dl_device}")
         return self.numpy().__dlpack__(max_version=max_version)
-
-
-# These make Arrays, so they can only be imported once the class exists.
-from anygfx.compute.array import copying, creation, elementwise, indexing, linalg  # noqa: E402

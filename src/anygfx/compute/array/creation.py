@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from anygfx._support.errors import BadType, BadValue
-from anygfx.compute.array import array
+from anygfx.compute.array.array import Array
 from anygfx.compute.runtime import dlpack
-from anygfx.compute.runtime.buffer import Buffer
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import allocate, upload
+from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import as_dtype
-from anygfx.compute.runtime.layout import Shape, as_integers, dense
+from anygfx.compute.runtime.layout import Shape, checked_shape, dense
 from anygfx.compute.runtime.opening import device as open_device
 
 DeviceLike = Device | str | None
 
 
-def asarray(source: Any, device: DeviceLike = None, *, dtype: Any = None) -> array.Array:
+def asarray(source: Any, device: DeviceLike = None, *, dtype: Any = None) -> Array:
     """An Array with the values of `source`: a NumPy array, a DLPack producer, nested lists or a scalar.
 
     Memory that is already on the device is shared. Anything else is copied, in the same order of axes.
@@ -33,7 +33,7 @@ def asarray(source: Any, device: DeviceLike = None, *, dtype: Any = None) -> arr
     return result if dtype is None or as_dtype("dtype", dtype) == result.dtype else result.astype(dtype)
 
 
-def from_dlpack(source: Any, device: DeviceLike = None) -> array.Array:
+def from_dlpack(source: Any, device: DeviceLike = None) -> Array:
     """A view of `source`'s memory, never a copy. Host memory can be shared only with a virtual GPU."""
     if not hasattr(source, "__dlpack__"):
         raise BadType(f"source is a {type(source).__name__}; expected an array that supports DLPack")
@@ -41,14 +41,14 @@ def from_dlpack(source: Any, device: DeviceLike = None) -> array.Array:
     return _share("source", source, home if device is None and home else open_device(device))
 
 
-def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> array.Array:
+def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> Array:
     """An Array whose elements nothing has written yet."""
     layout = dense(checked_shape(shape), as_dtype("dtype", dtype))
     device = open_device(device)
-    return array.Array._allocate(device, layout, device.default_stream)
+    return allocate(Array, device, layout)
 
 
-def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> array.Array:
+def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An Array of `fill_value`, by default in that value's type."""
     shape = checked_shape(shape)
     value = _upload(
@@ -57,22 +57,15 @@ def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: Devi
     return value.broadcast_to(shape).copy()
 
 
-def zeros(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> array.Array:
+def zeros(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> Array:
     """An Array of zeros."""
     return full(shape, 0, dtype, device=device)
 
 
-def checked_shape(shape: Any) -> Shape:
-    lengths = as_integers("shape", shape)
-    if min(lengths, default=0) < 0:
-        raise BadValue(f"shape is {lengths}; expected no negative lengths")
-    return lengths
-
-
 def device_of(source: Any) -> Device | None:
     """The device that `source` is on, or None for the host."""
-    if isinstance(source, Buffer):
-        return source._device
+    if isinstance(source, Array):
+        return source.device
     if isinstance(source, np.ndarray) or not hasattr(source, "__dlpack_device__"):
         return None
     kind, number = source.__dlpack_device__()
@@ -85,9 +78,9 @@ def device_of(source: Any) -> Device | None:
     return open_device(f"{'cuda' if kind == dlpack.CUDA else 'hip'}:{number}")
 
 
-def operand(name: str, source: Any, device: Device, is_written: bool = False) -> array.Array:
+def operand(name: str, source: Any, device: Device, is_written: bool = False) -> Array:
     """`source`, which is on `device` or on the host, as an Array. A NumPy array is always copied."""
-    if isinstance(source, array.Array):
+    if isinstance(source, Array):
         return source
     if isinstance(source, np.ndarray):
         if is_written and not source.flags.writeable:
@@ -98,25 +91,23 @@ def operand(name: str, source: Any, device: Device, is_written: bool = False) ->
     return _share(name, source, device) if is_written or device_of(source) else _upload(name, source, device)
 
 
-def _share(name: str, source: Any, device: Device) -> array.Array:
-    if isinstance(source, array.Array) and source.device is device:
+def _share(name: str, source: Any, device: Device) -> Array:
+    if isinstance(source, Array) and source.device is device:
         return source
     kind, number = source.__dlpack_device__()
     on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
-    if not (device.is_virtual if on_host else (kind, number) == device._backend.dlpack_device):
+    if not (device.is_virtual if on_host else (kind, number) == backend_of(device).dlpack_device):
         raise BadValue(
             f"{name} is not in the memory of {device}, so it can't be shared; anygfx.asarray copies"
         )
-    return dlpack.borrow(array.Array, name, source, device)
+    return dlpack.borrow(Array, name, source, device)
 
 
-def _upload(name: str, source: Any, device: Device, dtype: Any = None) -> array.Array:
+def _upload(name: str, source: Any, device: Device, dtype: Any = None) -> Array:
     if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
         source = dlpack.host_copy(name, source)
     try:
         host = np.asarray(source, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise BadValue(f"{name} cannot be made an array: {error}") from None
-    return array.Array._upload(
-        device, host.astype(as_dtype(name, host.dtype), copy=False), device.default_stream
-    )
+    return upload(Array, device, host.astype(as_dtype(name, host.dtype), copy=False))

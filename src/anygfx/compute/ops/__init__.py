@@ -1,1 +1,1 @@
-"""Each operation checks its operands' layouts and plans kernel launches. No plan needs a device."""
+"""The operations. Each declares itself with `opinfo.declare`, in NAME.py or in NAME/functions.py."""

@@ -5,13 +5,27 @@ The first half counts them, so that the host can allocate just the result; the s
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anygfx._support.errors import BadIndex, BadValue
+from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, same_bits, spelled, with_extremes
+from anygfx.compute.ops.operands import on_common_device, reshaped
+from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.ops.scan import plan_scan
-from anygfx.compute.ops.take import same_size
+from anygfx.compute.ops.take import TAKE, same_size, take
 from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.buffer import allocate, download, view_of
+from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
-from anygfx.compute.runtime.layout import WIDEST_ACCESS
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape, dense, within
+from anygfx.compute.runtime.stream import Stream
 
 _THREADS = 256
 _PER_LANE = 16  # as in kernels/device/compress_count.hip
@@ -57,3 +71,111 @@ def plan_compaction(plan: Plan, x: Tensor | None, bits: Tensor, ends: Tensor, ou
     }
     workgroups = divide_up(bits.layout.size, _THREADS)
     plan.launch("compress", defines, workgroups, _THREADS, (x, bits, ends, out), parameters.packed())
+
+
+_ONE_COUNT = dense((), dtypes.UINT64)
+
+
+def compress(
+    condition: Any, x: Any, axis: int | None = None, *, out: Any = None, stream: Stream | None = None
+) -> Array:
+    """The slices of `x` along `axis` for which `condition` is nonzero; with no axis, of the flattened `x`.
+
+    `condition` has one axis, and counts as false past its end. The call waits for the result's size.
+    """
+    mask, source = on_common_device({"condition": condition, "x": x}, out, stream)
+    if mask.ndim != 1:
+        raise BadValue(f"condition has shape {mask.shape}; expected one axis")
+    if axis is None or not source.ndim:
+        source = reshaped(source, (source.size,), stream)
+    axis = within("axis", 0 if axis is None else axis, source.ndim)
+    length = source.shape[axis]
+    if mask.size > length and _count(mask[length:], stream)[0]:
+        raise BadIndex(
+            f"condition is true past position {length - 1}; expected no more than x's {length} slices"
+        )
+
+    # Elements move directly. Whole slices, and results for the caller's array, go by their positions.
+    direct = source.ndim == 1 and out is None
+    count, marks = _count(mask[:length] if mask.size > length else mask, stream)
+    layout = dense((count,), source.dtype if direct else dtypes.INT64)
+    kept = allocate(Array, source.device, layout, stream)
+    if count:
+        # The kernel needs only where the result starts, so one plan serves every count.
+        start = view_of(kept, dense((1,), layout.dtype))
+        _COMPACT((*marks, source if direct else None, start), (), (), stream)
+    return kept if direct else TAKE((source, kept, out), (), (axis, "raise"), stream)[0]
+
+
+def _count(mask: Array, stream: Stream | None) -> tuple[int, list[Array]]:
+    if not mask.size:
+        return 0, []
+    bits, ends = _COUNT((mask, None), (), (), stream)
+    return download(view_of(ends, _ONE_COUNT, ends.size - 1)).item(), [bits, ends]
+
+
+def _plan_count(plan: Plan, condition: Tensor, out: None) -> tuple[Tensor, Tensor]:
+    return plan_count(plan, condition)
+
+
+def _plan_compaction(plan: Plan, bits: Tensor, ends: Tensor, x: Tensor | None, out: Tensor) -> tuple[Tensor]:
+    plan_compaction(plan, x, bits, ends, out)
+    return (out,)
+
+
+_COUNT = Operation(_plan_count, ("condition", "out"), required=1)
+_COMPACT = Operation(_plan_compaction, ("bits", "ends", "x", "out"), required=2)
+
+
+def selected(x: Array, key: Any) -> Array:
+    """`x[key]`, where the key is an array."""
+    if key.dtype != dtypes.BOOL:
+        return take(x, key, 0)
+    if x.shape[: key.ndim] != key.shape:
+        raise BadIndex(f"the mask has shape {key.shape}; expected the first lengths of {x.shape}")
+    return compress(key.reshape(key.size), x.reshape(key.size, *x.shape[key.ndim :]), 0)
+
+
+@dataclass(frozen=True)
+class CompressCase(Case):
+    operation = "compress"
+
+    shape: Shape
+    share: float  # that is kept
+    axis: int = 0
+    dtype: DType = dtypes.FLOAT32
+    condition_type: DType = dtypes.BOOL
+    condition: Storage = DENSE
+    x: Storage = DENSE
+
+    def describe(self) -> str:
+        what = f"{self.share:.0%} of {self.dtype} {spelled(self.shape)} along axis {self.axis}"
+        notes = self.condition.note("condition") + self.x.note("x")
+        return "; ".join([f"{what}, by {self.condition_type}", *notes])
+
+    def prepare(self, device: Device) -> Trial:
+        generator = self.generator()
+        x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
+        kept = generator.random(self.shape[self.axis]) < self.share
+        condition = Operand(device, (kept * 6).astype(self.condition_type), self.condition)
+        latest: list[Any] = []
+
+        def run() -> None:
+            latest[:] = [compress(condition.array, x.array, self.axis)]
+
+        return Trial(
+            run, lambda: [same_bits("the result", latest[0].numpy(), np.compress(kept, x.values, self.axis))]
+        )
+
+
+def _cases(compute_units: int) -> list[Case]:
+    return [
+        CompressCase((70_001,), 0.5),
+        CompressCase((3001,), 1.0),
+        CompressCase((3001,), 0.0),
+        CompressCase((9000,), 0.05, 0, dtypes.INT16, dtypes.FLOAT32, Storage(step=2), Storage(step=-3)),
+        CompressCase((100, 24), 0.7),
+    ]
+
+
+declare("compress", compress, cases=_cases, methods=[selected])

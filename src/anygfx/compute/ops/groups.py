@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array.array import Array
+from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
-from anygfx.compute.ops.elementwise import Immediate, Signature, plan_elementwise
+from anygfx.compute.ops.bounds import Comparison
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import (
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    filling_trial,
+    random_values,
+    same_bits,
+    spelled,
+    with_extremes,
+)
+from anygfx.compute.ops.elementwise.plan import Immediate, Signature, is_same_kind, plan_elementwise
+from anygfx.compute.ops.operands import on_common_device, reshaped
+from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.ops.scan import sum_dtype
 from anygfx.compute.ops.sort import plan_sort
+from anygfx.compute.ops.take import integers, plan_take, require_within
 from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.buffer import layout_of, view_of
+from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.layout import Shape, as_integer, within
+from anygfx.compute.runtime.stream import Stream
 
 _THREADS, _UNROLL = 256, 4
 _LEAST_CHUNK_LOG2 = 6
@@ -95,3 +124,150 @@ def plan_scatter_add(plan: Plan, x: Tensor, indices: Tensor, values: Tensor, axi
     if partials.layout.size:
         launch(partials.shape, chunks=True)
     launch(out.shape, chunks=False)
+
+
+def dynamic_partition(
+    x: Any, labels: Any, count: int, *, out: Any = None, stream: Stream | None = None
+) -> list[Array]:
+    """`[x[labels == i] for i in range(count)]`, as in TensorFlow. The shape of `labels` begins that of `x`.
+
+    The parts are consecutive views of one new array, or of `out`. The call waits for their sizes.
+    """
+    if (count := as_integer("count", count)) < 1:
+        raise BadValue(f"count is {count}; expected at least 1")
+    given = integers("labels", labels)
+    source, placed = on_common_device({"x": x, "labels": given}, out, stream)
+    if source.shape[: given.ndim] != given.shape:
+        raise BadValue(f"labels has shape {given.shape}; expected the first lengths of x's {source.shape}")
+    require_within("labels", given, 0, count, stream)
+    source = reshaped(source, (given.size, *source.shape[given.ndim :]), stream)
+    whole, starts = PARTITION((source, placed, out), (), (count,), stream)
+    return [whole[start:end] for start, end in itertools.pairwise(starts.numpy().tolist())]
+
+
+def scatter_add(
+    x: Any, indices: Any, values: Any, axis: int = 0, *, out: Any = None, stream: Stream | None = None
+) -> Array:
+    """`x`, with each slice of `values` added to the slice along `axis` that its index names.
+
+    This is the gradient of `take`, and `values` broadcasts to the shape of `take(x, indices, axis)`.
+    Repeated indices add up in a fixed order, so every run gives the same bits.
+    """
+    given = integers("indices", indices)
+    source, positions, terms = on_common_device({"x": x, "indices": given, "values": values}, out, stream)
+    axis = within("axis", axis, source.ndim)
+    before, after = source.shape[:axis], source.shape[axis + 1 :]
+    stretched = layout_of(terms).broadcast(shape := (*before, *given.shape, *after))
+    if stretched is None:
+        raise BadValue(f"values has shape {terms.shape}; expected one that broadcasts to {shape}")
+    if not is_same_kind(terms.dtype, source.dtype):
+        raise BadType(f"values has dtype {terms.dtype}; expected one that can be added to x's {source.dtype}")
+    require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
+    terms = reshaped(view_of(terms, stretched), (*before, given.size, *after), stream)
+    result: Array = SCATTER_ADD((source, positions, terms, out), (), (axis,), stream)[0]
+    return result
+
+
+def _plan_partition(
+    plan: Plan, x: Tensor, labels: Tensor, out: Tensor | None, count: int
+) -> tuple[Tensor, Tensor]:
+    out = plan.destination(out, x.shape, x.dtype)
+    groups = plan_groups(plan, labels, count)
+    plan_take(plan, x, groups.order, 0, out)
+    return out, groups.starts
+
+
+def _plan_scatter_add(
+    plan: Plan, x: Tensor, indices: Tensor, values: Tensor, out: Tensor | None, axis: int
+) -> tuple[Tensor]:
+    out = plan.destination(out, x.shape, x.dtype)
+    plan_scatter_add(plan, x, indices, values, axis, out)
+    return (out,)
+
+
+PARTITION = Operation(_plan_partition, ("x", "labels", "out"), required=2)
+SCATTER_ADD = Operation(_plan_scatter_add, ("x", "indices", "values", "out"), required=3, in_place=(0,))
+
+
+@dataclass(frozen=True)
+class ScatterAddCase(Case):
+    """Small integers, so that the sums are exact and show a single lost term. Half go to one slice."""
+
+    operation = "take"
+
+    shape: Shape
+    count: int
+    axis: int = 0
+    dtype: DType = dtypes.FLOAT32
+    values: Storage = DENSE
+    out: Storage = DENSE
+
+    def describe(self) -> str:
+        what = (
+            f"scatter_add of {self.count} slices to {self.dtype} {spelled(self.shape)} along axis {self.axis}"
+        )
+        return "; ".join([what, *self.values.note("values"), *self.out.note("out")])
+
+    def prepare(self, device: Device) -> Trial:
+        generator, length = self.generator(), self.shape[self.axis]
+        x = Operand(device, random_values(generator, self.shape, self.dtype, whole=True))
+        indices = generator.integers(-length, length, self.count)
+        indices[generator.random(self.count) < 0.5] = length // 2
+        shape = (*self.shape[: self.axis], self.count, *self.shape[self.axis + 1 :])
+        values = Operand(device, random_values(generator, shape, self.dtype, whole=True), self.values)
+        sums = x.values.astype(dtypes.widened(self.dtype))
+        np.add.at(
+            sums.swapaxes(0, self.axis), indices, values.values.astype(sums.dtype).swapaxes(0, self.axis)
+        )
+        placed = asarray(indices, device)
+        return filling_trial(
+            device,
+            lambda out: scatter_add(x.array, placed, values.array, self.axis, out=out),
+            sums.astype(self.dtype),
+            self.out,
+        )
+
+
+@dataclass(frozen=True)
+class PartitionCase(Case):
+    operation = "dynamic_partition"
+
+    shape: Shape
+    label_axes: int
+    count: int
+    dtype: DType = dtypes.FLOAT32
+    label_type: DType = dtypes.INT64
+
+    def describe(self) -> str:
+        labels = f"{spelled(self.shape[: self.label_axes])} {self.label_type} labels"
+        return f"{self.dtype} {spelled(self.shape)} into {self.count} parts by {labels}"
+
+    def prepare(self, device: Device) -> Trial:
+        generator = self.generator()
+        x = Operand(device, with_extremes(generator, self.shape, self.dtype))
+        labels = Operand(
+            device, generator.integers(0, self.count, self.shape[: self.label_axes], self.label_type)
+        )
+        parts: list[Any] = []
+
+        def run() -> None:
+            parts[:] = dynamic_partition(x.array, labels.array, self.count)
+
+        def check() -> Iterator[Comparison]:
+            for label, part in zip(range(self.count), parts, strict=True):
+                yield same_bits(f"part {label}", part.numpy(), x.values[labels.values == label])
+
+        return Trial(run, check)
+
+
+declare(
+    "dynamic_partition",
+    dynamic_partition,
+    cases=lambda _: [PartitionCase((9, 20, 24), 2, 3), PartitionCase((5000, 8), 1, 300)],
+)
+declare(
+    "scatter_add",
+    scatter_add,
+    cases=lambda _: [ScatterAddCase((40, 12), 700), ScatterAddCase((3, 300), 5000, 1, dtypes.FLOAT16)],
+    suite="take",
+)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import struct
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -13,18 +14,20 @@ from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Table, Tensor
 from anygfx.compute.runtime.backend import Launcher
-from anygfx.compute.runtime.buffer import Buffer
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import Buffer, memory_of, upload
+from anygfx.compute.runtime.device import Device, allocator_of, backend_of
 from anygfx.compute.runtime.memory import Memory
-from anygfx.compute.runtime.module import Module
-from anygfx.compute.runtime.stream import Stream
+from anygfx.compute.runtime.module import Module, function_of
+from anygfx.compute.runtime.stream import Stream, handle_of
 
 _WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/thread/axes.h
+
+MODULES: defaultdict[Device, dict[KernelSource, Module]] = defaultdict(dict)
 
 
 class Program:
     def __init__(self, device: Device, plan: Plan) -> None:
-        self._suppliers = [device._allocator.supplier(each.layout.nbytes) for each in plan.allocations]
+        self._suppliers = [allocator_of(device).supplier(each.layout.nbytes) for each in plan.allocations]
         self._constants: list[Any] = []
         self._first_constant = plan.slots
         self._offsets: list[tuple[int, int]] = []  # a constant's slot, and that of the address to add to it
@@ -43,7 +46,7 @@ class Program:
         values += self._constants
         for slot, base in self._offsets:
             values[slot] += values[base]
-        handle = stream._handle
+        handle = handle_of(stream)
         for launch, pack, pick in self._steps:
             launch(pack(*pick(values)), handle)
         return memories
@@ -51,7 +54,7 @@ class Program:
     def _bind(
         self, device: Device, launch: Launch
     ) -> tuple[Launcher, Callable[..., bytes], Callable[[Any], Any]]:
-        function = device._modules[launch.kernel].kernel(launch.kernel.name)._function
+        function = function_of(MODULES[device][launch.kernel].kernel(launch.kernel.name))
         codes = ["d" if isinstance(each, Scalar | float) else "Q" for each in launch.arguments]
         packer = struct.Struct(f"<{''.join(codes)}{len(launch.parameters)}s")
         expected = [(8 * place, 8) for place in range(len(codes))] + [
@@ -65,7 +68,7 @@ class Program:
         width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
         grid = (width, divide_up(launch.workgroups, width), 1)
         return (
-            device._backend.launcher(function, grid, (launch.threads, 1, 1), launch.shared_bytes),
+            backend_of(device).launcher(function, grid, (launch.threads, 1, 1), launch.shared_bytes),
             packer.pack,
             operator.itemgetter(*slots),
         )
@@ -84,26 +87,26 @@ class Program:
 
 def _placed(device: Device, table: Table) -> Memory:
     stream = device.default_stream
-    memory = Buffer._upload(device, table.values.ravel(), stream)._memory
+    memory = memory_of(upload(Buffer, device, table.values.ravel()))
     if table.preparation:
         memory = Program(device, table.preparation).run([memory.address], stream)[0]
     # Calls on any stream read a table, with no ordering against this one or against its release.
     stream.synchronize()
-    device._allocator.never_reuse(memory)
+    allocator_of(device).never_reuse(memory)
     return memory
 
 
 def built(device: Device, kernel: KernelSource) -> bytes:
     file = f"{kernel.name}.hip"
-    return device._backend.compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+    return backend_of(device).compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
 
 
 def _load(device: Device, kernels: set[KernelSource]) -> None:
     def load(kernel: KernelSource) -> None:
         # A module that another thread loaded meanwhile may already be in use, so it stays.
-        device._modules.setdefault(kernel, Module(device, built(device, kernel)))
+        MODULES[device].setdefault(kernel, Module(device, built(device, kernel)))
 
-    missing = [kernel for kernel in kernels if kernel not in device._modules]
+    missing = [kernel for kernel in kernels if kernel not in MODULES[device]]
     if len(missing) == 1:
         load(missing[0])
     elif missing:

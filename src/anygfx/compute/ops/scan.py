@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import (
     Axis,
     Parameters,
@@ -15,12 +20,28 @@ from anygfx.compute.ops.axes import (
     shared_axes,
     widest_vector,
 )
-from anygfx.compute.ops.elementwise import cleared_temporary
+from anygfx.compute.ops.bounds import Expected, chain_roundoff, exact
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import (
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    filling_trial,
+    random_values,
+    spelled,
+)
+from anygfx.compute.ops.elementwise.plan import cleared_temporary, plan_clear
+from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.reduce.plan import result_dtype
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.runtime.dtypes import DType
-from anygfx.compute.runtime.layout import WIDEST_ACCESS
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import DType, as_dtype
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape, as_integer, within
+from anygfx.compute.runtime.stream import Stream
 
 Defines = dict[str, int | str | DType]
 
@@ -168,3 +189,95 @@ def _launch_lines(
         (scan.x, scan.out, carries),
         parameters.packed(),
     )
+
+
+def cumulative_sum(
+    x: Any,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
+    """The running sums along `axis`, after a zero with `include_initial`. Every run gives the same bits.
+
+    Integers give int64 or uint64; 16-bit floats are summed in float32.
+    """
+    options = (
+        None if axis is None else as_integer("axis", axis),
+        None if dtype is None else as_dtype("dtype", dtype),
+        bool(include_initial),
+    )
+    result: Array = SCAN((x, out), (), options, stream)[0]
+    return result
+
+
+def _plan(
+    plan: Plan, x: Tensor, out: Tensor | None, axis: int | None, dtype: DType | None, include_initial: bool
+) -> tuple[Tensor]:
+    if axis is None and len(x.shape) > 1:
+        raise BadValue(f"axis is None; expected an axis of x, which has shape {x.shape}")
+    x = x if x.shape else x.indexed(None)
+    axis = within("axis", axis or 0, len(x.shape))
+    dtype = result_dtype("add", x.dtype) if dtype is None else dtype
+    if x.dtype.kind == "c" and dtype.kind != "c":
+        raise BadType(f"dtype {dtype} would drop the imaginary parts of x; expected a complex type")
+    shape = (*x.shape[:axis], x.shape[axis] + include_initial, *x.shape[axis + 1 :])
+    out = plan.destination(out, shape, dtype)
+    if include_initial:
+        plan_clear(plan, out.indexed(*[slice(None)] * axis, 0))
+    plan_scan(plan, x, axis, out)
+    return (out,)
+
+
+SCAN = Operation(_plan, ("x", "out"), required=1, in_place=(0,))
+
+
+@dataclass(frozen=True)
+class ScanCase(Case):
+    operation = "scan"
+
+    shape: Shape
+    axis: int = 0
+    dtype: DType = dtypes.FLOAT32
+    result_type: DType | None = None
+    include_initial: bool = False
+    whole: bool = False  # small integers, whose sums show a single lost element
+    x: Storage = DENSE
+    out: Storage = DENSE
+
+    def describe(self) -> str:
+        parts = [f"cumulative_sum of {self.dtype} {spelled(self.shape)} along axis {self.axis}"]
+        parts += [f"as {self.result_type}"] * (self.result_type is not None)
+        parts += ["with the initial zero"] * self.include_initial + ["exact"] * self.whole
+        return "; ".join(parts + self.x.note("x") + self.out.note("out"))
+
+    def prepare(self, device: Device) -> Trial:
+        dtype = self.dtype if self.result_type is None else self.result_type
+        x = Operand(device, random_values(self.generator(), self.shape, self.dtype, self.whole), self.x)
+        terms = x.values.astype(dtype) if dtypes.is_integer(dtype) else exact(x.values)
+        sums, scale = (
+            np.cumulative_sum(each, axis=self.axis, dtype=each.dtype, include_initial=self.include_initial)
+            for each in (terms, np.abs(terms))
+        )
+        rounding = 0 if self.whole else chain_roundoff(dtypes.widened(dtype), self.shape[self.axis])
+
+        def fill(out: Array) -> None:
+            cumulative_sum(x.array, self.axis, dtype=dtype, include_initial=self.include_initial, out=out)
+
+        return filling_trial(device, fill, Expected(sums, scale * rounding, dtype), self.out)
+
+
+def _cases(compute_units: int) -> list[Case]:
+    return [
+        ScanCase((600_001,), whole=True),  # more tiles than a wave has lanes
+        ScanCase((3, 9001), 1, dtypes.INT8, dtypes.INT64, include_initial=True),
+        ScanCase((5000,), 0, dtypes.COMPLEX128),
+        ScanCase((21, 1100), 1, dtypes.FLOAT16),
+        ScanCase((7, 31, 13), 2, dtypes.FLOAT64, x=Storage(step=-1), out=Storage(pad=2)),
+        ScanCase((2, 1000, 37), 1, whole=True),
+    ]
+
+
+declare("scan", cumulative_sum, cases=_cases, aliases=["cumsum"])

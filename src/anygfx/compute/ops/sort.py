@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from anygfx._support.errors import BadType
+from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up, power_of_two_above
+from anygfx.compute.ops.bounds import exact
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import (
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    filling_trial,
+    spelled,
+    with_extremes,
+)
 from anygfx.compute.ops.copy import plan_copy
-from anygfx.compute.ops.elementwise import cleared_temporary
+from anygfx.compute.ops.elementwise.plan import cleared_temporary
+from anygfx.compute.ops.operands import on_common_device, reshaped
+from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.layout import Shape, as_integer, within
+from anygfx.compute.runtime.stream import Stream
 
 _DIGITS = 256  # as in kernels/thread/sort_keys.h
 _SHORT_ITEMS = 8
@@ -167,3 +189,74 @@ def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, w
     plan.launch(
         "radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters.packed()
     )
+
+
+def sort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """In rising order along `axis`, or flattened for None. NaNs come last, and ties keep their order."""
+    return _sort(x, axis, False, out, stream)
+
+
+def argsort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """The positions from which `sort` takes its elements, as int64."""
+    return _sort(x, axis, True, out, stream)
+
+
+def _sort(x: Any, axis: int | None, wants_indices: bool, out: Any, stream: Stream | None) -> Array:
+    if axis is None:
+        (x,) = on_common_device({"x": x}, out, stream)
+        x, axis = reshaped(x, (x.size,), stream), 0
+    result: Array = SORT((x, out), (), (as_integer("axis", axis), wants_indices), stream)[0]
+    return result
+
+
+def _plan(plan: Plan, x: Tensor, out: Tensor | None, axis: int, wants_indices: bool) -> tuple[Tensor]:
+    if x.dtype.kind == "c":
+        raise BadType(f"x has dtype {x.dtype}, whose values have no order; expected a real type")
+    axis = within("axis", axis, len(x.shape))
+    out = plan.destination(out, x.shape, dtypes.INT64 if wants_indices else x.dtype)
+    plan_sort(plan, x, axis, *((None, out) if wants_indices else (out, None)))
+    return (out,)
+
+
+SORT = Operation(_plan, ("x", "out"), required=1)
+
+
+@dataclass(frozen=True)
+class SortCase(Case):
+    operation = "sort"
+
+    shape: Shape
+    dtype: DType = dtypes.FLOAT32
+    axis: int = -1
+    indices: bool = False
+    x: Storage = DENSE
+    out: Storage = DENSE
+
+    def describe(self) -> str:
+        what = f"{'arg' * self.indices}sort of {self.dtype} {spelled(self.shape)} along axis {self.axis}"
+        return "; ".join([what, *self.x.note("x"), *self.out.note("out")])
+
+    def prepare(self, device: Device) -> Trial:
+        x = Operand(device, with_extremes(self.generator(), self.shape, self.dtype), self.x)
+        # ml_dtypes gives bfloat16 no order for NaNs.
+        order = np.argsort(
+            x.values if dtypes.is_integer(self.dtype) else exact(x.values), self.axis, stable=True
+        )
+        expected = order if self.indices else np.take_along_axis(x.values, order, self.axis)
+        function = argsort if self.indices else sort
+        return filling_trial(device, lambda out: function(x.array, self.axis, out=out), expected, self.out)
+
+
+def _cases(compute_units: int) -> list[Case]:
+    return [
+        SortCase((25_003,)),
+        SortCase((2, 5001), indices=True),
+        SortCase((4500, 2), dtypes.INT8, axis=0),
+        SortCase((6001,), dtypes.FLOAT64, indices=True),
+        SortCase((3, 1500)),
+        SortCase((700, 5), indices=True),
+        SortCase((67, 9), dtypes.bfloat16(), axis=0, out=Storage(pad=1)),
+    ]
+
+
+declare("sort", sort, argsort, cases=_cases)

@@ -1,11 +1,35 @@
-"""Gathering along an axis, and finding the range of the indices beforehand."""
+"""Choosing elements by their indices."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anygfx._support.errors import BadIndex, BadType, BadValue
+from anygfx.compute.array.array import Array
+from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import (
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    filling_trial,
+    spelled,
+    with_extremes,
+)
+from anygfx.compute.ops.operands import Inspectable, inspectable, on_common_device, reshaped
+from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.layout import Shape, within
+from anygfx.compute.runtime.stream import Stream
 
 MODES = ("raise", "wrap", "clip")
 _THREADS, _UNROLL = 256, 4
@@ -79,3 +103,140 @@ def plan_index_range(plan: Plan, indices: Tensor) -> Tensor:
     }
     plan.launch("index_range", defines, workgroups, _THREADS, (indices, ranges), parameters.packed())
     return ranges
+
+
+def take(
+    x: Any,
+    indices: Any,
+    axis: int | None = None,
+    *,
+    mode: str = "raise",
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
+    """The slices of `x` along `axis` that `indices` name; with no axis, elements of the flattened `x`.
+
+    An index out of range raises IndexError, so the call waits for indices that are on the GPU.
+    The modes "wrap" and "clip" bring such an index into range, and never wait.
+    """
+    if not isinstance(mode, str) or mode not in MODES:
+        raise BadValue(f"mode is {mode!r}; expected one of {', '.join(MODES)}")
+    given = integers("indices", indices)
+    source, positions = on_common_device({"x": x, "indices": given}, out, stream)
+    if axis is None or not source.ndim:
+        source = reshaped(source, (source.size,), stream)
+    axis = within("axis", 0 if axis is None else axis, source.ndim)
+    length = source.shape[axis]
+    if mode == "raise" or not length:
+        require_within("indices", given, -length, length, stream)
+    result: Array = TAKE((source, positions, out), (), (axis, mode), stream)[0]
+    return result
+
+
+def take_along_axis(
+    x: Any, indices: Any, axis: int = -1, *, out: Any = None, stream: Stream | None = None
+) -> Array:
+    """Each line of `x` along `axis`, at the positions in the same line of `indices`."""
+    given = integers("indices", indices)
+    source, positions = on_common_device({"x": x, "indices": given}, out, stream)
+    axis = within("axis", axis, source.ndim)
+    require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
+    result: Array = TAKE_ALONG_AXIS((source, positions, out), (), (axis,), stream)[0]
+    return result
+
+
+def integers(name: str, source: Any) -> Inspectable:
+    given = inspectable(name, source)
+    if not given.size and isinstance(source, list | tuple | range):
+        return np.empty(given.shape, dtypes.INT64)
+    if given.dtype.kind not in "iu":
+        raise BadType(f"{name} has dtype {given.dtype}; expected integers")
+    return given
+
+
+def extremes(given: Inspectable, stream: Stream | None) -> tuple[int, int]:
+    """The least and the greatest of some integers, or zeros if there are none."""
+    if not given.size:
+        return 0, 0
+    few = given if isinstance(given, np.ndarray) else _RANGE((given, None), (), (), stream)[0].numpy()
+    return int(few.min()), int(few.max())
+
+
+def require_within(name: str, given: Inspectable, start: int, stop: int, stream: Stream | None) -> None:
+    for value in extremes(given, stream) if given.size else ():
+        if not start <= value < stop:
+            expected = f"expected {start} to {stop - 1}" if stop else "there is nothing to choose from"
+            raise BadIndex(f"{name} holds {value}, which is out of range: {expected}")
+
+
+def _plan_take(
+    plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int, mode: str
+) -> tuple[Tensor]:
+    out = plan.destination(out, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    plan_take(plan, x, indices, axis, out, mode)
+    return (out,)
+
+
+def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int) -> tuple[Tensor]:
+    lines = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+    if len(indices.shape) != len(lines) or any(
+        1 not in pair and pair[0] != pair[1] for pair in zip(lines, indices.shape, strict=True)
+    ):
+        raise BadValue(
+            f"indices has shape {indices.shape}; expected one that broadcasts with x's {x.shape} "
+            f"on every axis but {axis}"
+        )
+    out = plan.destination(out, np.broadcast_shapes(lines, indices.shape), x.dtype)
+    plan_take_along_axis(plan, x, indices, axis, out)
+    return (out,)
+
+
+def _plan_range(plan: Plan, indices: Tensor, out: None) -> tuple[Tensor]:
+    return (plan_index_range(plan, indices),)
+
+
+TAKE = Operation(_plan_take, ("x", "indices", "out"), required=2)
+TAKE_ALONG_AXIS = Operation(_plan_along_axis, ("x", "indices", "out"), required=2)
+_RANGE = Operation(_plan_range, ("indices", "out"), required=1)
+
+
+@dataclass(frozen=True)
+class TakeCase(Case):
+    operation = "take"
+
+    shape: Shape
+    index_shape: Shape
+    axis: int = 0
+    dtype: DType = dtypes.FLOAT32
+    index_type: DType = dtypes.INT64
+    mode: Any = "raise"
+    x: Storage = DENSE
+    out: Storage = DENSE
+
+    def describe(self) -> str:
+        what = (
+            f"{spelled(self.index_shape)} {self.index_type} indices into {self.dtype} {spelled(self.shape)}"
+        )
+        notes = [self.mode] * (self.mode != "raise") + self.x.note("x") + self.out.note("out")
+        return "; ".join([f"{what} along axis {self.axis}", *notes])
+
+    def prepare(self, device: Device) -> Trial:
+        generator, reach = self.generator(), self.shape[self.axis] * (1 if self.mode == "raise" else 3)
+        x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
+        indices = generator.integers(-reach * (self.index_type.kind == "i"), reach, self.index_shape)
+        placed = asarray(indices, device, dtype=self.index_type)
+        expected = np.asarray(np.take(x.values, indices, self.axis, mode=self.mode))
+        return filling_trial(
+            device, lambda out: take(x.array, placed, self.axis, mode=self.mode, out=out), expected, self.out
+        )
+
+
+def _cases(compute_units: int) -> list[Case]:
+    return [
+        TakeCase((50, 24), (7, 30)),
+        TakeCase((5, 33, 7), (41,), 1, dtypes.FLOAT16, dtypes.INT32, x=Storage(step=-1), out=Storage(pad=1)),
+        TakeCase((37,), (1500,), 0, dtypes.COMPLEX128, dtypes.INT16, "wrap"),
+    ]
+
+
+declare("take", take, take_along_axis, cases=_cases, aliases=["gather"])

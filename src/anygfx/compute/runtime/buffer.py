@@ -1,15 +1,19 @@
-"""A strided view of device memory. The public Array adds the operations."""
+"""A strided view of device memory.
+
+The public Array derives from Buffer, so what only anygfx may do with one is a function and not a method.
+"""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anygfx.compute.runtime.layout import Layout, alignment_of, dense
 from anygfx.compute.runtime.memory import Memory
-from anygfx.compute.runtime.stream import Stream
+from anygfx.compute.runtime.stream import Stream, checked_stream
 
 if TYPE_CHECKING:
     from anygfx.compute.runtime.device import Device
@@ -24,55 +28,108 @@ class Buffer:
         self._address = address  # of the element whose indices are all zero
         self._layout = layout
 
-    @classmethod
-    def _allocate(cls, device: Device, layout: Layout, stream: Stream) -> Self:
-        memory = device._allocator.allocate(layout.nbytes, stream)
-        return cls(device, memory, memory.address, layout)
 
-    @classmethod
-    def _upload(cls, device: Device, host: NDArray[Any], stream: Stream) -> Self:
-        """Keeps the order of the axes in memory, so that transposed and channels-last data stay so."""
-        order = Layout(host.shape, host.strides, host.dtype).memory_order()
-        if host.flags.c_contiguous:
-            order.sort()
-        buffer = cls._allocate(device, dense(host.shape, host.dtype, order), stream)
-        if host.size:
-            packed = np.ascontiguousarray(host.transpose(order)).reshape(-1)
-            device._backend.upload(buffer._address, packed.view(np.uint8), stream._handle)
-        return buffer
+AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
-    def _download(self) -> NDArray[Any]:
-        """A host array with our strides, over a copy of all the memory between our ends."""
-        shape, strides, dtype, _ = self._layout
-        low, high = self._byte_range()
-        if low == high:
-            return np.empty(shape, dtype)
-        span, memory = np.empty(high - low, np.uint8), self._memory
-        self._device._backend.download(span, memory.address, low - memory.address, memory.writer._handle)
-        return np.ndarray(
-            shape, dtype, span.data, self._address - low, [each * dtype.itemsize for each in strides]
-        )
 
-    def _view(self, layout: Layout, offset: int = 0) -> Self:
-        address = self._address + offset * layout.dtype.itemsize
-        return type(self)(
-            self._device, self._memory, address, layout._replace(alignment=alignment_of(address))
-        )
+def layout_of(buffer: Buffer) -> Layout:
+    return buffer._layout
 
-    def _byte_range(self) -> tuple[int, int]:
-        low, high = self._layout.extent()
-        itemsize = self._layout.dtype.itemsize
-        return self._address + low * itemsize, self._address + high * itemsize
 
-    def _may_overlap(self, other: Buffer) -> bool:
-        ours, theirs = self._memory, other._memory
-        if ours.shared_at is None and theirs.shared_at is None and ours is not theirs:
-            return False
-        (low, high), (other_low, other_high) = self._byte_range(), other._byte_range()
-        # Memory that came in twice through DLPack may have two addresses.
-        shift = (
-            (theirs.shared_at or theirs.address)
-            - theirs.address
-            - ((ours.shared_at or ours.address) - ours.address)
-        )
-        return low < other_high + shift and other_low + shift < high
+def address_of(buffer: Buffer) -> int:
+    return buffer._address
+
+
+def memory_of(buffer: Buffer) -> Memory:
+    return buffer._memory
+
+
+def bind(
+    operands: Sequence[Any], stream: Stream | None
+) -> tuple[Device, Stream, list[Layout | None], list[Any], bool] | None:
+    """A call's device, stream, layouts and addresses, or None unless all operands are on one device.
+
+    The last item says whether an operand is read-only or in use on another stream. Every call of an
+    operation comes through here, so this reads it all in one pass.
+    """
+    first = operands[0]
+    if not isinstance(first, Buffer):
+        return None
+    device = first._device
+    stream = device._default_stream if stream is None else checked_stream(stream, device._backend)
+    layouts: list[Layout | None] = []
+    addresses = []
+    shared = False
+    for operand in operands:
+        if operand is None:
+            layouts.append(None)
+            addresses.append(0)
+        elif isinstance(operand, Buffer) and operand._device is device:
+            layouts.append(operand._layout)
+            addresses.append(operand._address)
+            memory = operand._memory
+            if memory.writer is not stream or memory.readers or not memory.writable:
+                shared = True
+        else:
+            return None
+    return device, stream, layouts, addresses, shared
+
+
+def allocate(
+    kind: type[AnyBuffer], device: Device, layout: Layout, stream: Stream | None = None
+) -> AnyBuffer:
+    stream = device._default_stream if stream is None else checked_stream(stream, device._backend)
+    memory = device._allocator.allocate(layout.nbytes, stream)
+    return kind(device, memory, memory.address, layout)
+
+
+def upload(kind: type[AnyBuffer], device: Device, host: NDArray[Any]) -> AnyBuffer:
+    """Keeps the order of the axes in memory, so that transposed and channels-last data stay so."""
+    order = Layout(host.shape, host.strides, host.dtype).memory_order()
+    if host.flags.c_contiguous:
+        order.sort()
+    buffer = allocate(kind, device, dense(host.shape, host.dtype, order))
+    if host.size:
+        packed = np.ascontiguousarray(host.transpose(order)).reshape(-1)
+        device._backend.upload(buffer._address, packed.view(np.uint8), device._default_stream._handle)
+    return buffer
+
+
+def download(buffer: Buffer) -> NDArray[Any]:
+    """A host array with the buffer's strides, over a copy of all the memory between its ends."""
+    shape, strides, dtype, _ = buffer._layout
+    low, high = _byte_range(buffer)
+    if low == high:
+        return np.empty(shape, dtype)
+    span, memory = np.empty(high - low, np.uint8), buffer._memory
+    buffer._device._backend.download(span, memory.address, low - memory.address, memory.writer._handle)
+    byte_strides = [stride * dtype.itemsize for stride in strides]
+    return np.ndarray(shape, dtype, span.data, buffer._address - low, byte_strides)
+
+
+def view_of(buffer: AnyBuffer, layout: Layout, offset: int = 0) -> AnyBuffer:
+    address = buffer._address + offset * layout.dtype.itemsize
+    aligned = layout._replace(alignment=alignment_of(address))
+    return type(buffer)(buffer._device, buffer._memory, address, aligned)
+
+
+def is_same_view(first: Buffer, second: Buffer) -> bool:
+    return first._address == second._address and first._layout == second._layout
+
+
+def may_overlap(first: Buffer, second: Buffer) -> bool:
+    ours, theirs = first._memory, second._memory
+    if ours.shared_at is None and theirs.shared_at is None and ours is not theirs:
+        return False
+    (low, high), (other_low, other_high) = _byte_range(first), _byte_range(second)
+    # Memory that came in twice through DLPack may have two addresses.
+    our_shift, their_shift = (
+        memory.shared_at - memory.address if memory.shared_at else 0 for memory in (ours, theirs)
+    )
+    return low + our_shift < other_high + their_shift and other_low + their_shift < high + our_shift
+
+
+def _byte_range(buffer: Buffer) -> tuple[int, int]:
+    low, high = buffer._layout.extent()
+    itemsize = buffer._layout.dtype.itemsize
+    return buffer._address + low * itemsize, buffer._address + high * itemsize

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Hashable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from anygfx._support.errors import BadType
 from anygfx.compute.kernels import with_headers
-from anygfx.compute.runtime.backend import Backend
+from anygfx.compute.runtime.backend import Backend, Chip
 from anygfx.compute.runtime.memory import Allocator
 from anygfx.compute.runtime.module import Module
-from anygfx.compute.runtime.stream import Stream, checked_stream, release_with
+from anygfx.compute.runtime.stream import Stream, release_with
 
 if TYPE_CHECKING:
     from anygfx.prove.engine import Counts
@@ -33,10 +33,6 @@ class Device:
         self._default_stream = Stream(self, backend.default_stream)
         self._streams = weakref.WeakSet([self._default_stream])
         self._streams_lock = threading.Lock()
-        # What the operations have loaded and planned here.
-        self._modules: dict[Hashable, Module] = {}
-        self._programs: dict[Hashable, Any] = {}
-        self._searched: set[Hashable] = set()
 
     def __str__(self) -> str:
         return self._backend.spec
@@ -122,5 +118,17 @@ class Device:
     def release_pooled_memory(self) -> None:
         self._allocator.trim()
 
-    def _stream_or_default(self, stream: Stream | None) -> Stream:
-        return self._default_stream if stream is None else checked_stream(stream, self._backend)
+
+# Device is public, so what only anygfx may ask of one is a function and not a method.
+
+
+def backend_of(device: Device) -> Backend:
+    return device._backend
+
+
+def chip_of(device: Device) -> Chip:
+    return device._backend.chip
+
+
+def allocator_of(device: Device) -> Allocator:
+    return device._allocator

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime import dtypes
-from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.buffer import AnyBuffer, Buffer
 from anygfx.compute.runtime.layout import Layout, alignment_of, dense_strides
 from anygfx.compute.runtime.memory import Memory
 from anygfx.compute.runtime.stream import Stream
@@ -26,8 +26,6 @@ _INVALID_STREAMS = {CUDA: (0,), ROCM: (1, 2)}
 _READ_ONLY = 1
 _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by NumPy's kind; V is bfloat16
 _TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
-
-AnyBuffer = TypeVar("AnyBuffer", bound=Buffer)
 
 
 class _Tensor(ctypes.Structure):

@@ -164,3 +164,10 @@ def within(name: str, given: Any, length: int) -> int:
         expected = f"expected {-length} to {length - 1}" if length else "there is none to choose"
         raise BadIndex(f"{name} {position} is out of range: {expected}")
     return position % length
+
+
+def checked_shape(shape: Any) -> Shape:
+    lengths = as_integers("shape", shape)
+    if min(lengths, default=0) < 0:
+        raise BadValue(f"shape is {lengths}; expected no negative lengths")
+    return lengths

@@ -11,7 +11,7 @@ from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime.backend import Dim3, Function, Parameter
 from anygfx.compute.runtime.buffer import Buffer
 from anygfx.compute.runtime.layout import as_integer, as_integers
-from anygfx.compute.runtime.stream import Stream, release_with
+from anygfx.compute.runtime.stream import Stream, checked_stream, release_with
 
 if TYPE_CHECKING:
     from anygfx.compute.runtime.device import Device
@@ -77,7 +77,7 @@ class Kernel:
     ) -> None:
         """Queues `grid` workgroups of `block` threads. Arguments are Arrays, None and NumPy scalars."""
         device, function = self._module._device, self._function
-        stream = device._stream_or_default(stream)
+        stream = device.default_stream if stream is None else checked_stream(stream, device._backend)
         grid, block = _as_dim3("grid", grid, least=0), _as_dim3("block", block, least=1)
         self._check_launch(grid, block, as_integer("shared_bytes", shared_bytes))
         packed = self._pack(arguments)
@@ -138,6 +138,10 @@ class Kernel:
             expected = "an array" if parameter.is_pointer else f"a value of {parameter.size} bytes"
             raise BadType(f"{name} is {given}; the kernel expects {expected}")
         return value
+
+
+def function_of(kernel: Kernel) -> Function:
+    return kernel._function
 
 
 def _as_dim3(name: str, given: Any, least: int) -> Dim3:

@@ -79,6 +79,11 @@ class Stream:
         self._backend.wait_for_event(self._handle, event._handle)
 
 
+def handle_of(stream: Stream) -> Any:
+    """The handle in the form that the backend takes."""
+    return stream._handle
+
+
 def checked_stream(stream: Stream, backend: Backend) -> Stream:
     _require_same_device("stream", stream, Stream, backend)
     return stream

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from anygfx.compute.kernels import kernel_source
-from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.buffer import Buffer, upload
 from anygfx.compute.runtime.device import Device
 
 _DELAY_STEPS_PER_CALL = 8_000  # about 50 microseconds, which is longer than the host takes to queue one
@@ -17,7 +17,7 @@ _MOST_DELAYED_CALLS = 200
 @functools.cache
 def _delayer(device: Device) -> Callable[[int], None]:
     kernel = device.compile(kernel_source("delay.hip"), name="anygfx/delay.hip").kernel("delay")
-    out = Buffer._upload(device, np.zeros(1, np.float32), device.default_stream)
+    out = upload(Buffer, device, np.zeros(1, np.float32))
     return lambda calls: kernel(
         1, 1, out, np.int32(_DELAY_STEPS_PER_CALL * (min(calls, _MOST_DELAYED_CALLS) + 1))
     )

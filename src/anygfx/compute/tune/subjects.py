@@ -9,27 +9,28 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from anygfx.compute.array import elementwise
-from anygfx.compute.array.convolution_plans import PROBLEMS, Settings
 from anygfx.compute.array.creation import asarray
-from anygfx.compute.array.finding import Contest
-from anygfx.compute.array.reductions import sum as total
+from anygfx.compute.ops.bounds import Values, exact
+from anygfx.compute.ops.cases import poison
 from anygfx.compute.ops.conv import choosing
+from anygfx.compute.ops.conv.cases import ConvCase
+from anygfx.compute.ops.conv.convolution_plans import PROBLEMS, Settings
+from anygfx.compute.ops.conv.finding import Contest
 from anygfx.compute.ops.conv.problem import Convolution
 from anygfx.compute.ops.conv.solvers import SOLVERS
+from anygfx.compute.ops.elementwise import functions as elementwise
 from anygfx.compute.ops.gemm.choices import key_of, tiles_by_name, tiling_named
 from anygfx.compute.ops.gemm.planner import plan_gemm_by_rule
 from anygfx.compute.ops.gemm.problem import Gemm
 from anygfx.compute.ops.gemm.tiled import estimated_cycles, stored_along_n, tilings_of
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.ops.program import Program
-from anygfx.compute.ops.reference.bounds import Values, exact
+from anygfx.compute.ops.reduce.functions import sum as total
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import address_of
+from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.runtime.dtypes import DType, widened
 from anygfx.compute.runtime.layout import Layout, dense
-from anygfx.compute.verify.cases.base import poison
-from anygfx.compute.verify.cases.conv import ConvCase
 
 DEFAULT = "default"  # the candidate that a call gets with nothing tuned
 _PERIODS = (251, 241)  # of a's rows and b's columns; primes, so that no tile is a multiple
@@ -184,9 +185,11 @@ class _GemmBench:
     def run(self, candidate: str) -> None:
         if candidate not in self._programs:
             self._programs[candidate] = Program(
-                self._device, self._subject.plan(self._device._backend.chip, candidate)
+                self._device, self._subject.plan(chip_of(self._device), candidate)
             )
-        self._programs[candidate].run([each._address for each in self._operands], self._device.default_stream)
+        self._programs[candidate].run(
+            [address_of(each) for each in self._operands], self._device.default_stream
+        )
 
     def mistake_of(self, candidate: str) -> str | None:
         out = self._operands[-1]
@@ -247,7 +250,7 @@ class ConvSubject(Subject):
 
 class _ConvBench:
     def __init__(self, subject: ConvSubject, device: Device) -> None:
-        chip = device._backend.chip
+        chip = chip_of(device)
         self._contest = Contest(device, subject._problem(Plan(chip)), subject._settings)
         self._default = subject._solver(chip, DEFAULT)
 

@@ -17,7 +17,7 @@ from anygfx.binary.code_object import CodeObject
 from anygfx.compute.ops import store
 from anygfx.compute.ops.plan import KernelSource
 from anygfx.compute.ops.program import built
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune.journal import Journal, Record, Standing
 from anygfx.compute.tune.subjects import DEFAULT, Candidate, Subject
 from anygfx.compute.tune.worker import Result, Worker
@@ -66,7 +66,7 @@ class Tuner:
         """Whether every candidate has been measured."""
         self._start, self._worker = time.monotonic(), Worker(self.device)
         self._compilers, self._compiled = ThreadPoolExecutor(self.jobs), dict[KernelSource, Future[str]]()
-        self._candidates_of = lru_cache(_KEPT_LISTS)(lambda each: each.candidates(self.device._backend.chip))
+        self._candidates_of = lru_cache(_KEPT_LISTS)(lambda each: each.candidates(chip_of(self.device)))
         self._default_seconds: dict[Subject, float] = {}
         # Those that an earlier run reached least go first, and the small before the large.
         waiting = sorted(subjects, key=lambda each: (len(self._standing(each).records), each.flops))
@@ -84,12 +84,12 @@ class Tuner:
 
     def _standing(self, subject: Subject) -> Standing:
         return self.journal.standing(
-            store.gpu_name(self.device._backend.chip), method_of(self.device), subject.key()
+            store.gpu_name(chip_of(self.device)), method_of(self.device), subject.key()
         )
 
     def _take_turn(self, subject: Subject) -> bool:
         """Whether the subject needs another."""
-        chip, standing = self.device._backend.chip, self._standing(subject)
+        chip, standing = chip_of(self.device), self._standing(subject)
         if DEFAULT in standing.records and standing.records[DEFAULT].status == "failed":
             return False  # such as one too large for the memory
         names = [DEFAULT] * (DEFAULT not in standing.records)
@@ -150,7 +150,7 @@ class Tuner:
         return 4 * _LEAST_PATIENCE_SECONDS + subject.flops / slowest_flops_per_second
 
     def _record(self, subject: Subject, name: str, result: Result) -> None:
-        gpu, method = store.gpu_name(self.device._backend.chip), method_of(self.device)
+        gpu, method = store.gpu_name(chip_of(self.device)), method_of(self.device)
         about = (
             gpu,
             method,

@@ -18,7 +18,7 @@ from anygfx._support.errors import AnygfxWarning, DiskError, Error, KernelFault
 from anygfx._support.processes import kill_descendants, python_command
 from anygfx.compiler import cache
 from anygfx.compiler.tools import workspace
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.device import Device, backend_of, chip_of
 from anygfx.compute.runtime.opening import device as open_device
 from anygfx.compute.runtime.timing import gpu_seconds
 from anygfx.compute.tune.sensors import Reading, sensors_of
@@ -56,7 +56,7 @@ class Timer:
 
 class _Measurer:
     def __init__(self, device: Device) -> None:
-        self._device, backend = device, device._backend
+        self._device, backend = device, backend_of(device)
         self._timer = Timer(sensors_of(backend.pci_address, is_amd=backend.chip.target is not None))
         self._bench_for: Callable[[Subject], Bench] = lru_cache(_KEPT_BENCHES)(
             lambda subject: subject.bench(device)
@@ -88,7 +88,7 @@ class _Measurer:
 
     def _counted(self, subject: Subject, candidate: str, run: Callable[[], None]) -> Result:
         """A plain count would favour one huge tile that leaves most compute units idle."""
-        chip, before = self._device._backend.chip, self._device.counts
+        chip, before = chip_of(self._device), self._device.counts
         run()
         after = self._device.counts
         assert before and after  # noqa: PT018

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import printable, sized
+from anygfx.compute.ops.cases import Case, Trial
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.timing import gpu_seconds
-from anygfx.compute.verify.cases.base import Case, Trial
 from anygfx.compute.verify.lines import Line
 from anygfx.compute.verify.verify import Outcome, judge
 

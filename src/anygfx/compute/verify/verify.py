@@ -7,23 +7,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from anygfx._support.errors import BadValue, CompileError, KernelFault, LaunchError, LoadError
+from anygfx._support.errors import CompileError, KernelFault, LaunchError, LoadError
+from anygfx.compute.ops.cases import Case, Trial
+from anygfx.compute.ops.opinfo import operations, suite_named, suites
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.verify.cases.base import Case, Trial
-from anygfx.compute.verify.suite import SUITES
 
-_ALIASES = {
-    "matmul": "gemm",
-    **dict.fromkeys(("convolution", "conv1d", "conv2d", "conv3d"), "conv"),
-    **dict.fromkeys(("bnorm", "batchnorm"), "batch_norm"),
-    **dict.fromkeys(("sum", "prod", "mean", "min", "max", "argmin", "argmax"), "reduce"),
-    **dict.fromkeys(("add", "subtract", "multiply", "divide", "where", "astype"), "elementwise"),
-    **dict.fromkeys(("cumulative_sum", "cumsum"), "scan"),
-    **dict.fromkeys(("gather", "take_along_axis", "scatter_add"), "take"),
-    "argsort": "sort",
-    **dict.fromkeys(("ifft", "rfft", "irfft", "fft2", "ifft2"), "fft"),
-    **dict.fromkeys(("csr", "spmv", "spmm"), "sparse"),
-}
 _MOST_THREADS = 8
 
 
@@ -40,15 +28,14 @@ class Outcome:
 
 def operations_named(names: Sequence[str]) -> list[str]:
     """The suites that `names` stand for, or all of them."""
-    chosen = [_ALIASES.get(key, key) for key in (name.lower().replace("-", "_") for name in names)]
-    for name, suite in zip(names, chosen, strict=True):
-        if suite not in SUITES:
-            raise BadValue(f"unknown operation {name!r}; expected one of {', '.join(SUITES)}")
-    return [suite for suite in SUITES if suite in chosen or not chosen]
+    chosen = set(map(suite_named, names))
+    return [suite for suite in suites() if suite in chosen or not chosen]
 
 
-def cases_for(device: Device, operations: Sequence[str]) -> list[Case]:
-    return [case for name in operations for case in SUITES[name](device.compute_units)]
+def cases_for(device: Device, names: Sequence[str]) -> list[Case]:
+    """The cases of the suites with these names."""
+    chosen = [op for name in names for op in operations() if op.suite == name]
+    return [case for op in chosen for case in op.cases_for(device.compute_units)]
 
 
 def judge(case: Case, trial: Trial) -> Outcome:

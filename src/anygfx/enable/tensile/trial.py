@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from anygfx.compute.ops.axes import divide_up
-from anygfx.compute.ops.reference.bounds import Expected, Values
-from anygfx.compute.ops.reference.gemm import expected_gemm
+from anygfx.compute.ops.bounds import Expected, Values
+from anygfx.compute.ops.cases import Operand, Storage, random_values
+from anygfx.compute.ops.gemm.reference import expected_gemm
 from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.buffer import address_of, layout_of
 from anygfx.compute.runtime.module import Module
-from anygfx.compute.verify.cases.base import Operand, Storage, random_values
 from anygfx.enable.tensile.kernels import Kernel
 from anygfx.enable.tensile.problem_types import PACKED_INT8
 from anygfx.enable.tensile.releases import Release
@@ -44,11 +45,11 @@ def mistake_of(kernel: Kernel, module: Module, release: Release) -> str | None:
 
     arguments: list[Any] = list(matrices)
     if not kind.is_strided:
-        addresses = (np.array([each._address for each in batch], np.uint64) for batch in matrices)
+        addresses = (np.array([address_of(each) for each in batch], np.uint64) for batch in matrices)
         arguments = [Operand(module.device, each).array for each in addresses]
     arguments += [np.uint64(0)] * 4 * (release.passes_everything or not kind.is_strided)
     arguments += [factors.dtype.type(each) for each in (_ALPHA, _BETA)]
-    strides = [each._layout.strides[axis] for each in matrices for axis in (2, 0)]
+    strides = [layout_of(each).strides[axis] for each in matrices for axis in (2, 0)]
     grid = (divide_up(m, tile.n), divide_up(n, tile.m), _BATCHES)
     arguments += map(np.uint32, (*strides, m, n, _BATCHES, k, *[0] * release.passes_everything, *grid[:2]))
     module.kernel(kernel.name)(grid, tile.threads, *arguments)

@@ -15,12 +15,12 @@ from anygfx._support.errors import BadType, BadValue, OverLimit
 from anygfx._support.limits import PROBLEMS, WORKLOAD_LOG, YAML_FILE
 from anygfx._support.pasted import cleaned, log_pieces
 from anygfx._support.text import decode, name_of, read_bytes
+from anygfx.compute.ops.cases import Case
+from anygfx.compute.ops.conv.cases import ConvCase
+from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.runtime.dtypes import DType, as_dtype
 from anygfx.compute.tune.subjects import ConvSubject, GemmSubject, Subject
-from anygfx.compute.verify.cases.base import Case
-from anygfx.compute.verify.cases.conv import ConvCase
-from anygfx.compute.verify.cases.gemm import GemmCase
 from anygfx.compute.verify.lines import commands_in, parse_command
 from anygfx.compute.verify.lines.flags import LARGEST_INT
 from anygfx.enable.tensile.logic import problem_type_fields

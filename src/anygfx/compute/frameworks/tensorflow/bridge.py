@@ -10,7 +10,8 @@ import tensorflow as tf
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import address_of, memory_of
+from anygfx.compute.runtime.device import Device, backend_of
 
 _UNORDERED = -1  # DLPack's name for a consumer's stream that we can't see
 _NO_SECOND = "anygfx.tensorflow has no second derivatives; use TensorFlow's own layer or function there"
@@ -92,7 +93,7 @@ class _Exported:
 
     def __init__(self, tensor: tf.Tensor, device: Device) -> None:
         self._tensor = tensor
-        self.__dlpack_device__ = lambda: device._backend.dlpack_device
+        self.__dlpack_device__ = lambda: backend_of(device).dlpack_device
 
     def __dlpack__(self, **_: Any) -> Any:
         return tf.experimental.dlpack.to_dlpack(self._tensor)
@@ -112,4 +113,4 @@ def _tensor(array: Array, shares: bool) -> tf.Tensor:
 
 def _own_block(array: Array) -> Array:
     """TensorFlow ends the process on a tensor that is less aligned than an allocation."""
-    return array.reshape(array.shape) if array._address == array._memory.address else array.copy()
+    return array.reshape(array.shape) if address_of(array) == memory_of(array).address else array.copy()

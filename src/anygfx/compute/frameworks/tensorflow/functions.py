@@ -9,9 +9,13 @@ from typing import Any
 
 import tensorflow as tf
 
-from anygfx.compute.array import convolution, creation, linalg, normalization, reductions
+from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.frameworks.tensorflow.bridge import Function, call, like
+from anygfx.compute.ops.batch_norm import functions as normalization
+from anygfx.compute.ops.conv import functions as convolution
+from anygfx.compute.ops.gemm import functions as linalg
+from anygfx.compute.ops.reduce import functions as reductions
 
 _FORWARD = {3: convolution.conv1d, 4: convolution.conv2d, 5: convolution.conv3d}
 

@@ -10,12 +10,14 @@ import numpy as np
 import tensorflow as tf
 
 from anygfx._support.errors import BadType, BadValue
-from anygfx.compute.array import creation, groups, sorting
+from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import DeviceLike
-from anygfx.compute.array.take import require_within, take
 from anygfx.compute.frameworks.devices import device_label
 from anygfx.compute.frameworks.tensorflow.bridge import call, like
+from anygfx.compute.ops import groups
+from anygfx.compute.ops import sort as sorting
+from anygfx.compute.ops.take import require_within, take
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE
 from anygfx.compute.runtime.layout import as_integer, within
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.array import normalization
 from anygfx.compute.frameworks.torch.placement import placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
+from anygfx.compute.ops.batch_norm import functions as normalization
 
 Triple = tuple[Tensor, Tensor, Tensor]
 

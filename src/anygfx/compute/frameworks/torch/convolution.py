@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.array.convolution_plans import Settings
-from anygfx.compute.array.finding import SEARCH, convolve
 from anygfx.compute.frameworks.torch.linear import channel_sum, save_factors
 from anygfx.compute.frameworks.torch.placement import placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
+from anygfx.compute.ops.conv.convolution_plans import Settings
+from anygfx.compute.ops.conv.finding import SEARCH, convolve
 from anygfx.compute.ops.conv.problem import Direction
 
 _SETTINGS = "int[] stride, int[] padding, int[] dilation, int groups, str? device"

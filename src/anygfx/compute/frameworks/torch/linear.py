@@ -7,9 +7,10 @@ from typing import Any
 from torch import Tensor
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.array import linalg, reductions
 from anygfx.compute.frameworks.torch.placement import placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
+from anygfx.compute.ops.gemm import functions as linalg
+from anygfx.compute.ops.reduce import functions as reductions
 
 
 class Linear(Operator):

@@ -11,7 +11,8 @@ from torch import Tensor
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.buffer import memory_of
+from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import FLOATS, DType, as_dtype
 from anygfx.compute.runtime.layout import WIDEST_ACCESS, Layout, Shape, alignment_of
 from anygfx.compute.runtime.memory import Memory
@@ -38,7 +39,7 @@ class Shared:
         self._device = device
         self._ordinal = ordinal
         self._home = torch.device("cpu") if ordinal == _CPU else torch.device("cuda", ordinal)
-        self._borrow = device._backend.borrow
+        self._borrow = backend_of(device).borrow
         self._release = self._give_back if device.is_virtual else None
 
     def array(self, tensor: Tensor | None) -> Any:
@@ -55,7 +56,7 @@ class Shared:
 
     def vector(self, array: Array) -> Tensor:
         """A result of one axis that an operation allocated itself."""
-        memory, dtype = array._memory, _TORCH_TYPES[array.dtype]
+        memory, dtype = memory_of(array), _TORCH_TYPES[array.dtype]
         if isinstance(memory, _TensorMemory):
             return memory.tensor.view(dtype)
         return torch.empty(0, dtype=dtype, device=self._home)
@@ -67,7 +68,7 @@ class Shared:
         return memory
 
     def _give_back(self, memory: Memory) -> None:
-        self._device._backend.give_back(memory.address)
+        backend_of(self._device).give_back(memory.address)
 
 
 class Copied:

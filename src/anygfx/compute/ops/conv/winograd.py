@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from anygfx.compute.ops.axes import Axis, Parameters, count_of, divide_up, merged, widest_vector
+from anygfx.compute.ops.bounds import Values
 from anygfx.compute.ops.conv.problem import Correlation, Sweep
 from anygfx.compute.ops.gemm.planner import plan_gemm
 from anygfx.compute.ops.gemm.problem import Gemm
 from anygfx.compute.ops.plan import Plan, Tensor
-from anygfx.compute.ops.reference.bounds import Values
 from anygfx.compute.runtime import dtypes
 
 # Where the polynomials are sampled, besides infinity. 1/2 and -2 round less than the usual 2 and -2.

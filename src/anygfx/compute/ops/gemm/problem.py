@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from anygfx.compute.ops.axes import Axis, count_of, merged, shared_axes
 from anygfx.compute.ops.gemm.window import Window
 from anygfx.compute.ops.plan import ONE, ZERO, Factor, Plan, Tensor
-from anygfx.compute.ops.reduce import OPERATIONS, Reduction, plan_reduction
+from anygfx.compute.ops.reduce.plan import OPERATIONS, Reduction, plan_reduction
 from anygfx.compute.ops.walk import WalkPolicy
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType

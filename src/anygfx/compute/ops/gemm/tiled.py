@@ -16,7 +16,7 @@ from anygfx.compute.ops.axes import (
     per_access,
     widest_vector,
 )
-from anygfx.compute.ops.elementwise import cleared_temporary
+from anygfx.compute.ops.elementwise.plan import cleared_temporary
 from anygfx.compute.ops.gemm.problem import OUT, POSITION, WORKSPACE_BYTES, A, B, C, Gemm
 from anygfx.compute.ops.gemm.tiles import STATIC_LDS_BYTES, Tile, default_tiles
 from anygfx.compute.ops.plan import Argument, Plan

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from anygfx.compute.ops.cases import Case
 from anygfx.compute.runtime.layout import Shape
-from anygfx.compute.verify.cases.base import Case
 from anygfx.compute.verify.lines.flags import Flags
 
 

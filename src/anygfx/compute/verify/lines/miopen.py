@@ -7,10 +7,10 @@ from functools import partial
 from typing import Literal
 
 from anygfx._support.errors import BadValue
+from anygfx.compute.ops.batch_norm.cases import BatchNormCase
+from anygfx.compute.ops.reduce.cases import ReduceCase
 from anygfx.compute.runtime.dtypes import as_dtype, widened
 from anygfx.compute.runtime.layout import Shape
-from anygfx.compute.verify.cases.batch_norm import BatchNormCase
-from anygfx.compute.verify.cases.reduce import ReduceCase
 from anygfx.compute.verify.lines.finding import MIOPEN_DRIVER
 from anygfx.compute.verify.lines.flags import Flags
 from anygfx.compute.verify.lines.line import Line

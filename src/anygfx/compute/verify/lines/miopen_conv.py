@@ -6,12 +6,12 @@ import math
 from dataclasses import replace
 
 from anygfx._support.errors import BadValue
+from anygfx.compute.ops.cases import DENSE, Storage
+from anygfx.compute.ops.conv.cases import ConvCase, channels_last
 from anygfx.compute.ops.conv.problem import DIRECTIONS
-from anygfx.compute.ops.reference.conv import is_sampled
+from anygfx.compute.ops.conv.reference import is_sampled
 from anygfx.compute.runtime.dtypes import as_dtype
 from anygfx.compute.runtime.layout import Shape
-from anygfx.compute.verify.cases.base import DENSE, Storage
-from anygfx.compute.verify.cases.conv import ConvCase, channels_last
 from anygfx.compute.verify.lines.flags import Flags
 from anygfx.compute.verify.lines.line import Line
 

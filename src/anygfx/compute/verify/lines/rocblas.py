@@ -7,11 +7,11 @@ import math
 from collections.abc import Sequence
 
 from anygfx._support.errors import BadValue
+from anygfx.compute.ops.cases import Storage
+from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.runtime.dtypes import DType, as_dtype, widened
 from anygfx.compute.runtime.layout import Shape
-from anygfx.compute.verify.cases.base import Storage
-from anygfx.compute.verify.cases.gemm import GemmCase
 from anygfx.compute.verify.lines.finding import ROCBLAS_BENCH
 from anygfx.compute.verify.lines.flags import Flags
 from anygfx.compute.verify.lines.line import Line

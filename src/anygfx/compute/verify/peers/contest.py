@@ -14,9 +14,10 @@ from anygfx._support.errors import DeviceError
 from anygfx.compiler import rocm_libraries
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
+from anygfx.compute.ops.cases import random_values
+from anygfx.compute.runtime.buffer import address_of
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.layout import Shape
-from anygfx.compute.verify.cases.base import random_values
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Peer:
         self.handle = self.new(create)
 
     def call(self, name: str, *arguments: Any) -> None:
-        words = (ctypes.c_void_p(each._address) if isinstance(each, Array) else each for each in arguments)
+        words = (ctypes.c_void_p(address_of(each)) if isinstance(each, Array) else each for each in arguments)
         if status := getattr(self._library, name)(*words):
             raise DeviceError(f"{name} failed with status {status}")
 

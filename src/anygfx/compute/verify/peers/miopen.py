@@ -9,11 +9,11 @@ from functools import partial
 
 from anygfx.compiler import rocm_libraries
 from anygfx.compute.array.array import Array
-from anygfx.compute.array.convolution import conv2d
 from anygfx.compute.array.creation import empty
-from anygfx.compute.array.normalization import batch_norm
+from anygfx.compute.ops.batch_norm.functions import batch_norm
+from anygfx.compute.ops.cases import spelled
+from anygfx.compute.ops.conv.functions import conv2d
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.verify.cases.base import spelled
 from anygfx.compute.verify.peers.contest import ONE, ZERO, Contest, Peer, random_arrays
 
 _FLOAT, _CONVOLUTION, _SPATIAL = 1, 0, 1  # miopenFloat, miopenConvolution and miopenBNSpatial

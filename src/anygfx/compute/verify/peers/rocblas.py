@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from anygfx.compiler import rocm_libraries
-from anygfx.compute.array.linalg import matmul
+from anygfx.compute.ops.gemm.functions import matmul
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.verify.peers.contest import ONE, ZERO, Contest, Peer, random_arrays
 

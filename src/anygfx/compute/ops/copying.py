@@ -1,0 +1,92 @@
+"""Copies and conversions on the device."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from anygfx._support.errors import BadValue
+from anygfx.compute.array.array import Array
+from anygfx.compute.array.creation import asarray, device_of
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.cases import (
+    COLUMN_MAJOR,
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    filling_trial,
+    random_values,
+    spelled,
+)
+from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.opinfo import declare
+from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import (
+    COMPLEX64,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    DType,
+    bfloat16,
+)
+from anygfx.compute.runtime.layout import Shape
+from anygfx.compute.runtime.stream import Stream
+
+
+def _plan(plan: Plan, value: Tensor, destination: Tensor | None, dtype: DType) -> tuple[Tensor]:
+    destination = destination or plan.result(value.shape, dtype)
+    stretched = value.layout.broadcast(destination.shape)
+    if stretched is None:
+        raise BadValue(f"value has shape {value.shape}; expected one that broadcasts to {destination.shape}")
+    plan_copy(plan, value.viewed(stretched), destination)
+    return (destination,)
+
+
+COPY = Operation(_plan, ("value", "the destination"), required=1)
+
+
+def converted(source: Array, dtype: DType, stream: Stream | None) -> Array:
+    result: Array = COPY((source, None), (), (dtype,), stream)[0]
+    return result
+
+
+def assign(destination: Array, value: Any) -> None:
+    if device_of(value) is None:
+        value = asarray(value, destination.device, dtype=destination.dtype)
+    COPY((value, destination), (), (destination.dtype,), None)
+
+
+@dataclass(frozen=True)
+class CopyCase(Case):
+    operation = "copy"
+
+    shape: Shape
+    source_type: DType
+    result_type: DType
+    source: Storage = DENSE
+    out: Storage = DENSE
+
+    def describe(self) -> str:
+        what = f"{self.source_type} to {self.result_type} {spelled(self.shape)}"
+        return "; ".join([what, *self.source.note("source"), *self.out.note("out")])
+
+    def prepare(self, device: Device) -> Trial:
+        source = Operand(device, random_values(self.generator(), self.shape, self.source_type), self.source)
+        expected = source.values.astype(self.result_type)
+        return filling_trial(device, lambda out: assign(out, source.array), expected, self.out)
+
+
+def _cases(compute_units: int) -> list[Case]:
+    return [
+        CopyCase((7, 33, 19), FLOAT32, FLOAT32, Storage(order=(2, 0, 1), step=-1), Storage(pad=2)),
+        CopyCase((2049,), FLOAT32, bfloat16()),
+        CopyCase((45, 23), FLOAT64, FLOAT16, COLUMN_MAJOR),
+        CopyCase((100,), INT64, COMPLEX64),
+    ]
+
+
+declare("copy", cases=_cases, methods=[converted, assign])

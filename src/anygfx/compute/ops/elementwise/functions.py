@@ -1,0 +1,243 @@
+"""Element-wise functions, with NumPy's broadcasting and type rules."""
+
+from __future__ import annotations
+
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.array.array import Array
+from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.elementwise.plan import (
+    COMPARISONS,
+    Immediate,
+    Signature,
+    is_same_kind,
+    plan_elementwise,
+    signature_of,
+)
+from anygfx.compute.ops.operands import inspectable
+from anygfx.compute.ops.opinfo import declare
+from anygfx.compute.ops.plan import Bits, Plan, Tensor
+from anygfx.compute.ops.take import extremes
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.dtypes import DType, as_dtype
+from anygfx.compute.runtime.layout import Shape
+from anygfx.compute.runtime.stream import Stream
+
+_PYTHON_NUMBERS = (int, float, complex)
+_ARRAYS = (Buffer, np.ndarray)
+_TWO_WORDS = struct.Struct("<QQ")
+_FUNCTIONS: list[Callable[..., Array]] = []  # all that `_unary` and `_binary` have made
+
+
+class _Unary(Protocol):
+    def __call__(self, x: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array: ...
+
+
+class _Binary(Protocol):
+    def __call__(self, x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array: ...
+
+
+def _unary(name: str, meaning: str, numpy_name: str | None = None) -> _Unary:
+    def function(x: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+        return apply(numpy_name or name, ("x",), (x,), out, stream)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{meaning}, for each element."
+    _FUNCTIONS.append(function)
+    return function
+
+
+def _binary(name: str, meaning: str) -> _Binary:
+    def function(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+        return apply(name, ("x1", "x2"), (x1, x2), out, stream)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"{meaning}, for each pair of elements."
+    _FUNCTIONS.append(function)
+    return function
+
+
+add = _binary("add", "`x1 + x2`")
+subtract = _binary("subtract", "`x1 - x2`")
+multiply = _binary("multiply", "`x1 * x2`")
+divide = _binary("divide", "`x1 / x2`")
+floor_divide = _binary("floor_divide", "`x1 // x2`")
+remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`")
+minimum = _binary("minimum", "The lesser, or NaN if either is")
+maximum = _binary("maximum", "The greater, or NaN if either is")
+negative = _unary("negative", "`-x`")
+abs = _unary("abs", "The magnitude", "absolute")
+conj = _unary("conj", "The complex conjugate", "conjugate")
+sqrt = _unary("sqrt", "The square root")
+square = _unary("square", "`x * x`")
+exp = _unary("exp", "e to the power of `x`")
+log = _unary("log", "The natural logarithm")
+floor = _unary("floor", "The nearest whole number that is no greater")
+ceil = _unary("ceil", "The nearest whole number that is no less")
+
+equal = _binary("equal", "`x1 == x2`")
+not_equal = _binary("not_equal", "`x1 != x2`")
+less = _binary("less", "`x1 < x2`")
+less_equal = _binary("less_equal", "`x1 <= x2`")
+greater = _binary("greater", "`x1 > x2`")
+greater_equal = _binary("greater_equal", "`x1 >= x2`")
+isnan = _unary("isnan", "Whether it is NaN")
+isinf = _unary("isinf", "Whether it is infinite")
+isfinite = _unary("isfinite", "Whether it is neither infinite nor NaN")
+
+logical_and = _binary("logical_and", "Whether both are nonzero")
+logical_or = _binary("logical_or", "Whether either is nonzero")
+logical_xor = _binary("logical_xor", "Whether just one is nonzero")
+logical_not = _unary("logical_not", "Whether it is zero")
+bitwise_and = _binary("bitwise_and", "`x1 & x2`")
+bitwise_or = _binary("bitwise_or", "`x1 | x2`")
+bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
+invert = _unary("invert", "`~x`")
+left_shift = _binary("left_shift", "`x1 << x2`")
+right_shift = _binary("right_shift", "`x1 >> x2`")
+
+
+def power(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """`x1 ** x2`, for each pair of elements. Integers have no negative powers, so those are checked for."""
+    base, exponent = _operand("x1", x1), _operand("x2", x2)
+    if type(exponent) is int and exponent == 2 and _type_of(base) != dtypes.BOOL:
+        return apply("square", ("x1",), (base,), out, stream)
+    types = _type_of(base), _type_of(exponent)
+    if signature_of("power", *types).result.kind == np.dtype(types[1]).kind == "i":
+        least = exponent if type(exponent) is int else extremes(inspectable("x2", exponent), stream)[0]
+        if least < 0:
+            raise BadValue(f"x2 holds {least}; expected no negative powers of integers")
+    return apply("power", ("x1", "x2"), (base, exponent), out, stream)
+
+
+def where(condition: Any, x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """`x1` where `condition` is nonzero, and `x2` elsewhere."""
+    return apply("where", ("condition", "x1", "x2"), (condition, x1, x2), out, stream)
+
+
+def astype(x: Any, dtype: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """The elements converted to `dtype`, in a new array or in `out`."""
+    result: Array = _ASTYPE((x, out), (), (as_dtype("dtype", dtype),), stream)[0]
+    return result
+
+
+def apply(
+    function: str, names: tuple[str, ...], given: Sequence[Any], out: Any, stream: Stream | None
+) -> Array:
+    """Runs NumPy's `function`. Numbers travel as kernel arguments, so a new value needs no new plan."""
+    operands = [
+        each if isinstance(each, Buffer) else _operand(names[place], each) for place, each in enumerate(given)
+    ]
+    is_array = [isinstance(each, _ARRAYS) for each in operands]
+    if not any(is_array):  # something must be uploaded; a Python number would lose its weak type by that
+        place = min(range(len(operands)), key=lambda each: type(operands[each]) in _PYTHON_NUMBERS)
+        operands[place], is_array[place] = inspectable(names[place], operands[place]), True
+    if function in COMPARISONS and not all(is_array):
+        operands = [_comparable(*pair) for pair in (operands, operands[::-1])]
+    signature = signature_of(function, *map(_type_of, operands))
+    arrays: list[Any] = []
+    words: list[int] = []
+    for name, operand, cast, keep in zip(names, operands, signature.casts, is_array, strict=True):
+        if keep:
+            arrays.append(operand)
+        else:
+            words += _words_of(name, operand, cast)
+    result: Array = _operation(names, *is_array)((*arrays, out), words, (signature,), stream)[0]
+    return result
+
+
+def _operand(name: str, given: Any) -> Any:
+    if isinstance(given, Buffer) or type(given) in _PYTHON_NUMBERS:
+        return given
+    operand = inspectable(name, given)
+    return operand[()] if isinstance(operand, np.ndarray) and not operand.ndim else operand
+
+
+def _type_of(operand: Any) -> Any:
+    return type(operand) if type(operand) in _PYTHON_NUMBERS else operand.dtype
+
+
+def _comparable(operand: Any, other: Any) -> Any:
+    """An integer that the other operand's type can't hold still compares truly, as in `bytes < 1000`."""
+    if type(operand) is not int or not dtypes.is_integer(other.dtype):
+        return operand
+    if other.dtype != dtypes.BOOL and operand in _range_of(other.dtype):
+        return operand
+    for dtype in (dtypes.INT64, dtypes.UINT64):
+        if operand in _range_of(dtype):
+            return dtype.type(operand)
+    return np.float64(math.inf if operand > 0 else -math.inf)
+
+
+@functools.cache
+def _range_of(dtype: DType) -> range:
+    return range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
+def _words_of(name: str, number: Any, dtype: DType) -> tuple[int, ...]:
+    try:
+        value = np.array(float(number) if dtype.kind == "V" else number, dtype)
+    except OverflowError:
+        raise BadValue(f"{name} is {number!r:.40}; expected a number that {dtype} can hold") from None
+    return _TWO_WORDS.unpack(value.tobytes().ljust(_TWO_WORDS.size, b"\0"))
+
+
+@functools.cache
+def _operation(names: tuple[str, ...], *is_array: bool) -> Operation:
+    array_names = [name for name, keep in zip(names, is_array, strict=True) if keep]
+    count = len(array_names)
+
+    def planner(plan: Plan, *arguments: Any) -> tuple[Tensor]:
+        tensors, out, signature = arguments[:count], arguments[count], arguments[-1]
+        out = _destination(plan, dict(zip(array_names, tensors, strict=True)), out, signature)
+        stretched = (each.viewed(each.layout.broadcast(out.shape)) for each in tensors)
+        words = (Bits(scalar.slot) for scalar in arguments[count + 1 : -1])
+        operands = [
+            next(stretched) if keep else Immediate(cast, next(words), next(words))
+            for keep, cast in zip(is_array, signature.casts, strict=True)
+        ]
+        plan_elementwise(plan, signature, operands, out)
+        return (out,)
+
+    scalars = 2 * (len(names) - count)
+    return Operation(planner, (*array_names, "out"), count, scalars, in_place=tuple(range(count)))
+
+
+def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, signature: Signature) -> Tensor:
+    shape: Shape = ()
+    for name, tensor in inputs.items():
+        try:
+            shape = np.broadcast_shapes(shape, tensor.shape)
+        except ValueError:
+            raise BadValue(
+                f"{name} has shape {tensor.shape}; expected one that broadcasts with {shape}"
+            ) from None
+    if out is None:
+        # As in NumPy, transposed or channels-last inputs give a result that is laid out likewise.
+        whole = [each.layout for each in inputs.values() if each.shape == shape and each.layout.is_dense()]
+        return plan.result(shape, signature.result, whole[0].memory_order() if whole else None)
+    if any(each.layout.broadcast(out.shape) is None for each in inputs.values()):
+        raise BadValue(f"out has shape {out.shape}; expected {shape}")
+    if not is_same_kind(signature.result, out.dtype):
+        raise BadType(f"out has dtype {out.dtype}; expected {signature.result} or another of its kind")
+    return out
+
+
+def _plan_astype(plan: Plan, x: Tensor, out: Tensor | None, dtype: DType) -> tuple[Tensor]:
+    out = plan.destination(out, x.shape, dtype)
+    plan_elementwise(plan, Signature("positive", (x.dtype,), dtype), [x], out)
+    return (out,)
+
+
+_ASTYPE = Operation(_plan_astype, ("x", "out"), required=1, in_place=(0,))
+
+
+declare("elementwise", *_FUNCTIONS, power, where, astype, cases=f"{__package__}.cases")

@@ -1,0 +1,202 @@
+"""The reference for reductions, and the cases that are checked against it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact, unit_roundoff
+from anygfx.compute.ops.cases import (
+    COLUMN_MAJOR,
+    DENSE,
+    Case,
+    Operand,
+    Storage,
+    Trial,
+    random_values,
+    spelled,
+)
+from anygfx.compute.ops.reduce.functions import reduce
+from anygfx.compute.ops.reduce.plan import OPERATIONS, arithmetic_types, result_dtype
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.dtypes import (
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    FLOAT16,
+    FLOAT64,
+    INT8,
+    INT32,
+    INT64,
+    UINT8,
+    DType,
+    bfloat16,
+)
+from anygfx.compute.runtime.layout import Shape
+
+
+def expected_reduction(
+    x: Values, name: str, axes: Shape, propagate_nan: bool = True
+) -> tuple[Expected, Expected | None]:
+    """The values and, where the operation has them, the indices."""
+    operation, result = OPERATIONS[name], result_dtype(name, x.dtype)
+    total = arithmetic_types(name, x.dtype, result)[1]
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
+    count = math.prod(x.shape[axis] for axis in axes)
+    rows = x.transpose(*kept, *axes).reshape(*shape, count)
+    if dtypes.is_integer(result):
+        rows = rows.astype(np.uint64 if x.dtype.kind == "u" else np.int64)
+    else:
+        rows = exact(rows)
+    if operation.map != "value":
+        rows = np.abs(rows) ** (2 if operation.map == "square" else 1)
+
+    if operation.selects:
+        indices = _first_extreme(rows, operation.combine == "minimum", propagate_nan)
+        values = np.take_along_axis(rows, indices[..., None], -1)[..., 0]
+        rounding = chain_roundoff(x.dtype, 1) if x.dtype.kind == "c" else 0.0
+        return Expected(values, np.abs(values) * rounding if rounding else 0.0), Expected(indices)
+    with np.errstate(all="ignore"):
+        values = rows.prod(-1) if operation.combine == "multiply" else rows.sum(-1)
+        scale = np.abs(values) if operation.combine == "multiply" else np.abs(rows).sum(-1)
+        if operation.finish == "mean":
+            values, scale = values / count, scale / count
+        elif operation.finish == "root":
+            values = scale = np.sqrt(values)
+    return Expected(np.asarray(values), scale * chain_roundoff(total, count + 1)), None
+
+
+def _first_extreme(rows: Values, least: bool, propagate_nan: bool) -> Values:
+    if propagate_nan or dtypes.is_integer(rows.dtype):
+        return np.asarray(rows.argmin(-1) if least else rows.argmax(-1))
+    extreme = (np.fmin if least else np.fmax).reduce(rows, axis=-1, keepdims=True)
+    return np.asarray((rows == extreme).argmax(-1))
+
+
+@dataclass(frozen=True)
+class ReduceCase(Case):
+    operation = "reduce"
+
+    op: str
+    shape: Shape
+    axes: Shape
+    dtype: DType = dtypes.FLOAT32
+    indices: bool = False
+    propagate_nan: bool = True
+    alpha: float = 1.0
+    beta: float = 0.0
+    x: Storage = DENSE
+    out: Storage = DENSE
+    # "exact": small integers, which tie often and whose sum shows a single lost element.
+    data: Literal["random", "exact", "with NaNs"] = "random"
+
+    @property
+    def _kept_shape(self) -> Shape:
+        return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.shape))
+
+    @property
+    def least_bytes(self) -> int:
+        per_result = result_dtype(self.op, self.dtype).itemsize + 8 * self.indices
+        return math.prod(self.shape) * self.dtype.itemsize + math.prod(self._kept_shape) * per_result
+
+    def describe(self) -> str:
+        parts = [
+            f"{self.op} of {self.dtype} {spelled(self.shape)} over axes ({','.join(map(str, self.axes))})"
+        ]
+        parts += ["indices"] * self.indices + ["ignoring NaN"] * (not self.propagate_nan)
+        if (self.alpha, self.beta) != (1, 0):
+            parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
+        return "; ".join(
+            parts + self.x.note("x") + self.out.note("out") + [self.data] * (self.data != "random")
+        )
+
+    def _values(self, generator: np.random.Generator) -> Values:
+        values = random_values(generator, self.shape, self.dtype, whole=self.data == "exact")
+        count = max(math.prod(self.shape[axis] for axis in self.axes), 1)
+        if self.op == "mul" and dtypes.is_integer(self.dtype):
+            return values | 1  # odd factors never wrap round to zero
+        if self.op == "mul":
+            return np.asarray(np.exp(exact(values) / math.sqrt(count)) * np.sign(values.real)).astype(
+                self.dtype
+            )
+        if self.data == "with NaNs":
+            values[generator.random(self.shape) < 1 / count] = np.nan
+            values[tuple(slice(None) if axis in self.axes else 0 for axis in range(values.ndim))] = np.nan
+        elif self.data == "random" and self.dtype.itemsize >= 4 and not dtypes.is_integer(self.dtype):
+            values += 0.5  # so that a sum is large beside its error bound
+        return values
+
+    def prepare(self, device: Device) -> Trial:
+        generator, dtype = self.generator(), result_dtype(self.op, self.dtype)
+        x = Operand(device, self._values(generator), self.x)
+        if self.beta:
+            out = Operand(device, random_values(generator, self._kept_shape, dtype), self.out)
+        else:
+            out = Operand.poisoned(device, self._kept_shape, dtype, self.out)
+        options: dict[str, Any] = {
+            "propagate_nan": self.propagate_nan,
+            "alpha": self.alpha,
+            "beta": self.beta,
+        }
+        latest: list[Any] = []
+
+        def run() -> None:
+            latest[:] = [
+                reduce(x.array, self.op, self.axes, True, indices=self.indices, out=out.array, **options)
+            ]
+
+        def check() -> Iterator[Comparison]:
+            values, indices = expected_reduction(x.values, self.op, self.axes, self.propagate_nan)
+            if (
+                self.data == "exact"
+                and self.op in ("add", "norm1")
+                and np.abs(x.values.real).sum(dtype=float) < 2**24
+            ):
+                values = Expected(values.values)
+            if (self.alpha, self.beta) != (1, 0):
+                new, old = self.alpha * values.values, self.beta * exact(out.values) if self.beta else 0
+                rounding = 3 * unit_roundoff(dtypes.widened(dtype)) * (np.abs(new) + np.abs(old))
+                values = Expected(new + old, abs(self.alpha) * values.tolerance + rounding)
+            yield values.compare("the result", out.array.numpy())
+            yield from out.written_gaps("the result")
+            if self.indices and indices:
+                yield indices.compare("the indices", latest[0][1].numpy())
+
+        return Trial(run, check)
+
+
+def cases(compute_units: int) -> list[Case]:
+    odd = (5, 7, 33, 19)
+    return [
+        ReduceCase("add", (64, 3, 280, 81), (0,), data="exact"),
+        ReduceCase("add", (300_007,), (0,), data="exact"),
+        ReduceCase("add", (9, 3, 56, 81), (0, 2, 3), data="exact"),
+        ReduceCase("add", (1301, 81), (1,), alpha=0.5, beta=2, out=Storage(step=2)),
+        ReduceCase("add", (7, 0, 5), (1,)),
+        ReduceCase("add", odd, (1, 3), FLOAT16, x=Storage(order=(3, 0, 2, 1), step=-2)),
+        ReduceCase("add", (1000, 48), (0,), INT8),
+        ReduceCase("add", (33, 65), (1,), BOOL),
+        ReduceCase("add", (40, 130), (0,), COMPLEX64),
+        ReduceCase("mul", odd, (0, 2), FLOAT64),
+        ReduceCase("mul", (13, 301), (1,), COMPLEX128),
+        ReduceCase("mul", (3, 40), (1,), INT32),
+        ReduceCase("min", (37, 1000), (1,), indices=True, data="with NaNs"),
+        ReduceCase("min", (2100, 12), (0,), indices=True, propagate_nan=False, data="with NaNs"),
+        ReduceCase("min", odd, (2,), INT64),
+        ReduceCase("max", (301, 257), (0, 1), indices=True, x=COLUMN_MAJOR, data="exact"),
+        ReduceCase("max", (19, 264), (1,), bfloat16(), propagate_nan=False, data="with NaNs"),
+        ReduceCase("max", (31, 160), (1,), UINT8, indices=True),
+        ReduceCase("amax", odd, (0, 1, 3), FLOAT64, indices=True, data="exact"),
+        ReduceCase("avg", (3, 40_000), (1,), bfloat16()),
+        ReduceCase("avg", (50, 21), (0,), INT32),
+        ReduceCase("norm1", odd, (0, 3), x=Storage(pad=3, offset=1)),
+        ReduceCase("norm1", (6, 99), (1,), COMPLEX64),
+        ReduceCase("norm2", (2, 30_002), (1,), FLOAT64),
+        ReduceCase("norm2", (65, 24), (0,), FLOAT16, alpha=-3),
+    ]

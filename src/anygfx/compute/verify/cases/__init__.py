@@ -1,1 +1,0 @@
-"""Concrete problems that make their own data, run through the public functions and check the results."""
