@@ -1,8 +1,23 @@
 import os
+from collections import defaultdict
 
 import pytest
+from sampling import covering_sample
 
 import anygfx
+
+
+def pytest_collection_modifyitems(items):
+    """The cases of a `sampled` test that lie outside its sample count as slow."""
+    cases_by_test = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sampled"):
+            cases_by_test[item.parent, item.originalname].append(item)
+    for cases in cases_by_test.values():
+        sample = covering_sample([case.callspec.params for case in cases])
+        for place, case in enumerate(cases):
+            if place not in sample:
+                case.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
