@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Else it walks the whole heap again and again, which can take longer than reading a document."""
+    """Otherwise it walks the whole heap repeatedly, which can take longer than reading a document."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

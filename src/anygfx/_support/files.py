@@ -1,7 +1,8 @@
 """Writing files so that none is ever seen half-written, and so that what a kill leaves doesn't pile up.
 
 A temporary is locked for as long as its maker lives. The next process to write in that folder removes those
-that nobody holds.
+that nobody holds. `tempfile` and the atomic-write packages leave theirs behind after a kill, and the kernel
+cache must work where no package can be installed, so this is ours.
 """
 
 from __future__ import annotations
@@ -124,7 +125,7 @@ def _system_temporaries() -> Path:
 
 
 def remove_scratch_folders() -> None:
-    """For a process that is about to end without waiting for its threads."""
+    """Tidies up for a process that is about to end without waiting for its threads."""
     for folder in _in_use.copy():
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -174,13 +175,13 @@ def sync_folder(folder: Path) -> None:
 
 def require_writable(folder: Path) -> None:
     """Fails now as making the folder and writing in it would fail after the work."""
-    existing = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     with scratch_folder(existing):
         pass
 
 
 def open_regular(path: Path) -> BinaryIO:
-    """For reading a file of ours, in whose place a pipe would block for ever."""
+    """Opens a file that anygfx stored. A pipe in its place is refused, since it would block for ever."""
     if not stat.S_ISREG(path.stat().st_mode):
         raise OSError(errno.EINVAL, "Not a regular file", str(path))
     return open(path, "rb")
@@ -203,5 +204,5 @@ def user_folder(variable: str, kind: Literal["cache", "data"]) -> Path | None:
 
 
 def real(path: Path) -> Path:
-    """With links followed. `Path.resolve` would raise on a loop, in some versions of Python."""
+    """Follows links. `Path.resolve` would raise on a loop, in some versions of Python."""
     return Path(os.path.realpath(path))

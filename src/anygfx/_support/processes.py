@@ -19,7 +19,7 @@ def python_command() -> list[str]:
 
 
 def kill_descendants(process_id: int) -> None:
-    """On Linux. They share our process group, so that a terminal's keys reach them on any system."""
+    """Works on Linux. Elsewhere a terminal's Ctrl-C reaches them, since they share our process group."""
     for child in _children(process_id):
         with contextlib.suppress(OSError):
             os.kill(child, signal.SIGSTOP)  # or it could start another meanwhile

@@ -9,7 +9,7 @@ import subprocess
 
 def printable(text: str) -> str:
     """Escape codes from a log, a path or a kernel's name must not reach the terminal as codes."""
-    return "".join(each if each.isprintable() or each == "\n" else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
 
 
 def counted(number: int, noun: str) -> str:

@@ -1,1 +1,1 @@
-"""AMD's binary formats: code objects, and the instructions in them."""
+"""AMD's binary formats, and the libraries and packages that hold them."""

@@ -131,7 +131,7 @@ def write_bundle(file: BinaryIO, entries: Sequence[Entry], packing: Packing | No
 
 
 def write_in_a_row(file: BinaryIO, bundles: Sequence[Bundle], write: BundleWriter) -> list[int]:
-    """Gives the offset of each from the first."""
+    """Returns each bundle's offset from the first."""
     origin, offsets = file.tell(), []
     for index, bundle in enumerate(bundles):
         pad(file, ALIGNMENT, origin)
@@ -143,7 +143,7 @@ def write_in_a_row(file: BinaryIO, bundles: Sequence[Bundle], write: BundleWrite
 def _write_plain(file: BinaryIO, entries: Sequence[Entry]) -> None:
     origin, ids = file.tell(), [entry.id.encode("latin-1") for entry in entries]
     file.write(PLAIN_MAGIC + struct.pack("<Q", len(entries)))
-    offset = len(PLAIN_MAGIC) + 8 + sum(_ENTRY.size + len(each) for each in ids)
+    offset = len(PLAIN_MAGIC) + 8 + sum(_ENTRY.size + len(name) for name in ids)
     for entry, name in zip(entries, ids, strict=True):
         offset = round_up(offset, ALIGNMENT)
         file.write(_ENTRY.pack(offset, len(entry.code), len(name)) + name)

@@ -102,10 +102,12 @@ class CodeObject:
         descriptor = Descriptor.at(self.elf, symbol.address)
         kernarg_bytes = int(entry[".kernarg_segment_size"])
         arguments = tuple(
-            KernelArgument(int(each[".offset"]), int(each[".size"]), typed(each[".value_kind"], str))
-            for each in entry.get(".args", ())
+            KernelArgument(
+                int(argument[".offset"]), int(argument[".size"]), typed(argument[".value_kind"], str)
+            )
+            for argument in entry.get(".args", ())
         )
-        if any(min(each.offset, each.size) < 0 for each in arguments):
+        if any(min(argument.offset, argument.size) < 0 for argument in arguments):
             raise BadBinary(f"the code object is damaged: an argument of {symbol.name} has no place")
         return KernelInfo(
             name=symbol.name.removesuffix(".kd"),
@@ -117,7 +119,7 @@ class CodeObject:
             vgpr_spills=int(entry.get(".vgpr_spill_count", 0)),
             sgpr_spills=int(entry.get(".sgpr_spill_count", 0)),
             max_workgroup_size=int(entry[".max_flat_workgroup_size"]),
-            kernarg_bytes=max([kernarg_bytes, *(each.offset + each.size for each in arguments)]),
+            kernarg_bytes=max([kernarg_bytes, *(argument.offset + argument.size for argument in arguments)]),
             arguments=arguments,
             uses_dynamic_stack=bool(entry.get(".uses_dynamic_stack", False)),
             descriptor_address=symbol.address,

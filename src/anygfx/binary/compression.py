@@ -1,4 +1,4 @@
-"""Decompression that a false size or a bomb can't turn against the machine."""
+"""Decompression whose output is bounded, whatever size the input claims."""
 
 from __future__ import annotations
 

@@ -174,7 +174,7 @@ class Elf:
         return self.names(self.sections[self.names_index], offsets)
 
     def section_of(self, kind: int) -> Section | None:
-        """For the kinds of which ELF allows one."""
+        """The section of a kind that ELF allows only once."""
         return next((section for section in self.sections if section.kind == kind), None)
 
     def linked(self, section: Section) -> Section:
@@ -200,8 +200,10 @@ class Elf:
         return sections
 
     def relocation_sections(self) -> list[Section]:
-        """Those that a loader applies."""
-        sections = [each for each in self.sections if each.kind == SECTION_RELOCATIONS and each.allocated]
+        """The sections of relocations that a loader applies."""
+        sections = [
+            section for section in self.sections if section.kind == SECTION_RELOCATIONS and section.allocated
+        ]
         self._refuse_overlap(section.size for section in sections)
         return sections
 
@@ -267,7 +269,7 @@ class Elf:
         return self._data.part(offset, size)
 
     def _refuse_overlap(self, sizes: Iterable[int]) -> None:
-        """Or a small file could be read thousands of times over."""
+        """With overlaps, a small file could be read thousands of times over."""
         if sum(sizes) > len(self._data):
             raise self._damaged("its parts add up to more than the whole")
 

@@ -79,7 +79,7 @@ class ElfCopy:
 
     @contextlib.contextmanager
     def segment(self, flags: int, address: int | None = None) -> Iterator[int]:
-        """What the block writes becomes a segment. It gives what to add to an offset to get an address."""
+        """What the block writes becomes a segment. Yields the difference of its address and its offset."""
         offset, address = self._file.tell(), address or self.next_address()
         yield address - offset
         size = self._file.tell() - offset
@@ -140,7 +140,7 @@ class ElfCopy:
         self._write_segments()
 
     def _fill_gap(self) -> None:
-        """Into a gap after a fixed-address program's header, patchelf puts what can't be read-only."""
+        """patchelf would put writable data into a gap after a fixed-address program's header."""
         start, first = self._table_end(0), self._loaded()[0]
         offsets = [section.offset for section in self._occupied(self.sections).values()]
         size = max(min([*offsets, first.file_size]) - start, 0)

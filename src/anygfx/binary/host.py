@@ -42,7 +42,7 @@ class HostFile:
 
     @property
     def other_gpu_code(self) -> str | None:
-        """Whose, if the file has code for another maker's GPUs."""
+        """The maker's name, if the file has code for another maker's GPUs."""
         if any(name.startswith(".nv_fatb") for name in self.section_names):
             return "NVIDIA"
         if any("sycl-spir" in name or name in (".tgtimg", "__CLANG_") for name in self.section_names):
@@ -60,12 +60,12 @@ class HostFile:
 
     @cached_property
     def aliases(self) -> list[Alias]:
-        """Those that ports have given it."""
+        """The aliases that earlier ports have given it."""
         raise NotImplementedError
 
     @property
     def shim_target(self) -> str:
-        """What clang is to build its shim for."""
+        """The target for which clang must build its shim."""
         raise NotImplementedError
 
     def shim_obstacle(self, asking: Collection[str]) -> str | None:

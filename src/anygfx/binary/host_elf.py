@@ -46,7 +46,7 @@ class HostElf(HostFile):
         self.soname = single.get(Tag.SONAME)
         self.search_path = list(filter(None, single.get(Tag.RUNPATH, single.get(Tag.RPATH, "")).split(":")))
         self.search_path_wins = Tag.RUNPATH not in single and Tag.RPATH in single
-        has_interpreter = any(each.kind == elf.SEGMENT_INTERPRETER for each in self._elf.segments)
+        has_interpreter = any(segment.kind == elf.SEGMENT_INTERPRETER for segment in self._elf.segments)
         self.is_program = self._elf.kind == elf.EXECUTABLE or (has_interpreter and not self.soname)
 
     @cached_property
@@ -95,7 +95,7 @@ class HostElf(HostFile):
         copy.finish()
 
     def _move_bundles(self, copy: ElfCopy, file: BinaryIO, write: BundleWriter, is_loaded: bool) -> None:
-        """They get a segment to themselves, which the next port can drop whole."""
+        """The bundles get a segment to themselves, which the next port can drop whole."""
         index = self.section_names.index(".hip_fatbin")
         old = self._elf.sections[index]
         pad(file, ALIGNMENT)
@@ -126,7 +126,7 @@ class HostElf(HostFile):
             yield tag, text.partition(b"\0")[0].decode(errors="replace")
 
     def _symbols(self, kind: int) -> Iterator[tuple[int, int, int]]:
-        """The file offset of each one's value, its section's index and its value."""
+        """The file offset of each symbol's value, its section's index and its value."""
         if section := self._elf.section_of(kind):
             for number, (_, _, home, value, _) in enumerate(self._elf.rows(section, elf.SYMBOL)):
                 yield section.offset + number * elf.SYMBOL.size + _SYMBOL_VALUE, home, value
@@ -139,7 +139,7 @@ class HostElf(HostFile):
                 yield records.address + at, records.offset + at, struct.unpack_from("<Q", content, at)[0]
 
     def _relocations(self) -> Iterator[tuple[int, int, int, int]]:
-        """The address that each fills, its addend's file offset, its symbol's value and its addend."""
+        """Each relocation's address, its addend's file offset, its symbol's value and its addend."""
         values = [value for _, _, value in self._symbols(elf.SECTION_DYNAMIC_SYMBOLS)] or [0]
         for section in self._elf.relocation_sections():
             for number, (address, _, symbol, addend) in enumerate(self._elf.rows(section, elf.RELOCATION)):
@@ -151,7 +151,7 @@ class HostElf(HostFile):
         """Whether HIP's records account for every bundle, so that no code finds one by itself."""
         pointers = {address: value for address, _, value in self._record_pointers()}
         pointers |= {at: base + addend for at, _, base, addend in self._relocations() if at in pointers}
-        starts = {fat.address + each.stored.start - fat.offset for each in self.bundles()}
+        starts = {fat.address + bundle.stored.start - fat.offset for bundle in self.bundles()}
         return starts <= set(pointers.values())
 
     def _repointed(self, fat_index: int, moved: dict[int, int]) -> Iterator[tuple[int, int]]:

@@ -68,7 +68,7 @@ class HostPe(HostFile):
         self._sections = [_Section(*row) for row in rows]
         for section in self._sections:
             data.part(section.offset, section.file_size)
-        self.section_names = [each.name.rstrip(b"\0").decode("latin-1") for each in self._sections]
+        self.section_names = [section.name.rstrip(b"\0").decode("latin-1") for section in self._sections]
         self.fat_binary = self._content(".hip_fat")
         self.kpack_reference = self._content(".kpackrf")
         self.needed = [self._text_at(name) for _, name, _ in self._libraries(_IMPORTS)]
@@ -118,7 +118,7 @@ class HostPe(HostFile):
         if headers_size + growth > min(section.address for section in self._sections):
             raise BadBinary("the file has no room in its header for another section")
         pointers = {offset: value - base - old.address for offset, value in self._record_pointers()}
-        if write and not {each.stored.start - old.offset for each in self.bundles()} <= set(
+        if write and not {bundle.stored.start - old.offset for bundle in self.bundles()} <= set(
             pointers.values()
         ):
             raise BadBinary("the file has a bundle that no HIP record points to, so it can't be moved")
@@ -240,9 +240,11 @@ class HostPe(HostFile):
         raise BadBinary(f"the file is damaged: no section holds address {address:#x}")
 
     def _libraries(self, directory: int) -> Iterator[tuple[int, int, int]]:
-        """For each, the addresses of the list of what is taken from it, of its name, and of its slots."""
+        """For each imported DLL, the addresses of its import lookup table, its name and its slots."""
         address, _ = self._directory(directory)
-        if not any(each.address <= address < each.address + each.file_size for each in self._sections):
+        if not any(
+            section.address <= address < section.address + section.file_size for section in self._sections
+        ):
             return  # it imports nothing, or is a file of debug symbols
         for entry in itertools.count():
             if directory == _IMPORTS:

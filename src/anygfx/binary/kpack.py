@@ -52,7 +52,7 @@ class Kpack:
         self, file: BinaryIO, codes: Iterable[tuple[str, str, Region]], family: str | None
     ) -> None:
         """Writes an archive of this one's group and scheme that holds the given unit, target and code."""
-        file.write(bytes(_DATA_OFFSET + 4 * self._compressed))
+        file.write(bytes(_DATA_OFFSET + (4 if self._compressed else 0)))
         toc: dict[str, dict[str, Any]] = {}
         blobs: list[dict[str, int]] = []
         for unit, target, code in codes:
@@ -84,7 +84,7 @@ class Kpack:
         fields = self._fields
         if fields["compression_scheme"] == _PLAIN:
             limits.KPACK_OBJECTS.check(len(fields["blobs"]), "the kpack archive")
-            return [data.part(_natural(each["offset"]), _natural(each["size"])) for each in fields["blobs"]]
+            return [data.part(_natural(blob["offset"]), _natural(blob["size"])) for blob in fields["blobs"]]
         if not self._compressed:
             raise BadBinary(f"a kpack scheme that anygfx doesn't know: {fields['compression_scheme']!r:.100}")
         frames = data.part(_natural(fields["zstd_offset"]), _natural(fields["zstd_size"]))

@@ -1,6 +1,7 @@
 """MessagePack that anyone may have written, read a piece at a time.
 
 One of Tensile's indexes is over 100 MB, and six times that as objects. A hostile one is seventy times.
+msgpack does the decoding, but it limits only the length of one list, so the total is counted here.
 """
 
 from __future__ import annotations
@@ -24,7 +25,7 @@ _MISSHAPEN = (ValueError, TypeError, LookupError, AttributeError, OverflowError,
 
 @contextlib.contextmanager
 def interpreting(complaint: str) -> Iterator[None]:
-    """Around all code that reads a document. What it hands on must have passed through `typed`."""
+    """Reports a misshapen document as BadBinary. Values that leave the block must pass through `typed`."""
     try:
         yield
     except Error:

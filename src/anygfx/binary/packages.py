@@ -149,7 +149,7 @@ def _of_rpm(data: Region) -> Iterator[Member]:
 
 
 def _of_cpio(payload: Payload, header: _RpmHeader) -> Iterator[Member]:
-    """Of a file's several names, the last comes with its content."""
+    """If a file has several hard links, its content comes with the last one."""
     waiting: dict[tuple[int, ...], list[str]] = defaultdict(list)
     listed: list[_CpioEntry] = []
     for count in itertools.count():

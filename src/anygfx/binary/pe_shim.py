@@ -44,7 +44,7 @@ class Use(NamedTuple):
     opcode: bytes
 
     def redirected(self, target: int) -> bytes:
-        """One of the same length that goes straight to `target`."""
+        """An instruction of the same length that goes straight to `target`."""
         distance = target - (self.address + len(self.opcode) + 4)
         if self.opcode == b"\xff\x15":
             return b"\x67\xe8" + struct.pack("<i", distance)

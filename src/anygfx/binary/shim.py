@@ -1,4 +1,4 @@
-"""The shim that a port puts into a library or program, as the file holds it. `stack/shim.c` is its code."""
+"""The shim that a port puts into a library or program, as the file holds it. `shim.c` is its code."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from anygfx._support.errors import BadBinary
 CODE_SECTION, SLOTS_SECTION, ALIASES_SECTION = ".anygfx.text", ".anygfx.got", ".anygfx.aliases"
 SLOTS_BYTES = 512
 CODE_DISTANCE = (64 << 10) + SLOTS_BYTES
-"""From the slots to the code, so that they are in different pages on every machine."""
+"""The distance from the slots to the code, which puts them in different pages on every machine."""
 
 _VERSION = 1
 _MOST_ALIASES = 31
@@ -37,7 +37,7 @@ class Alias(NamedTuple):
 
 @dataclass(frozen=True)
 class Shim:
-    """Position-independent code. Its places are distances from the start of its slots."""
+    """Position-independent code. Its offsets count from the start of its slots."""
 
     code: bytes
     """The table of aliases follows it."""

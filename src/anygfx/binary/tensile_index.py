@@ -36,7 +36,7 @@ def fields_of(path: Path) -> dict[Any, Region]:
 
 
 def library_in(data: Region) -> Node:
-    """Its `rows` can be gone through once: an index for all chips has a large one for each."""
+    """Its `rows` are a one-pass iterator, since an index for all chips has a large row for each."""
     return {key: (items_in if key == "rows" else value_in)(part) for key, part in fields_in(data).items()}
 
 
@@ -66,8 +66,8 @@ def write_for_another_chip(path: Path, donor: str, rename: Callable[[str], str],
         fields: dict[Any, Any] = {}
         for key, part in parts.items():
             if key == "solutions":
-                kept = (each for each in items_in(part) if wanted is None or each["index"] in wanted)
-                fields[key] = [_for_any_chip(each, donor) for each in kept]
+                kept = (entry for entry in items_in(part) if wanted is None or entry["index"] in wanted)
+                fields[key] = [_for_any_chip(entry, donor) for entry in kept]
             else:
                 fields[key] = library if key == "library" else value_in(part)
         packed = msgpack.packb(fields)

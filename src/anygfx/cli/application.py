@@ -14,7 +14,6 @@ import typer
 
 from anygfx._support.errors import AnygfxWarning, Error, KernelFault
 from anygfx._version import __version__
-from anygfx.cli.completion import offer_values
 from anygfx.cli.output import BAD_USAGE, FINDING, say
 
 # Each is a module in this package with `command`, a function or a group, and perhaps Typer's `SETTINGS`
@@ -52,7 +51,7 @@ def _root(
 
 
 def root_command(arguments: Sequence[str] = ()) -> Any:
-    """With only the command that `arguments` name, which starts sooner if the others aren't imported."""
+    """Imports only the command that `arguments` name, so that it starts sooner."""
     application = typer.Typer(no_args_is_help=True, context_settings={"help_option_names": ["-h", "--help"]})
     application.callback()(_root)
     for name in [name for name in arguments[:1] if name in COMMANDS] or COMMANDS:
@@ -62,9 +61,7 @@ def root_command(arguments: Sequence[str] = ()) -> Any:
         else:
             settings, parser = getattr(module, "SETTINGS", None), getattr(module, "Parser", None)
             application.command(name, cls=parser, context_settings=settings)(module.command)
-    root = typer.main.get_command(application)
-    offer_values(root)
-    return root
+    return typer.main.get_command(application)
 
 
 def status_of(arguments: Sequence[str], was_interrupted: Callable[[], bool]) -> int | str | None:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from anygfx._support.wording import counted, printable
+from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
 from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
 from anygfx.enable.port.inventory import Inventory, inventories
@@ -23,15 +24,13 @@ Paths = Annotated[
 ]
 Gpus = Annotated[
     list[str] | None,
-    typer.Option(
+    gpu_option(
         "--gpu",
-        metavar="G",
         help="Such as gfx1031, gfx90c:xnack- or 780M; repeat it for several. By default this machine's.",
     ),
 ]
 Donor = Annotated[
-    str | None,
-    typer.Option("--donor", metavar="G", help="Take this chip's code, even where there is native code."),
+    str | None, gpu_option("--donor", help="Take this chip's code, even where there is native code.")
 ]
 
 _SUMMARIES = {

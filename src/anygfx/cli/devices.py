@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from anygfx._support.errors import BadValue
+from anygfx.cli.completion import device_specs, gpu_option
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device
 
@@ -15,13 +16,17 @@ Spec = Annotated[
     typer.Option(
         "--device",
         metavar="D",
+        autocompletion=device_specs,
         help="Such as hip:0, cuda:0 or virtual:gfx1031. By default the best GPU here.",
     ),
 ]
-Gpu = Annotated[
-    str | None, typer.Option("--gpu", metavar="G", help="A virtual GPU, such as gfx1031, 10.3.1 or 780M.")
+Gpu = Annotated[str | None, gpu_option("--gpu", help="A virtual GPU, such as gfx1031, 10.3.1 or 780M.")]
+Wave = Annotated[
+    int | None,
+    typer.Option(
+        "--wave", metavar="32|64", autocompletion=lambda: ["32", "64"], help="The wave size, on AMD."
+    ),
 ]
-Wave = Annotated[int | None, typer.Option("--wave", metavar="32|64", help="The wave size, on AMD.")]
 Strict = Annotated[
     bool,
     typer.Option("--strict", help="On a virtual GPU, also find missing waits, races and unwritten values."),
@@ -38,7 +43,7 @@ def chosen(spec: str | None, gpu: str | None, wave: int | None, strict: bool, co
 
 
 def described(gpu: Device) -> str:
-    return f"{gpu.name}, wave {gpu.wave_size}{', strict' * gpu.strict}, compiled by {gpu.compiler}"
+    return f"{gpu.name}, wave {gpu.wave_size}{', strict' if gpu.strict else ''}, compiled by {gpu.compiler}"
 
 
 def as_json(gpu: Device) -> dict[str, Any]:

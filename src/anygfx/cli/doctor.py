@@ -56,10 +56,10 @@ def command(
 def _tables(machine: Machine) -> Iterator[Table]:
     headings = ("Node", "Target", "Shown as", "Product", "PCI id", "Wave", "CUs", "Memory", "Kind")
     yield "GPUs", headings, [_gpu_row(gpu, machine) for gpu in machine.gpus]
-    yield "System", ("Item", "State"), [list(each) for each in machine.system.items()]
+    yield "System", ("Item", "State"), [list(row) for row in machine.system.items()]
     here = "" if machine.system else " on this machine"
     columns = ("Name", "Version", "Runtime", "Path", "Verdict, from a sample")
-    yield f"Software{here}", columns, [_software_row(each) for each in machine.installations]
+    yield f"Software{here}", columns, [_software_row(install) for install in machine.installations]
     values = [[name, value or "(empty)"] for name, value in machine.variables.items()]
     yield f"Variables{here}", ("Name", "Value"), values
 
@@ -81,15 +81,15 @@ def _gpu_row(gpu: Gpu, machine: Machine) -> list[str]:
     return [str(gpu.node), *(str(cell or "-") for cell in cells)]
 
 
-def _software_row(each: Installation) -> list[str]:
-    verdicts = ", ".join(f"{chip}: {report.verdict}" for chip, report in each.reports.items())
-    return [each.name, each.version or "-", each.runtime or "-", str(each.path), verdicts or "-"]
+def _software_row(install: Installation) -> list[str]:
+    verdicts = ", ".join(f"{chip}: {report.verdict}" for chip, report in install.reports.items())
+    return [install.name, install.version or "-", install.runtime or "-", str(install.path), verdicts or "-"]
 
 
 def _finding_lines(machine: Machine) -> Iterator[str]:
-    for each in sorted(machine.findings, key=lambda each: not each.is_problem):
-        fix = f" {'Fix' if each.is_problem else 'Tip'}: {each.fix}" if each.fix else ""
-        yield f"- {'Problem' if each.is_problem else 'Note'}: {each.message}{fix}"
+    for finding in sorted(machine.findings, key=lambda finding: not finding.is_problem):
+        fix = f" {'Fix' if finding.is_problem else 'Tip'}: {finding.fix}" if finding.fix else ""
+        yield f"- {'Problem' if finding.is_problem else 'Note'}: {finding.message}{fix}"
 
 
 def _print(machine: Machine) -> None:
@@ -124,18 +124,18 @@ def machine_fields(machine: Machine) -> dict[str, Any]:
         "system": machine.system,
         "installations": [
             {
-                "name": each.name,
-                "version": each.version,
-                "runtime": each.runtime,
-                "path": str(each.path),
-                "verdicts": {chip: report.verdict for chip, report in each.reports.items()},
+                "name": install.name,
+                "version": install.version,
+                "runtime": install.runtime,
+                "path": str(install.path),
+                "verdicts": {chip: report.verdict for chip, report in install.reports.items()},
             }
-            for each in machine.installations
+            for install in machine.installations
         ],
         "variables": machine.variables,
         "findings": [
-            {"problem": each.is_problem, "message": each.message, "fix": each.fix}
-            for each in machine.findings
+            {"problem": finding.is_problem, "message": finding.message, "fix": finding.fix}
+            for finding in machine.findings
         ],
         "next_step": machine.next_step,
     }

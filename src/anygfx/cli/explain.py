@@ -12,6 +12,7 @@ from anygfx._support.limits import ERROR_LOG
 from anygfx._support.pasted import log_pieces
 from anygfx._support.text import STDIN, read_bytes
 from anygfx._support.wording import printable
+from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import FINDING, Json, print_json, say
 from anygfx.enable.diagnose.explain import Cause, Log, explain
 from anygfx.targets import Target, lookup
@@ -23,8 +24,7 @@ def command(
         typer.Argument(metavar="[LOG | -]", help="A file. By default standard input.", show_default=False),
     ] = STDIN,
     gpu: Annotated[
-        str | None,
-        typer.Option("--gpu", metavar="G", help="The GPU that it ran on. By default the one the log names."),
+        str | None, gpu_option("--gpu", help="The GPU that it ran on. By default the one the log names.")
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -38,7 +38,7 @@ def command(
     causes = explain(parsed, target)
     if as_json:
         fields = {"gpu": target and target.name, "recognised": bool(causes)}
-        print_json(fields | {"causes": [_fields(each) for each in causes]})
+        print_json(fields | {"causes": [_fields(cause) for cause in causes]})
     elif causes:
         _print(causes, target, gpu is None)
     else:
@@ -56,7 +56,7 @@ def _print(causes: list[Cause], target: Target | None, from_log: bool) -> None:
     if target is None:
         print("The log doesn't show which GPU failed; with --gpu the advice is exact.")
     else:
-        print(f"For {target}{', which the log names' * from_log}:")
+        print(f"For {target}{', which the log names' if from_log else ''}:")
     for rank, cause in enumerate(causes, 1):
         print(f"\n{rank}. {cause.cause}")
         parts = {"Evidence": cause.evidence, "Confirm": cause.confirm, "Fix": cause.fix, "Avoid": cause.avoid}

@@ -12,6 +12,7 @@ import typer
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import command_line, counted, printable
 from anygfx.cli.check import checked, print_list
+from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
 from anygfx.enable.fix import carrying_out, wording
 from anygfx.enable.fix.machine import this_machine
@@ -35,10 +36,8 @@ def command(
     ],
     gpus: Annotated[
         list[str] | None,
-        typer.Option(
-            "--gpu",
-            metavar="G",
-            help="Such as gfx1031 or 780M; repeat it for several. By default this machine's.",
+        gpu_option(
+            "--gpu", help="Such as gfx1031 or 780M; repeat it for several. By default this machine's."
         ),
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the plan.")] = False,

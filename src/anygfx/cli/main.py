@@ -1,4 +1,4 @@
-"""The `anygfx` command. It imports next to nothing until Ctrl-C is in hand."""
+"""The `anygfx` command. It imports next to nothing until its signal handlers are set."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from anygfx.cli.interruption import Interruption
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Given `arguments`, it is a guest in another program, whose signals and streams it leaves alone."""
+    """Given `arguments`, it runs inside another program, whose signals and streams it leaves alone."""
     if arguments is not None:
         from anygfx.cli.application import status_of
 

@@ -1,4 +1,4 @@
-"""How commands speak: results on standard output, all else on standard error."""
+"""Commands print results on standard output, and all else on standard error."""
 
 from __future__ import annotations
 

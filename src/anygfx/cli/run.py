@@ -12,6 +12,8 @@ from typing import Annotated, Any
 import typer
 
 from anygfx._support.errors import BadValue
+from anygfx._support.wording import counted
+from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import Json, print_json, print_table, say
 from anygfx.prove.driver import Options, Run, run_program
 from anygfx.prove.driver.junit import write_junit
@@ -31,8 +33,7 @@ def command(
         ),
     ],
     gpu: Annotated[
-        list[str],
-        typer.Option(metavar="G", help="Such as gfx1031, 10.3.1 or 780M. Repeat it to run on each in turn."),
+        list[str], gpu_option(help="Such as gfx1031, 10.3.1 or 780M. Repeat it to run on each in turn.")
     ],
     strict: Annotated[bool, typer.Option("--strict", help="Also find missing waits and LDS races.")] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Print counts for each kernel.")] = False,
@@ -85,7 +86,7 @@ def _conclude(run: Run, program: str) -> None:
     for finding in run.findings:
         say(finding.message)
     if run.findings:
-        say(f"{len(run.findings)} finding{'s' * (len(run.findings) > 1)} on virtual {run.target}")
+        say(f"{counted(len(run.findings), 'finding')} on virtual {run.target}")
     if run.signal and not run.faults:
         say(f"{program} was ended by signal {run.signal} ({signal.strsignal(run.signal)})")
     if not run.opened_gpu:
@@ -109,7 +110,8 @@ def _print_statistics(run: Run) -> None:
             counts.global_bytes_written,
             counts.lds_bank_conflicts,
         )
-        rows.append([*numbers, kernel.name[:_LONGEST_NAME] + "..." * (len(kernel.name) > _LONGEST_NAME)])
+        name = kernel.name if len(kernel.name) <= _LONGEST_NAME else f"{kernel.name[:_LONGEST_NAME]}..."
+        rows.append([*numbers, name])
     print(f"Counted on virtual {run.target}; these are not a card's times.")
     print_table([*headings.split(), "kernel"], rows)
 

@@ -1,4 +1,7 @@
-"""Standard streams that take any text, and fail with a plain message."""
+"""Standard streams that take any text, and fail with a plain message.
+
+Left to Typer and Rich, a closed pipe would end in a silent status 1, which here means a finding.
+"""
 
 from __future__ import annotations
 
@@ -15,8 +18,6 @@ _ANY_TEXT = "anygfx"  # an error handler's name
 
 
 class _Output(io.TextIOWrapper):
-    """Typer and Rich would turn the system's error for a closed pipe into a silent status 1, a finding."""
-
     def write(self, text: str, /) -> int:
         try:
             return super().write(text)
@@ -39,7 +40,7 @@ class _Output(io.TextIOWrapper):
             raise Error(f"cannot write to standard output: {error.strerror}") from error
 
 
-def _encoded_anyhow(error: UnicodeError) -> tuple[str | bytes, int]:
+def _escape_unencodable(error: UnicodeError) -> tuple[str | bytes, int]:
     """A file's name goes out as the bytes that it came in as, so that it can be pasted."""
     assert isinstance(error, UnicodeEncodeError)
     character = error.object[error.start]
@@ -49,7 +50,7 @@ def _encoded_anyhow(error: UnicodeError) -> tuple[str | bytes, int]:
 
 def _guarded(stream: TextIO | None, descriptor: int) -> _Output:
     if not isinstance(stream, io.TextIOWrapper):
-        _fill(descriptor)
+        _reserve(descriptor)
         stream = open(descriptor, "w", closefd=False)  # noqa: SIM115
     stream.flush()
     return _Output(
@@ -57,15 +58,15 @@ def _guarded(stream: TextIO | None, descriptor: int) -> _Output:
     )
 
 
-def _fill(descriptor: int) -> None:
-    """A closed stream's number would go to the next file that is opened. This reads as empty, and is full."""
+def _reserve(descriptor: int) -> None:
+    """Keeps a closed stream's number from the next file that is opened. Reads are empty; writes fail."""
     os.dup2(os.open(os.devnull, os.O_RDONLY), descriptor)
 
 
 def guard_streams() -> None:
-    codecs.register_error(_ANY_TEXT, _encoded_anyhow)
+    codecs.register_error(_ANY_TEXT, _escape_unencodable)
     if sys.stdin is None:
-        _fill(0)
+        _reserve(0)
         sys.stdin = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = sys.__stdout__ = _guarded(sys.stdout, 1)  # type: ignore[misc]
     sys.stderr = sys.__stderr__ = _guarded(sys.stderr, 2)  # type: ignore[misc]

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from anygfx.cli import completion
 from anygfx.cli.output import Json, print_json, print_table
 from anygfx.targets import TARGETS, Target, lookup
 from anygfx.targets.names import chips_of_product
@@ -14,7 +15,10 @@ from anygfx.targets.target import KIB
 
 def command(
     gpus: Annotated[
-        list[str] | None, typer.Argument(metavar="[G]...", help="Show only these, with all their details.")
+        list[str] | None,
+        typer.Argument(
+            metavar="[G]...", autocompletion=completion.gpus, help="Show only these, with all their details."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

@@ -13,6 +13,7 @@ import typer
 from anygfx._support.errors import BadValue
 from anygfx._support.files import require_writable
 from anygfx._support.wording import counted
+from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.enable.tensile import create
 from anygfx.enable.tensile.contents import WHOLE_FILE
@@ -50,7 +51,7 @@ def command(
         typer.Argument(metavar="[LOGIC] OUT [HIP]", help="Without LOGIC, every GEMM that rocBLAS has."),
     ],
     architecture: Annotated[
-        str, typer.Option("--architecture", "--gpu", metavar="G", help="One or more, between _ or ;")
+        str, gpu_option("--architecture", "--gpu", help="One or more, between _ or ;")
     ] = "all",
     rocblas: Annotated[
         Path | None, typer.Option(metavar="PATH", help="The librocblas that will load it.")
@@ -67,7 +68,9 @@ def command(
     separate: Annotated[
         bool, typer.Option("--separate-architectures", help="A master file for each GPU.")
     ] = False,
-    code_object_version: Annotated[str, typer.Option(metavar="V4|V5", help="By default V4.")] = "default",
+    code_object_version: Annotated[
+        str, typer.Option(metavar="V4|V5", autocompletion=lambda: ["V4", "V5"], help="By default V4.")
+    ] = "default",
     library_format: Annotated[str, typer.Option(metavar="msgpack", help="The only one.")] = "msgpack",
     jobs: Annotated[
         int, typer.Option("--jobs", "-j", metavar="N", help="Compilers at once. By default, one a core.")

@@ -18,7 +18,11 @@ from anygfx.compute.verify.verify import Outcome, cases_for, operations_named, r
 def command(
     operations: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[OP]...", help=f"Any of {', '.join(suites())}. By default all."),
+        typer.Argument(
+            metavar="[OP]...",
+            autocompletion=lambda: list(suites()),
+            help=f"Any of {', '.join(suites())}. By default all.",
+        ),
     ] = None,
     spec: devices.Spec = None,
     gpu: devices.Gpu = None,
@@ -41,9 +45,9 @@ def command(
     cases, outcomes = cases_for(device, operations), []
     report = None
     if report_path is not None:
-        from anygfx.cli.verify_report import Report
+        from anygfx.cli.verify_report import print_report, start_report
 
-        report = Report(report_path, device)
+        report = start_report(report_path, device)
     with progress(len(cases)) as step:
         for outcome in run_cases(cases, device):
             step(outcome.case.operation)
@@ -69,9 +73,9 @@ def command(
         )
     if report:
         sys.stdout.flush()
-        report.finish()
+        report.finish(progress)
         if not as_json:
-            report.print()
+            print_report(report)
     raise typer.Exit(FINDING if failures or (report and report.differences) else 0)
 
 

@@ -47,7 +47,9 @@ def _display_drivers() -> Iterator[dict[str, object]]:
     ):
         for index in range(registry.QueryInfoKey(root)[0]):
             with contextlib.suppress(OSError), registry.OpenKey(root, registry.EnumKey(root, index)) as key:
-                yield dict(registry.EnumValue(key, each)[:2] for each in range(registry.QueryInfoKey(key)[1]))
+                yield dict(
+                    registry.EnumValue(key, number)[:2] for number in range(registry.QueryInfoKey(key)[1])
+                )
 
 
 def _gpu(node: int, pci_id: int, product: str | None = None, memory_bytes: int | None = None) -> Gpu:

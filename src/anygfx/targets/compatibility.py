@@ -1,4 +1,4 @@
-"""Who can run whose code, as far as the two chips' features decide it. The rest is decided per kernel."""
+"""Whether one chip can run another's code, as far as features decide. The rest is decided per kernel."""
 
 from __future__ import annotations
 
@@ -78,7 +78,7 @@ class Relation:
 
     @property
     def ported_id(self) -> TargetId:
-        """The label that the donor's code earns on the GPU."""
+        """The target id that the donor's code gets when it is ported to the GPU."""
         modes = {name: _built_mode(self.donor, name) for name in _settings_of(self.gpu.row)}
         return TargetId(self.gpu.processor, **modes)
 
@@ -91,20 +91,20 @@ def relation(donor: TargetId, gpu: TargetId) -> Relation:
 def ranked_donors(available: Iterable[TargetId], gpu: TargetId) -> list[Relation]:
     """How each of the other chips stands to the GPU, the most promising first."""
 
-    def rank(each: Relation) -> tuple[object, ...]:
-        donor = each.donor.row
+    def rank(candidate: Relation) -> tuple[object, ...]:
+        donor = candidate.donor.row
         return (
-            bool(each.obstacles),
-            not each.same_encoding,
-            not each.same_family,
-            each.per_kernel,
-            each.needs_sgpr_padding,
+            bool(candidate.obstacles),
+            not candidate.same_encoding,
+            not candidate.same_family,
+            candidate.per_kernel,
+            candidate.needs_sgpr_padding,
             len((donor.features ^ gpu.row.features) - {F.USER_SGPR_INIT_BUG}),
-            chip_order(str(each.donor)),
+            chip_order(str(candidate.donor)),
         )
 
-    others = {each for each in available if each.has_row and each.processor != gpu.processor}
-    return sorted((relation(each, gpu) for each in others), key=rank)
+    others = {donor for donor in available if donor.has_row and donor.processor != gpu.processor}
+    return sorted((relation(donor, gpu) for donor in others), key=rank)
 
 
 def most_vgprs(target: Target, wave_size: int, workgroup_size: int, whole_processor: bool) -> int:

@@ -52,7 +52,7 @@ def hip_objection(major_version: int, target: Target) -> str | None:
 
 
 def hip_loads_generic_code(version: tuple[int, ...]) -> bool:
-    """Generic targets and SPIR-V. A version known only by its major number gets the benefit of the doubt."""
+    """Whether it loads generic targets and SPIR-V. If only the major number is known, it may."""
     return version >= _FIRST_HIP_WITH_GENERIC_CODE[: len(version)]
 
 
@@ -64,7 +64,7 @@ def debian_fallback(target: Target) -> str | None:
 def usual_donor(target: Target) -> Target | None:
     """A commonly shipped chip of the same family, all of whose code is safe on this one."""
     donors = ranked_donors(_USUALLY_SHIPPED, TargetId(target.name))
-    safe = [each.donor.row for each in donors if each.always_safe and each.same_family]
+    safe = [relation.donor.row for relation in donors if relation.always_safe and relation.same_family]
     return safe[0] if safe and TargetId(target.name) not in _USUALLY_SHIPPED else None
 
 

@@ -49,7 +49,7 @@ class TargetId:
 
     @classmethod
     def of_gpu(cls, text: str) -> TargetId:
-        """From any name that a person may give to a GPU."""
+        """Takes any name that a person may give to a GPU."""
         written = cls.parse(text.lower()) if isinstance(text, str) else cls("")
         return cls(lookup(text).name, written.sramecc, written.xnack)
 
@@ -94,7 +94,7 @@ class TargetId:
         return self.xnack if name == "xnack" else self.sramecc
 
     def clashes(self, other: TargetId) -> list[str]:
-        """The settings that both name, differently."""
+        """The settings that both ids specify, with different values."""
         return [name for name in SETTINGS if {self.setting(name), other.setting(name)} == {True, False}]
 
 

@@ -1,4 +1,4 @@
-"""From the ways that people and binaries name a GPU to its row."""
+"""Finds a GPU's row from the names that people and binaries give it."""
 
 import functools
 import re
@@ -36,7 +36,7 @@ def lookup(text: str) -> Target:
 
 
 def by_product(name: str) -> Target | None:
-    """None also for a product that has been made with several chips."""
+    """Returns None for an unknown product, and for one that has been made with several chips."""
     rows = chips_of_product(name)
     return rows[0] if len(rows) == 1 else None
 
@@ -115,5 +115,5 @@ def _suggestions(text: str) -> str:
         shared_start = sum(candidate.startswith(key[:end]) for end in range(len(key) + 1))
         return difflib.SequenceMatcher(None, key, candidate).ratio(), shared_start
 
-    nearest = [each for each in sorted(labels, key=nearness, reverse=True)[:4] if nearness(each)[0] > 0.5]
-    return f" Nearest: {', '.join(labels[each] for each in nearest)}." if nearest else ""
+    nearest = [label for label in sorted(labels, key=nearness, reverse=True)[:4] if nearness(label)[0] > 0.5]
+    return f" Nearest: {', '.join(labels[label] for label in nearest)}." if nearest else ""

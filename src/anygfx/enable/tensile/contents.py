@@ -84,11 +84,11 @@ def from_logic(chip: Chip, target: Target, release: Release, headers: Sequence[H
             offers[kind].append(header)
         except BadValue as reason:
             contents.decisions.append(Decision("dropped", header.path, WHOLE_FILE, str(reason)))
-    for kind in (each for each in all_problem_types(release) if each in offers):
-        best = min(offers[kind], key=lambda header: _remoteness(header, target))
+    for kind in filter(offers.__contains__, all_problem_types(release)):
+        best = min(offers[kind], key=lambda header: _donor_rank(header, target))
         table = Table()
         for header in offers[kind]:
-            if _remoteness(header, target) == _remoteness(best, target):
+            if _donor_rank(header, target) == _donor_rank(best, target):
                 _add_file(contents, table, chip, kind, header.path)
             else:
                 why = f"{best.path.name} is for the same problem type, and suits {target} better"
@@ -99,7 +99,7 @@ def from_logic(chip: Chip, target: Target, release: Release, headers: Sequence[H
     return contents
 
 
-def _remoteness(header: Header, target: Target) -> tuple[object, ...]:
+def _donor_rank(header: Header, target: Target) -> tuple[object, ...]:
     """The chip itself, then its generation, then logic for any chip, then the nearest other generation."""
     donor = TARGETS.get(header.architecture)
     if donor is None:
@@ -136,13 +136,13 @@ def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, p
         why = "; ".join(changes) or f"as {tile.n}x{tile.m}x{tile.k}"
         contents.decisions.append(Decision("mapped" if changes else "kept", path, what, why))
     # rocBLAS looks a size up without its batch.
-    for row in sorted(logic.table, key=lambda each: (each.batch, -each.speed)):
+    for row in sorted(logic.table, key=lambda row: (row.batch, -row.speed)):
         kernels = [Kernel(kind, tiles[row.solution], is_wide) for is_wide in (True, False)]
         table.rows.setdefault((row.m, row.n, row.k), kernels)
 
 
 def _changes(solution: Solution, tile: Tile) -> list[str]:
-    changes = ["k is not split"] * (solution.splits > 1)
+    changes = ["k is not split"] if solution.splits > 1 else []
     if solution.macro_tile != (tile.n, tile.m):
         changes.append(f"{tile.n}x{tile.m} is the nearest tile that our kernel takes")
     return changes
@@ -150,14 +150,14 @@ def _changes(solution: Solution, tile: Tile) -> list[str]:
 
 @functools.cache
 def _nearest_tile(chip: Chip, source: DType, macro_tile: tuple[int, int]) -> Tile:
-    """The macro tile matters most. How it is shared out depends more on the kernel than on the size."""
+    """The macro tile matters most. The thread tile depends more on the kernel than on the size."""
     usual = default_tiles(chip, source)
 
     def distance(ours: Sequence[int], theirs: Sequence[int]) -> float:
         return sum(abs(math.log2(one / other)) for one, other in zip(ours, theirs, strict=True))
 
     def misfit(tile: Tile) -> tuple[float, ...]:
-        like = min(usual, key=lambda each: distance([each.m * each.n], [tile.m * tile.n]))
+        like = min(usual, key=lambda other: distance([other.m * other.n], [tile.m * tile.n]))
         return (
             distance((tile.n, tile.m), macro_tile),
             distance([tile.thread_tile_m * tile.thread_tile_n], [like.thread_tile_m * like.thread_tile_n]),

@@ -37,7 +37,7 @@ def model_problem(problem_type: ProblemType, m: int, n: int, k: int) -> Gemm:
 class Kernel(NamedTuple):
     problem_type: ProblemType
     tile: Tile
-    is_wide: bool  # its loads and stores, which need lengths that divide evenly
+    is_wide: bool  # it has wide loads and stores, which need lengths that divide evenly
 
     @property
     def macro_tile(self) -> tuple[int, int]:
@@ -57,15 +57,15 @@ class Kernel(NamedTuple):
         if not self.is_wide:
             return 1, 1, 1
         vector = per_access(dense((), self.problem_type.types.inputs.dtype))
-        a_is_plain, b_is_plain = (each == "N" for each in self.problem_type.transposes)
+        a_is_plain, b_is_plain = (way == "N" for way in self.problem_type.transposes)
         return (
-            max(_WIDEST_STORE, vector * a_is_plain),
+            max(_WIDEST_STORE, vector if a_is_plain else 1),
             1 if b_is_plain else vector,
             vector if b_is_plain or not a_is_plain else 1,
         )
 
     def defines(self, chip: Chip, release: Release) -> Defines:
-        """Those of the ordinary kernel for lengths like ours, and those of the calling convention."""
+        """The ordinary kernel's macros for such lengths, and the macros of rocBLAS's calling convention."""
         kind, plan = self.problem_type, Plan(chip)
         side = 1024 if self.is_wide else 1023
         plan_tiled(plan, model_problem(kind, side, side, side), Tiling(self.tile))
@@ -76,6 +76,6 @@ class Kernel(NamedTuple):
             "KERNEL_NAME": self.name,
             "FACTOR_TYPE": KERNEL_TYPE[kind.types.factors.stored_as],
             "POINTER_ARRAYS": not kind.is_strided,
-            "TAKES_OFFSETS": release.passes_everything or not kind.is_strided,
-            "TAKES_STAGGER": release.passes_everything,
+            "TAKES_OFFSETS": release.has_old_arguments or not kind.is_strided,
+            "TAKES_STAGGER": release.has_old_arguments,
         }

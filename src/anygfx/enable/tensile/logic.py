@@ -74,7 +74,7 @@ class Logic:
     header: Header
     solutions: list[Solution]
     table: list[Row]
-    is_alternative: bool  # for MI200's other way with float16
+    is_alternative: bool  # for MI200's alternative implementation of float16
 
 
 def logic_files(logic: Path) -> list[Path]:
@@ -100,9 +100,9 @@ def read_header(path: Path) -> Header:
 def read_logic(path: Path) -> Logic:
     document = parse_yaml(read_text(path, YAML_FILE), path)
     header, entries = _header(document), _item(document, "Solutions").items("a solution")
-    solutions = [_solution(number, each) for number, each in enumerate(entries)]
-    places = {each.get("SolutionIndex").whole(default=place): place for place, each in enumerate(entries)}
-    table = [_row(each, places) for each in _item(document, "ExactLogic").items("a row")]
+    solutions = [_solution(number, entry) for number, entry in enumerate(entries)]
+    places = {entry.get("SolutionIndex").whole(default=place): place for place, entry in enumerate(entries)}
+    table = [_row(row, places) for row in _item(document, "ExactLogic").items("a row")]
     return Logic(header, solutions, table, _item(document, "Fp16AltImpl").flag())
 
 
@@ -140,13 +140,13 @@ def _header(document: Value) -> Header:
 
 def _solution(number: int, entry: Value) -> Solution:
     def pair(name: str) -> list[int]:
-        return [each.whole(least=1) for each in entry.get(name).items(least=2)]
+        return [length.whole(least=1) for length in entry.get(name).items(least=2)]
 
     if entry.get("MacroTile0"):
         macro_tile = entry.get("MacroTile0").whole(least=1), entry.get("MacroTile1").whole(least=1)
     else:
-        each_thread, threads = pair("ThreadTile"), pair("WorkGroup")
-        macro_tile = each_thread[0] * threads[0], each_thread[1] * threads[1]
+        thread_tile, workgroup = pair("ThreadTile"), pair("WorkGroup")
+        macro_tile = thread_tile[0] * workgroup[0], thread_tile[1] * workgroup[1]
     multiples = {name: entry.get(name).whole(default=1) for name in _MULTIPLES}
     return Solution(
         entry.get("SolutionNameMin").text(f"solution {number}"),
@@ -159,7 +159,7 @@ def _solution(number: int, entry: Value) -> Solution:
 
 def _row(entry: Value, places: dict[int, int]) -> Row:
     sizes, winner, *_ = entry.items(least=2)
-    m, n, batch, k, *_ = (each.whole() for each in sizes.items("a size", least=4))
+    m, n, batch, k, *_ = (length.whole() for length in sizes.items("a size", least=4))
     index, speed, *others = winner.items("a row's solution or speed", least=2)
     if others:
         raise winner.refusal("a solution's index and its speed")

@@ -41,7 +41,7 @@ class Types(NamedTuple):
     factors: Element
 
     def __str__(self) -> str:
-        return self.inputs.letter if len(set(self)) == 1 else "".join(each.letter for each in self)
+        return self.inputs.letter if len(set(self)) == 1 else "".join(element.letter for element in self)
 
     @property
     def accumulates_wider(self) -> bool:
@@ -49,9 +49,9 @@ class Types(NamedTuple):
 
 
 _TYPES = (
-    *(Types(each, each, each) for each in (S, D, C, Z, H)),
-    *(Types(each, out, S) for each in (H, B) for out in (each, S)),
-    *(Types(each, INT32, INT32) for each in (INT8, PACKED_INT8)),
+    *(Types(element, element, element) for element in (S, D, C, Z, H)),
+    *(Types(element, out, S) for element in (H, B) for out in (element, S)),
+    *(Types(element, INT32, INT32) for element in (INT8, PACKED_INT8)),
 )
 
 
@@ -76,11 +76,12 @@ class ProblemType(NamedTuple):
     def shard(self) -> str:
         """Both kinds of batch share a file."""
         inputs, outputs, _ = self.types
-        return f"Type_{inputs.letter}{outputs.letter}{'_HPA' * self.types.accumulates_wider}_{self.operation}"
+        precision = "_HPA" if self.types.accumulates_wider else ""
+        return f"Type_{inputs.letter}{outputs.letter}{precision}_{self.operation}"
 
     @classmethod
     def from_yaml(cls, fields: Mapping[str, Any]) -> ProblemType:
-        """Raises BadValue, with the reason, for one that we have no kernel for."""
+        """Raises BadValue, with the reason, for a problem type that we have no kernel for."""
         if fields.get("OperationType") != "GEMM":
             raise BadValue(f"its operation is {fields.get('OperationType')!r:.40}, not GEMM")
         if not (fields.get("UseBeta", True) and fields.get("Batched")) or fields.get("UseInitialStridesAB"):
@@ -91,9 +92,9 @@ class ProblemType(NamedTuple):
         outputs = _element(fields["DestDataType"]) if "DestDataType" in fields else inputs
         is_wider = bool(fields.get("HighPrecisionAccumulate")) or inputs in (B, INT8, PACKED_INT8)
         matching = [
-            each
-            for each in _TYPES
-            if each[:2] == (inputs, outputs) and (inputs != H or each.accumulates_wider == is_wider)
+            types
+            for types in _TYPES
+            if types[:2] == (inputs, outputs) and (inputs != H or types.accumulates_wider == is_wider)
         ]
         if not matching:
             raise BadValue(f"rocBLAS has no GEMM from {inputs.name} to {outputs.name}")

@@ -16,7 +16,7 @@ from anygfx.targets import Target
 
 
 class Release(NamedTuple):
-    """By the number of the ROCm release that it belongs to."""
+    """A rocBLAS, named by the number of the ROCm release that it belongs to."""
 
     major: int
     minor: int
@@ -25,7 +25,7 @@ class Release(NamedTuple):
         return f"{self.major}.{self.minor}"
 
     @property
-    def passes_everything(self) -> bool:
+    def has_old_arguments(self) -> bool:
         """Whether a kernel gets offsets and a stagger even when it has no use for them."""
         return self < (6, 1)
 

@@ -22,7 +22,7 @@ _PAD = 3  # of each leading dimension, so that wide accesses are misaligned
 
 
 def mistake_of(kernel: Kernel, module: Module, release: Release) -> str | None:
-    """On small integers, which must come out exact, with a ragged tile along each axis."""
+    """Multiplies small integers, whose product must be exact, with a partial tile along each axis."""
     kind, tile, generator = kernel.problem_type, kernel.tile, np.random.default_rng(0)
     inputs, outputs, factors = kind.types
     lengths = (tile.n + 1, 5, 2 * tile.k + 1)
@@ -41,20 +41,21 @@ def mistake_of(kernel: Kernel, module: Module, release: Release) -> str | None:
 
     (a, a_values), (b, b_values) = factor(m, k, kind.transposes[0]), factor(k, n, kind.transposes[1])
     c, d = (operand(random_values(generator, (_BATCHES, m, n), outputs.dtype, whole=True)) for _ in range(2))
-    matrices = [each.array for each in (d, c, a, b)]
+    matrices = [matrix.array for matrix in (d, c, a, b)]
 
     arguments: list[Any] = list(matrices)
     if not kind.is_strided:
-        addresses = (np.array([address_of(each) for each in batch], np.uint64) for batch in matrices)
-        arguments = [Operand(module.device, each).array for each in addresses]
-    arguments += [np.uint64(0)] * 4 * (release.passes_everything or not kind.is_strided)
-    arguments += [factors.dtype.type(each) for each in (_ALPHA, _BETA)]
-    strides = [layout_of(each).strides[axis] for each in matrices for axis in (2, 0)]
+        addresses = (np.array([address_of(matrix) for matrix in batch], np.uint64) for batch in matrices)
+        arguments = [Operand(module.device, pointers).array for pointers in addresses]
+    arguments += [np.uint64(0)] * 4 if release.has_old_arguments or not kind.is_strided else []
+    arguments += [factors.dtype.type(scalar) for scalar in (_ALPHA, _BETA)]
+    strides = [layout_of(matrix).strides[axis] for matrix in matrices for axis in (2, 0)]
     grid = (divide_up(m, tile.n), divide_up(n, tile.m), _BATCHES)
-    arguments += map(np.uint32, (*strides, m, n, _BATCHES, k, *[0] * release.passes_everything, *grid[:2]))
+    stagger = [0] if release.has_old_arguments else []
+    arguments += map(np.uint32, (*strides, m, n, _BATCHES, k, *stagger, *grid[:2]))
     module.kernel(kernel.name)(grid, tile.threads, *arguments)
 
     left, right = a_values.reshape(_BATCHES, m, -1), b_values.swapaxes(2, 3).reshape(_BATCHES, -1, n)
     expected = Expected(expected_gemm(left, right, c.values, _ALPHA, _BETA).values)
     comparisons = [expected.compare("D", d.array.numpy()), *d.written_gaps("D")]
-    return next((each.problem for each in comparisons if each.problem), None)
+    return next((comparison.problem for comparison in comparisons if comparison.problem), None)

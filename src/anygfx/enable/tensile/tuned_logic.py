@@ -19,46 +19,48 @@ _TILE = re.compile(r"(\d+)x(\d+)x(\d+)/(\d+)x(\d+)")
 
 
 def logic_documents(standings: Iterable[Standing]) -> Iterator[tuple[str, str]]:
-    """File names and texts. A library's kernels don't split k, so each size gets its best whole tile."""
+    """Yields names and texts. A library's kernels don't split k, so each size gets its best whole tile."""
     winners = defaultdict[tuple[str, ProblemType], dict[tuple[int, ...], Record]](dict)
-    for standing in sorted(standings, key=lambda each: each.subject.method == "timed"):
-        best = next((each for each in standing.ranked() if _TILE.fullmatch(each.candidate)), None)
+    for standing in sorted(standings, key=lambda standing: standing.subject.method == "timed"):
+        best = next((record for record in standing.ranked() if _TILE.fullmatch(record.candidate)), None)
         if best and best.tensile and best.gpu.startswith("gfx"):
             for kind in _problem_types(best.tensile):
                 winners[best.gpu, kind][tuple(best.tensile["sizes"])] = best
     for (gpu, kind), table in winners.items():
         name = f"{gpu}_Cijk_{kind.indices}_{kind.types}B{'' if kind.is_strided else '_GB'}.yaml"
-        heading = f"# {COUNTED}\n" * any(each.method == "counted" for each in table.values())
-        yield (
-            name,
-            heading + yaml.safe_dump(_document(gpu, kind, table), default_flow_style=None, sort_keys=False),
-        )
+        text = yaml.safe_dump(_document(gpu, kind, table), default_flow_style=None, sort_keys=False)
+        is_counted = any(record.method == "counted" for record in table.values())
+        yield name, f"# {COUNTED}\n{text}" if is_counted else text
 
 
 def _problem_types(fields: dict[str, Any]) -> Iterator[ProblemType]:
     is_complex = fields["inputs"].startswith("complex")
     transposes = fields["transposes"] if is_complex else fields["transposes"].replace("C", "T")
+    wanted = fields["inputs"], fields["outputs"], transposes
     for kind in all_problem_types(NEWEST):
-        if (*(each.stored_as for each in kind.types[:2]), kind.transposes) == (
-            fields["inputs"],
-            fields["outputs"],
-            transposes,
-        ):
+        inputs, outputs, _ = kind.types
+        if (inputs.stored_as, outputs.stored_as, kind.transposes) == wanted:
             yield kind
+
+
+def _speed(record: Record) -> float:
+    """GFLOP/s if it was timed, and FLOP per instruction if it was counted."""
+    return round(record.flops / (record.cost or 1) / (1e9 if record.method == "timed" else 1), 1)
 
 
 def _document(gpu: str, kind: ProblemType, table: dict[tuple[int, ...], Record]) -> list[Any]:
     tiles = sorted({record.candidate for record in table.values()})
+    (a, b), (inputs, outputs, factors) = tuple(kind.transposes), map(ELEMENTS.index, kind.types)
     problem_type = {
         "OperationType": "GEMM",
-        **dict(
-            zip(("DataType", "DestDataType", "ComputeDataType"), map(ELEMENTS.index, kind.types), strict=True)
-        ),
+        "DataType": inputs,
+        "DestDataType": outputs,
+        "ComputeDataType": factors,
         "HighPrecisionAccumulate": kind.types.accumulates_wider,
-        **{f"Transpose{matrix}": way != "N" for matrix, way in zip("AB", kind.transposes, strict=True)},
-        **{
-            f"ComplexConjugate{matrix}": way == "C" for matrix, way in zip("AB", kind.transposes, strict=True)
-        },
+        "TransposeA": a != "N",
+        "TransposeB": b != "N",
+        "ComplexConjugateA": a == "C",
+        "ComplexConjugateB": b == "C",
         "Batched": True,
         "StridedBatched": kind.is_strided,
         "UseBeta": True,
@@ -76,16 +78,7 @@ def _document(gpu: str, kind: ProblemType, table: dict[tuple[int, ...], Record])
                 OUR_TILE: tile,
             }
         )
-    rows = [
-        [
-            list(size),
-            [
-                tiles.index(record.candidate),
-                round(record.flops / (record.cost or 1) / (1e9 if record.method == "timed" else 1), 1),
-            ],
-        ]
-        for size, record in sorted(table.items())
-    ]
+    rows = [[list(size), [tiles.index(best.candidate), _speed(best)]] for size, best in sorted(table.items())]
     return [
         {"MinimumRequiredVersion": "4.33.0"},
         "anygfx",

@@ -145,7 +145,7 @@ def _dtype(value: Value, default: str) -> DType:
 
 
 def _lengths(value: Value, least: int = 0) -> list[int]:
-    return [each.whole(most=LARGEST_INT) for each in value.items("a length", least)]
+    return [length.whole(most=LARGEST_INT) for length in value.items("a length", least)]
 
 
 def _add_tensile_config(workload: Workload, document: Value) -> None:
@@ -167,8 +167,10 @@ def _add_tensile_config(workload: Workload, document: Value) -> None:
         if types.inputs == PACKED_INT8:
             raise problem_type.error("packed int8 can't be tuned")
         subject = partial(GemmSubject, types.inputs.dtype, types.outputs.dtype, transposes, name=name)
-        finals = (each for group in groups for each in group.get("BenchmarkFinalParameters").items())
-        for entry in (entry for each in finals for entry in each.get("ProblemSizes").items("a problem size")):
+        finals = (final for group in groups for final in group.get("BenchmarkFinalParameters").items())
+        for entry in (
+            entry for final in finals for entry in final.get("ProblemSizes").items("a problem size")
+        ):
             how_many, sizes = _sizes(entry, 3 + fields.get("Batched", False))
             _check_count(document.path, count := count + how_many)
             for m, n, *batch, k in sizes:
@@ -187,8 +189,8 @@ def _sizes(entry: Value, rank: int) -> tuple[int, Iterable[Sequence[int]]]:
         sources += [0] * (rank - len(axes))
         if not lengths.keys() >= set(sources):
             raise entry.error("a bare number in a range must be the number of an axis that has a list")
-        choices = (dict(zip(lengths, each, strict=True)) for each in itertools.product(*lengths.values()))
-        count = math.prod(max(len(each), 1) for each in lengths.values())
+        choices = (dict(zip(lengths, size, strict=True)) for size in itertools.product(*lengths.values()))
+        count = math.prod(max(len(steps), 1) for steps in lengths.values())
         return count, ([chosen[axis] for axis in sources] for chosen in choices)
     if not entry.get("MinStride"):
         raise entry.refusal("Exact or Range")

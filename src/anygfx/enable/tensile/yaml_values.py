@@ -1,4 +1,7 @@
-"""A YAML file's values, read as the type that each should have. A misfit is refused with its line."""
+"""A YAML file's values, read as the type that each should have. A wrong one is refused with its line.
+
+This reads PyYAML's nodes, because its loaded values, and the schema libraries that check them, have no lines.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ _MERGE = "<<"
 
 @dataclass(eq=False)
 class Value:
-    """False if it is null or absent. Then it serves as an empty list or mapping."""
+    """A value is false if it is null or absent, and then serves as an empty list or mapping."""
 
     node: Node | None
     path: Path
@@ -85,7 +88,7 @@ class Value:
         return [self._inner(node, what or f"an item of {self.what}") for node in nodes]
 
     def get(self, key: str) -> Value:
-        """In any letter case."""
+        """The key may be in any letter case."""
         nodes = self._entries.get(key.lower(), [])
         for other in nodes[1:]:
             if other.value != nodes[0].value:
