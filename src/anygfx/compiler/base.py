@@ -20,7 +20,7 @@ class Compiler(Builder):
     """A compiler, set up for one GPU and one wave size. What it builds is cached."""
 
     suffix: str
-    options: tuple[str, ...]  # these name the GPU, so they key the cache
+    options: tuple[str, ...]  # these name the GPU, and are part of the cache key
     platform_defines: Defines  # what the platform layer may ask about the GPU
 
     @property

@@ -56,7 +56,7 @@ class DiskCache:
             return self._store(key, content, suffix), content
 
     def _process_lock(self, key: str) -> contextlib.AbstractContextManager[object]:
-        """Spares other processes the same build. Where locking fails they build too, which is only slower."""
+        """Keeps other processes from the same build. If locking fails, they repeat it, which is harmless."""
         if self._folder:
             with contextlib.suppress(OSError):
                 return files.locked(_made(self._folder / _FORMAT / key))

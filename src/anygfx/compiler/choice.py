@@ -12,12 +12,12 @@ from anygfx.compiler.clang import Clang
 from anygfx.compiler.rocm import Comgr, HipRtc
 from anygfx.targets import Target
 
-# Each falls back to those after it.
-COMPILERS: dict[str, type[AmdCompiler]] = {each.name: each for each in (HipRtc, Comgr, Clang)}
+# A compiler falls back to those listed after it.
+COMPILERS: dict[str, type[AmdCompiler]] = {kind.name: kind for kind in (HipRtc, Comgr, Clang)}
 
 
 def compiler_named(given: str | None) -> str:
-    """`given`, else $ANYGFX_COMPILER, else the bundled clang."""
+    """The compiler's name: `given`, else $ANYGFX_COMPILER, else the bundled clang's."""
     name = os.environ.get("ANYGFX_COMPILER") or Clang.name if given is None else given
     if not isinstance(name, str) or name.strip().lower() not in COMPILERS:
         origin = "ANYGFX_COMPILER" if given is None else "compiler"
@@ -26,7 +26,7 @@ def compiler_named(given: str | None) -> str:
 
 
 class WithFallback(Builder):
-    """The first compiler that succeeds where those before it failed takes over."""
+    """Tries the compilers in order. Once a later one succeeds where the earlier failed, it takes over."""
 
     def __init__(self, first: str, target: Target, wave: int, code_object_version: int) -> None:
         kinds = list(COMPILERS.values())[list(COMPILERS).index(first) :]
@@ -44,11 +44,11 @@ class WithFallback(Builder):
             if failures and self._compilers is compilers:
                 self._compilers, self.name = compilers[place:], compiler.name
                 reasons = "".join(
-                    f"\n{each.name}: {str(error)[:400]}"
-                    for each, error in zip(compilers, failures, strict=False)
+                    f"\n{failed.name}: {str(error)[:400]}"
+                    for failed, error in zip(compilers, failures, strict=False)
                 )
                 warnings.warn(
                     f"anygfx falls back to {self.name} from now on.{reasons}", AnygfxWarning, stacklevel=2
                 )
             return code
-        raise failures[-1]  # the source is at fault, and the bundled clang is sure to have read it
+        raise failures[-1]  # all failed, so the source is wrong, and clang's diagnostics say where

@@ -30,7 +30,7 @@ class Clang(AmdCompiler):
 
 
 class UnlinkedClang(Clang):
-    """For kernels that `link` will put in one code object."""
+    """Builds relocatable objects, for kernels that `link` will put in one code object."""
 
     name = "clang, unlinked"
     suffix = ".o"

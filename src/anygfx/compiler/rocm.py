@@ -30,21 +30,21 @@ class _InWorker(AmdCompiler):
 
     @functools.cached_property
     def version(self) -> str:
-        """Their version numbers stay the same from release to release, but a code object names its clang."""
+        """A code object's digest. It names its clang, while the version numbers don't change by release."""
         return hashlib.sha256(self._compile('extern "C" __attribute__((global)) void probe() {}')).hexdigest()
 
     def _compile(self, unit: str) -> bytes:
         with workspace() as folder:
             request = {
                 "compiler": self.name,
-                "libraries": [each for name in self.libraries for each in rocm_libraries.candidates(name)],
+                "libraries": [path for name in self.libraries for path in rocm_libraries.candidates(name)],
                 "target": self.target.name,
                 "options": self.options,
                 "source": unit,
                 "output": str(folder / "kernel.co"),
             }
             command = [*python_command(), "-I", "-S", str(_WORKER)]
-            # What a crash leaves in TMPDIR then goes too.
+            # With TMPDIR inside the workspace, files that a crash leaves are removed too.
             done = run_tool(command, json.dumps(request), {"TMPDIR": str(folder)}, _PATIENCE_SECONDS)
             if done.returncode == 1:
                 raise CompileError(done.stderr.strip())

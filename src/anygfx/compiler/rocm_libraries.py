@@ -102,7 +102,7 @@ def _loaded_files() -> Iterator[str]:
 
 
 def _under(roots: list[Path], library: str) -> Iterator[str]:
-    for folder in (root / each for root in roots for each in _SUBFOLDERS):
+    for folder in (root / subfolder for root in roots for subfolder in _SUBFOLDERS):
         files = (path for path in folder.glob(f"*{library}*") if _pattern(library).fullmatch(path.name))
         yield from map(str, sorted(files, key=_numbers, reverse=True))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from anygfx._support import files
 from anygfx._support.errors import CompileError, DiskError
 
-# As the C library and zig word it.
+# These are the messages of the C library and of zig for a full disk.
 _NO_ROOM = re.compile(
     r"No space left on device|Disk quota exceeded|File too large|NoSpaceLeft|DiskQuota|FileTooBig"
 )

@@ -29,11 +29,11 @@ class Entry(NamedTuple):
     cost: float  # seconds, or wave-instructions
 
 
-_unsaved: dict[tuple[Path | None, str, str], Entry] = {}  # what a store refused, for the rest of this process
+_unsaved: dict[tuple[Path | None, str, str], Entry] = {}  # choices that couldn't be written
 
 
 def folder() -> Path | None:
-    """None for a user with no home."""
+    """The store's folder, or None for a user with no home folder."""
     found = files.user_folder(_VARIABLE, "data")
     return found / "tuning" if found and not os.environ.get(_VARIABLE) else found
 
@@ -81,7 +81,7 @@ def _read(path: Path, problem: str) -> Entry | None:
 
 
 def save(chip: Chip, problem: str, entry: Entry) -> None:
-    """Where the store can't be written, the choice lasts as long as the process."""
+    """Stores a choice. If the store can't be written, the choice lasts as long as the process."""
     try:
         install(gpu_name(chip), problem, entry)
     except DiskError as error:
@@ -100,7 +100,7 @@ def install(gpu: str, problem: str, entry: Entry) -> None:
 
 
 def save_in(store: Path, gpu: str, problem: str, entry: Entry) -> None:
-    """A counted choice never replaces a timed one."""
+    """Writes a choice into `store`, unless a counted one would replace a timed one."""
     path = _path(store, gpu, problem)
     old = _read(path, problem)
     if old == entry or (old and (old.method, entry.method) == ("timed", "counted")):

@@ -60,7 +60,7 @@ def rows_of(journal: Journal) -> list[Row]:
                     before and before / winner.cost,
                     measured,
                     len(standing.records) - measured,
-                    any(each.clock_dropped for each in standing.records.values()),
+                    any(record.clock_dropped for record in standing.records.values()),
                 )
             )
     return sorted(rows, key=lambda row: (row.gpu, row.method, row.flops, row.problem))
@@ -81,11 +81,9 @@ def as_html(rows: Sequence[Row]) -> str:
     parts.append("<title>anygfx tuning</title><h1>anygfx tuning</h1>")
     for (gpu, method), group in groupby(rows, lambda row: (row.gpu, row.method)):
         own = list(group)
+        parts.append(f"<h2>{html.escape(gpu)}, {method}</h2>")
         parts += [
-            f"<h2>{html.escape(gpu)}, {method}</h2>",
-            f"<p><b>{html.escape(COUNTED)}</b></p>" * (method == "counted"),
-        ]
-        parts += [
+            f"<p><b>{html.escape(COUNTED)}</b></p>" if method == "counted" else "",
             '<p><span class="before">○ before</span> &nbsp; <span class="after">● after</span></p>',
             *_plot(own),
             *_table(own),
@@ -105,7 +103,7 @@ def _plot(rows: Sequence[Row]) -> Iterator[str]:
     low, high = math.floor(math.log10(rows[0].flops)), math.floor(math.log10(rows[-1].flops)) + 1
     fastest = max(_speed(row, row.after) for row in rows)
     decade = 10 ** math.floor(math.log10(fastest / 5))
-    step = next((each * decade for each in (1, 2, 5) if 5 * each * decade >= fastest), 10 * decade)
+    step = next((digit * decade for digit in (1, 2, 5) if 5 * digit * decade >= fastest), 10 * decade)
 
     def x(power: float) -> float:
         return _MARGIN + (power - low) / (high - low) * (_WIDTH - 1.5 * _MARGIN)
@@ -116,7 +114,7 @@ def _plot(rows: Sequence[Row]) -> Iterator[str]:
     yield f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" width="{_WIDTH}" role="img" aria-label="Speed by size">'
     yield f'<text x="0" y="12">{_speed_unit(rows[0])}</text>'
     yield f'<text x="{_WIDTH / 2}" y="{_HEIGHT - 12}" text-anchor="middle">FLOP in one call</text>'
-    for speed in (step * each for each in range(6)):
+    for speed in (step * tick for tick in range(6)):
         yield f'<line x1="{x(low)}" x2="{x(high)}" y1="{y(speed):.1f}" y2="{y(speed):.1f}"/>'
         yield f'<text x="{x(low) - 6}" y="{y(speed) + 4:.1f}" text-anchor="end">{speed:,g}</text>'
     for power in range(low, high + 1):
@@ -141,7 +139,7 @@ def _table(rows: Sequence[Row]) -> Iterator[str]:
         before, gain = (
             (f"{_speed(row, row.before):,.0f}", f"{row.gain:.2f}") if row.before else ("failed", "")
         )
-        measured = f"{row.measured}" + ", some while the clock had dropped" * row.clock_dropped
+        measured = f"{row.measured}, some while the clock had dropped" if row.clock_dropped else row.measured
         yield line(
             "td", row.name, row.problem, row.choice, before, f"{_speed(row, row.after):,.0f}", gain, measured
         )

@@ -1,4 +1,4 @@
-"""A GPU's clock, power and temperature. A sensor that is missing or talks nonsense reads as None."""
+"""A GPU's clock, power and temperature. A sensor that is missing or implausible reads as None."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Reading(NamedTuple):
 
 
 _PLAUSIBLE = ((1, 10_000), (0.01, 5_000), (-50, 200))
-# amdgpu's files, the preferred first, and their units.
+# These are amdgpu's files for each reading, the preferred one first, and their units.
 _HWMON = ((("freq1_input",), 1e-6), (("power1_average", "power1_input"), 1e-6), (("temp1_input",), 1e-3))
 
 Sensor = Callable[[], object]
@@ -26,7 +26,7 @@ Sensor = Callable[[], object]
 def sensors_of(pci_address: str | None, is_amd: bool) -> Callable[[], Reading]:
     sources = [] if not pci_address else _hwmon(pci_address) if is_amd else _nvml(pci_address)
     return lambda: Reading(
-        *(_first_plausible(*each, *limits) for each, limits in zip(sources, _PLAUSIBLE, strict=False))
+        *(_first_plausible(*source, *limits) for source, limits in zip(sources, _PLAUSIBLE, strict=False))
     )
 
 
