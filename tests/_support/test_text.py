@@ -34,7 +34,7 @@ def causes(path):
 
 
 def problems(path):
-    return [(each.describe(), each.name.lower()) for each in read_workload(path).subjects]
+    return [(each.describe(), each.name.lower()) for each in read_workload(path).problems]
 
 
 def command(path):

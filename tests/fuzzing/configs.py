@@ -4,8 +4,8 @@ from fuzzing.texts import in_some_forms, one_use, saved_as, with_odd_word
 from saved_text import LOGIC, SHORT_FORM, TENSILE_CONFIG
 
 from anygfx.cli import tensile_show
+from anygfx.compute.ops.measure import DEFAULT
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.tune.subjects import DEFAULT
 from anygfx.enable.tensile.contents import from_logic
 from anygfx.enable.tensile.logic import read_header
 from anygfx.enable.tensile.releases import NEWEST
@@ -23,10 +23,10 @@ def seeds() -> list[bytes]:
 
 
 def plan_workload(path):
-    subjects = read_workload(path).subjects
-    for subject in {subjects[0], subjects[-1]}:
-        subject.describe()
-        subject.plan(_CHIP, DEFAULT)
+    problems = read_workload(path).problems
+    for problem in {problems[0], problems[-1]}:
+        problem.describe()
+        problem.plan(_CHIP, DEFAULT)
 
 
 def one_input(data: bytes) -> None:

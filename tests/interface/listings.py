@@ -9,7 +9,7 @@ from pathlib import Path
 from interface.reports import json_fields
 
 from anygfx.cli.application import root_command
-from anygfx.compute.ops.conv.finding import Candidate, Choice
+from anygfx.compute.ops.conv.find import Candidate, Choice
 from anygfx.compute.runtime.device import MemoryInfo
 from anygfx.prove.engine import Counts
 

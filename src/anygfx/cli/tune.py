@@ -14,12 +14,12 @@ from anygfx._support.errors import BadValue
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.compute.ops import store
+from anygfx.compute.ops.measure import DEFAULT, method_of
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune import reports
 from anygfx.compute.tune.journal import Journal
 from anygfx.compute.tune.results import mistakes_in, write_results
-from anygfx.compute.tune.subjects import DEFAULT
-from anygfx.compute.tune.tuner import Tuner, method_of
+from anygfx.compute.tune.tuner import Tuner
 from anygfx.enable.tensile.tuned_logic import logic_documents
 from anygfx.enable.tensile.workloads import Workload, read_workload
 
@@ -67,7 +67,7 @@ def command(
             is_finished = _tune(device, journal, workload, budget, jobs or os.cpu_count() or 1)
             name, method = store.gpu_name(chip_of(device)), method_of(device)
             unreached = sum(
-                not journal.standing(name, method, problem.key()).winner() for problem in workload.subjects
+                not journal.standing(name, method, problem.key()).winner() for problem in workload.problems
             )
     finally:  # what was found is written after Ctrl-C too
         rows = write_results(journal, output, install, logic_documents(journal.standings.values()))
@@ -81,7 +81,7 @@ def command(
 
 
 def _tune(device: Device, journal: Journal, workload: Workload, budget: float, jobs: int) -> bool:
-    say(f"tuning {len(workload.subjects)} problems for up to {budget:g} s on {devices.described(device)}")
+    say(f"tuning {len(workload.problems)} problems for up to {budget:g} s on {devices.described(device)}")
     with progress(_PROGRESS_STEPS) as step:
         done = 0
 
@@ -91,7 +91,7 @@ def _tune(device: Device, journal: Journal, workload: Workload, budget: float, j
                 done += 1
                 step(f"{seconds:.0f} s: {what}")
 
-        return Tuner(device, journal, budget, jobs, show).run(workload.subjects)
+        return Tuner(device, journal, budget, jobs, show).run(workload.problems)
 
 
 def _summary(

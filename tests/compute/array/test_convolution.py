@@ -22,7 +22,7 @@ def x(gpu):
 @pytest.fixture
 def tuning_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path))
-    monkeypatch.setattr("anygfx.compute.ops.conv.finding._CONFIGURATIONS", 1)
+    monkeypatch.setattr("anygfx.compute.ops.conv.find._CONFIGURATIONS", 1)
     return tmp_path
 
 
@@ -104,7 +104,7 @@ def test_a_search_is_labelled_remembered_and_used(x, tuning_folder):
     }
     assert len(costs) == 4
     assert (choice.solver, choice.method) == (
-        min(costs, key=costs.get),
+        choice.candidates[0].solver,
         "counted" if x.device.is_virtual else "timed",
     )
     again = anygfx.find_conv(x, WEIGHT)
@@ -132,7 +132,10 @@ def test_a_fast_wrong_solver_does_not_win(virtual_gpu, tuning_folder, monkeypatc
         name = "lazy"
 
         def _plan(self, plan, part, configuration):
-            super()._plan(plan, replace(part, result=part.result.indexed(slice(1), slice(1), slice(1))), "")
+            image, taps, result = (
+                tensor.indexed(*[slice(1)] * 5) for tensor in (part.image, part.filter, part.result)
+            )
+            super()._plan(plan, replace(part, image=image, filter=taps, result=result), "")
 
     monkeypatch.setitem(solvers.SOLVERS, "lazy", Lazy())
     with pytest.warns(anygfx.AnygfxWarning, match="solver lazy is wrong"):

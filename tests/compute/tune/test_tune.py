@@ -9,23 +9,24 @@ import pytest
 from command_line import anygfx as command
 
 import anygfx
+from anygfx.compute.ops import measure
 from anygfx.compute.ops.call import PROGRAMS
 from anygfx.compute.ops.program import MODULES
-from anygfx.compute.tune import sensors, subjects, tuner, worker
+from anygfx.compute.tune import problems, sensors, tuner, worker
 from anygfx.compute.tune.journal import Journal
 from anygfx.enable.tensile.workloads import read_workload
 
 SHORT_FORM = 'gemm: [{name: "=1+1<script>", sizes: [[40, 72, 64]]}]\n'
 TILES = ["128x64x8/8x8", "16x32x16/2x2", "64x64x16/4x4", "32x32x16/4x4"]
 FEW_CANDIDATES = f"""
-from anygfx.compute.tune import subjects
-subjects.GemmSubject.candidates = lambda *_: [subjects.Candidate(name, 1, (0,)) for name in {TILES}]
+from anygfx.compute.tune import problems
+problems.GemmProblem.candidates = lambda *_: [problems.Candidate(name, 1, (0,)) for name in {TILES}]
 """
 
 
 @pytest.fixture
 def config(tmp_path, monkeypatch):
-    monkeypatch.setattr(subjects.GemmSubject, "candidates", subjects.GemmSubject.candidates)
+    monkeypatch.setattr(problems.GemmProblem, "candidates", problems.GemmProblem.candidates)
     exec(FEW_CANDIDATES)
     (tmp_path / "shapes.yaml").write_text(SHORT_FORM)
     return tmp_path / "shapes.yaml"
@@ -78,6 +79,33 @@ def test_results_serve_people_python_and_rocblas(config, tmp_path, monkeypatch):
     assert f"gets tile {n}x{m}x{k}" in shown.out
 
 
+@pytest.mark.parametrize(
+    ("direction", "flag"), [("forward", 1), pytest.param("backward_weight", 4, marks=pytest.mark.slow)]
+)
+def test_find_and_tune_store_the_same_choice(tmp_path, monkeypatch, direction, flag):
+    (tmp_path / "calls.log").write_text(f"MIOpenDriver conv -n 2 -c 6 -H 7 -W 8 -k 8 -y 3 -x 3 -F {flag}\n")
+    assert tune(tmp_path / "calls.log", tmp_path / "out").json["finished"]
+    ((_, _, key), standing), *_ = Journal(tmp_path / "out").standings.items()
+
+    monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path / "store"))
+    x, weight = (anygfx.empty(shape, device="virtual:gfx1031") for shape in ((2, 6, 7, 8), (8, 6, 3, 3)))
+    found = anygfx.find_conv(x, weight, direction=direction, search=True)
+    measured = [candidate for candidate in found.candidates if not candidate.objection]
+    by_tune = [record for record in standing.ranked() if record.candidate != "default"]
+    assert [candidate.solver for candidate in measured] == [record.candidate for record in by_tune]
+    # The busiest compute unit decides, so a ranking by the plain count would differ.
+    assert measured != sorted(measured, key=lambda candidate: candidate.wave_instructions)
+    (file,) = (tmp_path / "store").rglob("*.json")
+    stored = json.loads(file.read_text())
+    assert (stored["problem"], stored["choice"]) == (key, by_tune[0].candidate)
+    assert stored["cost"] == standing.winner().cost
+
+
+@pytest.mark.parametrize(("cost", "order"), [(99, ["default", "a", "b"]), (98, ["a", "b", "default"])])
+def test_the_default_stays_unless_another_is_clearly_better(cost, order):
+    assert measure.ranking({"b": cost, "default": 100, "a": cost}) == order
+
+
 def test_a_killed_run_resumes_and_runs_merge(config, tmp_path):
     program = f"""{FEW_CANDIDATES}
 import time
@@ -116,19 +144,19 @@ main()
 def test_candidates_that_crash_hang_or_are_wrong_are_survived(config, tmp_path, monkeypatch):
     program = f"""
 import os, time
-from anygfx.compute.tune import subjects, worker
-sound = subjects._GemmBench.run
+from anygfx.compute.tune import problems, worker
+sound = problems._GemmBench.run
 troubles = dict(zip({TILES}, [lambda *_: os._exit(9), lambda *_: time.sleep(999), lambda *_: None]))
-subjects._GemmBench.run = lambda bench, name: troubles.get(name, sound)(bench, name)
+problems._GemmBench.run = lambda bench, name: troubles.get(name, sound)(bench, name)
 worker.main()
 """
     monkeypatch.setattr(worker.Worker, "command", ("-c", program))
-    measure = worker.Worker.measure
+    original = worker.Worker.measure
     monkeypatch.setattr(
         worker.Worker,
         "measure",
-        lambda own, subject, name, best, patience: measure(
-            own, subject, name, best, 2 if name == TILES[1] else patience
+        lambda own, problem, name, best, patience: original(
+            own, problem, name, best, 2 if name == TILES[1] else patience
         ),
     )
     result = tune(config, tmp_path)
@@ -162,7 +190,7 @@ def test_progress_in_format_1_opens(tmp_path):
 
 def test_the_model_learns_from_measurements(tmp_path):
     candidates = [
-        subjects.Candidate(name, estimate, (place,))
+        problems.Candidate(name, estimate, (place,))
         for name, estimate, place in (("a", 1, 0), ("b", 1.1, 0.1), ("c", 1.5, 9), ("d", 1.6, 9.1))
     ]
     standing = Journal(tmp_path).standing("", "", "")
@@ -197,7 +225,7 @@ def workload_of(tmp_path, text, name="config.yaml"):
     ],
 )
 def test_tensiles_ranges(tmp_path, steps, sides):
-    found = workload_of(tmp_path, TENSILE_CONFIG.replace("RANGE", steps)).subjects
+    found = workload_of(tmp_path, TENSILE_CONFIG.replace("RANGE", steps)).problems
     assert [each.describe() for each in found] == [
         "gemm float16 NN 10x20x40, batch 3",
         *(f"gemm float16 NN {side}x{side}x64" for side in sides),
@@ -208,7 +236,7 @@ def test_a_log(tmp_path):
     gemm = "./rocblas-bench -f gemm -r d -m 8 -n 9 -k 10"
     log = f"go\n{gemm}\n{gemm} --beta 1\nrocblas-bench -f axpy\nMIOpenDriver bnorm\nMIOpenDriver conv -F 6\n"
     workload = workload_of(tmp_path, log, "calls.log")
-    assert [each.describe().partition(",")[0] for each in workload.subjects] == [
+    assert [each.describe().partition(",")[0] for each in workload.problems] == [
         "gemm float64 NN 8x9x10",
         "conv backward input",
         "conv backward weight",

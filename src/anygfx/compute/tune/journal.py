@@ -17,13 +17,12 @@ from typing import Any
 
 from anygfx._support import files
 from anygfx._support.errors import AnygfxWarning, BadValue
+from anygfx.compute.ops.measure import DEFAULT, ranking
 from anygfx.compute.ops.store import GPU_NAME
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE
-from anygfx.compute.tune.subjects import DEFAULT
 
 FORMAT_VERSION = 1
 _PATTERN = "progress/*.jsonl"
-_LEAST_GAIN = 1.015  # below this, a timing may be noise
 
 
 @dataclass(frozen=True)
@@ -54,31 +53,27 @@ class Standing:
     def add(self, record: Record) -> None:
         old = self.records.get(record.candidate, record)
         self.records[record.candidate] = min(
-            old, record, key=lambda each: (each.clock_dropped, each.cost or math.inf)
+            old, record, key=lambda timing: (timing.clock_dropped, timing.cost or math.inf)
         )
 
     @property
-    def subject(self) -> Record:
-        return next(iter(self.records.values()))
+    def method(self) -> str:
+        return next(iter(self.records.values())).method
 
     @property
     def default_cost(self) -> float | None:
         return self.records[DEFAULT].cost if DEFAULT in self.records else None
 
+    def costs(self) -> dict[str, float]:
+        return {name: record.cost for name, record in self.records.items() if record.cost}
+
     def ranked(self) -> list[Record]:
-        return sorted(
-            (each for each in self.records.values() if each.cost),
-            key=lambda each: (each.cost, each.candidate),
-        )
+        return [self.records[name] for name in ranking(self.costs())]
 
     def winner(self) -> Record | None:
-        """The default, unless another is clearly better. One timed on a slow clock is never beaten."""
+        """None until the default is measured. It wins if its clock had dropped, since no gain is proved."""
         ranked, default = self.ranked(), self.records.get(DEFAULT)
-        if (
-            default
-            and default.cost
-            and (default.clock_dropped or default.cost < _LEAST_GAIN * (ranked[0].cost or 0))
-        ):
+        if default and default.cost and default.clock_dropped:
             return default
         return ranked[0] if ranked and default else None
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from anygfx._support import files
 from anygfx.compute.ops import store
+from anygfx.compute.ops.measure import DEFAULT
 from anygfx.compute.tune import reports
 from anygfx.compute.tune.journal import Journal
-from anygfx.compute.tune.subjects import DEFAULT
 
 
 def write_results(
     journal: Journal, output: Path, install: bool, logic: Iterable[tuple[str, str]]
 ) -> list[reports.Row]:
-    """All of this follows from the journal, so it can be written again at any time."""
+    """Writes the choices, reports and logic. They follow from the journal, so can always be rewritten."""
     rows = reports.rows_of(journal)
     choices = [
         (winner.gpu, winner.problem, store.Entry(winner.candidate, winner.method, winner.cost))

@@ -1,4 +1,4 @@
-"""Measures candidates in a process of its own, which one that faults or hangs can only take down alone."""
+"""Measures candidates in a child process, so that one that faults or hangs doesn't end the search."""
 
 from __future__ import annotations
 
@@ -11,21 +11,19 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
 from anygfx._support.errors import AnygfxWarning, DiskError, Error, KernelFault
 from anygfx._support.processes import kill_descendants, python_command
 from anygfx.compiler import cache
 from anygfx.compiler.tools import workspace
-from anygfx.compute.runtime.device import Device, backend_of, chip_of
+from anygfx.compute.ops.measure import Bench
+from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.opening import device as open_device
-from anygfx.compute.runtime.timing import gpu_seconds
+from anygfx.compute.tune.problems import TuningProblem
 from anygfx.compute.tune.sensors import Reading, sensors_of
-from anygfx.compute.tune.subjects import Bench, Subject
 
-_ROUND_SECONDS = 0.002
-_CLOSE_TO_BEST = 1.1  # a candidate that is this near is timed at length
 _DROPPED_CLOCK = 0.9  # of the highest seen
 _TIMINGS_WHILE_DROPPED = 3
 _KEPT_BENCHES = 4
@@ -33,7 +31,7 @@ _KEPT_BENCHES = 4
 
 class Result(NamedTuple):
     status: str  # "ok", "wrong", "failed", "fault" or "hang"
-    cost: float | None = None  # seconds; on a virtual GPU, the wave-instructions of the busiest compute unit
+    cost: float | None = None  # as in a Measurement
     detail: str = ""
     reading: Reading = Reading()
     clock_dropped: bool = False
@@ -56,47 +54,24 @@ class Timer:
 
 class _Measurer:
     def __init__(self, device: Device) -> None:
-        self._device, backend = device, backend_of(device)
+        backend = backend_of(device)
         self._timer = Timer(sensors_of(backend.pci_address, is_amd=backend.chip.target is not None))
-        self._bench_for: Callable[[Subject], Bench] = lru_cache(_KEPT_BENCHES)(
-            lambda subject: subject.bench(device)
+        self._bench_for: Callable[[TuningProblem], Bench] = lru_cache(_KEPT_BENCHES)(
+            lambda problem: problem.bench(device)
         )
 
-    def __call__(self, subject: Subject, candidate: str, best: float) -> Result:
+    def __call__(self, problem: TuningProblem, candidate: str, best: float) -> Result:
         try:
-            bench = self._bench_for(subject)
+            bench = self._bench_for(problem)
             if mistake := bench.mistake_of(candidate):
                 return Result("wrong", detail=mistake)
-            run = partial(bench.run, candidate)
-            return (
-                self._counted(subject, candidate, run)
-                if self._device.is_virtual
-                else self._timer(partial(self._seconds, run, best))
-            )
+            return self._timer(lambda: bench.measure(candidate, best).cost)
         except KernelFault as error:
             return Result("fault", detail=str(error))
         except DiskError:
-            raise  # which says nothing about the candidate
+            raise  # a full disk is no fault of the candidate's
         except (Error, MemoryError) as error:
             return Result("failed", detail=str(error) or "the host is out of memory")
-
-    def _seconds(self, run: Callable[[], None], best: float) -> float:
-        glance = gpu_seconds(run, self._device, calls=2, rounds=1)
-        if glance > _CLOSE_TO_BEST * best + 2e-6:
-            return glance
-        return gpu_seconds(run, self._device, calls=min(max(round(_ROUND_SECONDS / glance), 1), 30))
-
-    def _counted(self, subject: Subject, candidate: str, run: Callable[[], None]) -> Result:
-        """A plain count would favour one huge tile that leaves most compute units idle."""
-        chip, before = chip_of(self._device), self._device.counts
-        run()
-        after = self._device.counts
-        assert before and after  # noqa: PT018
-        main = max(
-            subject.plan(chip, candidate).launches, key=lambda launch: launch.kernel.name.startswith("gemm")
-        )
-        share = -(-main.workgroups // chip.compute_units) / main.workgroups
-        return Result("ok", (after - before).wave_instructions * share)
 
 
 def _serve(requests: queue.SimpleQueue[Any], replies: IO[bytes]) -> None:
@@ -110,7 +85,7 @@ def _serve(requests: queue.SimpleQueue[Any], replies: IO[bytes]) -> None:
     try:
         spec, options, stand_ins = requests.get()
         cache.stand_ins |= stand_ins
-        with warnings.catch_warnings(action="ignore", category=AnygfxWarning):  # the parent has given them
+        with warnings.catch_warnings(action="ignore", category=AnygfxWarning):  # the parent has shown them
             measure = _Measurer(open_device(spec, **options))
         while True:
             reply(tuple(measure(*requests.get())))
@@ -143,14 +118,14 @@ class Worker:
         self._replies = queue.SimpleQueue[Any]()
         self._until_stopped = contextlib.ExitStack()
 
-    def measure(self, subject: Subject, candidate: str, best: float, patience_seconds: float) -> Result:
+    def measure(self, problem: TuningProblem, candidate: str, best: float, timeout_seconds: float) -> Result:
         process = self._process or self._start()
         with contextlib.suppress(OSError):
-            self._send(process, (subject, candidate, best))
+            self._send(process, (problem, candidate, best))
         try:
-            reply = self._replies.get(timeout=patience_seconds)
+            reply = self._replies.get(timeout=timeout_seconds)
         except queue.Empty:
-            reply = ("hang", None, f"no answer in {patience_seconds:.0f} s")
+            reply = ("hang", None, f"no answer in {timeout_seconds:.0f} s")
         if isinstance(reply, Error):
             raise reply
         result = Result(
@@ -194,14 +169,14 @@ class Worker:
 
 
 def _end_with_parent(_: object) -> None:
-    """Also in the middle of a kernel that hangs."""
+    """Exits when the parent has gone, even in the middle of a kernel that hangs."""
     kill_descendants(os.getpid())
     os._exit(0)
 
 
 def main() -> None:
     replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # a driver's chatter must not reach the replies
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a driver prints must not reach the replies
     _serve(_received(os.fdopen(os.dup(sys.stdin.fileno()), "rb"), _end_with_parent), replies)
 
 

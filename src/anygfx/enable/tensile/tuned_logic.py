@@ -21,7 +21,7 @@ _TILE = re.compile(r"(\d+)x(\d+)x(\d+)/(\d+)x(\d+)")
 def logic_documents(standings: Iterable[Standing]) -> Iterator[tuple[str, str]]:
     """Yields names and texts. A library's kernels don't split k, so each size gets its best whole tile."""
     winners = defaultdict[tuple[str, ProblemType], dict[tuple[int, ...], Record]](dict)
-    for standing in sorted(standings, key=lambda standing: standing.subject.method == "timed"):
+    for standing in sorted(standings, key=lambda standing: standing.method == "timed"):
         best = next((record for record in standing.ranked() if _TILE.fullmatch(record.candidate)), None)
         if best and best.tensile and best.gpu.startswith("gfx"):
             for kind in _problem_types(best.tensile):

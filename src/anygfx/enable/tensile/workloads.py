@@ -20,7 +20,7 @@ from anygfx.compute.ops.conv.cases import ConvCase
 from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.tune.subjects import ConvSubject, GemmSubject, Subject
+from anygfx.compute.tune.problems import ConvProblem, GemmProblem, TuningProblem
 from anygfx.compute.verify.lines import commands_in, parse_command
 from anygfx.compute.verify.lines.flags import LARGEST_INT
 from anygfx.enable.tensile.logic import problem_type_fields
@@ -35,12 +35,12 @@ _CONFIG_KEY = re.compile(r"""^["']?(?:BenchmarkProblems|gemm)["']?:(?:\s|#.*+)*+
 
 @dataclass
 class Workload:
-    subjects: list[Subject] = field(default_factory=list)
+    problems: list[TuningProblem] = field(default_factory=list)
     notes: Counter[str] = field(default_factory=Counter)  # and how often each applied
 
-    def add(self, subject: Subject) -> None:
-        if subject.flops:
-            self.subjects.append(subject)
+    def add(self, problem: TuningProblem) -> None:
+        if problem.flops:
+            self.problems.append(problem)
         else:
             self.notes["an empty problem is skipped"] += 1
 
@@ -58,12 +58,12 @@ def read_workload(path: Path) -> Workload:
         _add_config(workload, parse_yaml("".join(decode(data)), path, partial(_check_count, path)))
     else:
         _add_commands(workload, log_pieces(data), path)
-    if not workload.subjects:
+    if not workload.problems:
         notes = "".join(f"; {note}" for note in list(workload.notes)[:3])
         raise BadValue(f"{name_of(path)} has no GEMM or convolution to tune{notes}")
-    by_key: dict[str, Subject] = {}
-    for subject in dict.fromkeys(workload.subjects):
-        by_key.setdefault(subject.key(), subject)
+    by_key: dict[str, TuningProblem] = {}
+    for problem in dict.fromkeys(workload.problems):
+        by_key.setdefault(problem.key(), problem)
     return Workload(list(by_key.values()), workload.notes)
 
 
@@ -78,7 +78,7 @@ def _add_commands(workload: Workload, pieces: Iterable[str], path: Path) -> None
     for command in commands_in(pieces):
         if command not in commands:
             commands[command] = None
-            _check_count(path, len(workload.subjects) + len(commands))
+            _check_count(path, len(workload.problems) + len(commands))
     for command in commands:
         try:
             cases = parse_command(command).cases
@@ -93,9 +93,9 @@ def _add_case(workload: Workload, case: Case) -> None:
     if isinstance(case, GemmCase):
         result_type = case.dtype if case.result_type is None else case.result_type
         sizes = case.m, case.n, case.k, math.prod(case.a_batch)
-        workload.add(GemmSubject(case.dtype, result_type, case.transposes, *sizes))
+        workload.add(GemmProblem(case.dtype, result_type, case.transposes, *sizes))
     elif isinstance(case, ConvCase):
-        workload.add(ConvSubject(replace(case, solver=None, has_bias=False)))
+        workload.add(ConvProblem(replace(case, solver=None, has_bias=False)))
     else:
         workload.skip_line(f"{case.operation} has nothing to tune")
 
@@ -126,7 +126,7 @@ def _add_short_form(workload: Workload, document: Value) -> None:
                 raise size.refusal("[m, n, k] or [m, n, k, batch]")
             m, n, *rest = lengths
             # A row-major product is the column-major product of the transposes, the other way round.
-            workload.add(GemmSubject(dtype, result_type, transposes[::-1], n, m, *rest, name=name))
+            workload.add(GemmProblem(dtype, result_type, transposes[::-1], n, m, *rest, name=name))
     lines = document.get("lines")
     texts = [cleaned(line.text("")) for line in (lines.items("a line") if lines.is_list else [lines])]
     for text in filter(None, texts):
@@ -166,7 +166,7 @@ def _add_tensile_config(workload: Workload, document: Value) -> None:
             raise problem_type.error(str(reason)) from None
         if types.inputs == PACKED_INT8:
             raise problem_type.error("packed int8 can't be tuned")
-        subject = partial(GemmSubject, types.inputs.dtype, types.outputs.dtype, transposes, name=name)
+        sized = partial(GemmProblem, types.inputs.dtype, types.outputs.dtype, transposes, name=name)
         finals = (final for group in groups for final in group.get("BenchmarkFinalParameters").items())
         for entry in (
             entry for final in finals for entry in final.get("ProblemSizes").items("a problem size")
@@ -174,7 +174,7 @@ def _add_tensile_config(workload: Workload, document: Value) -> None:
             how_many, sizes = _sizes(entry, 3 + fields.get("Batched", False))
             _check_count(document.path, count := count + how_many)
             for m, n, *batch, k in sizes:
-                workload.add(subject(m, n, k, *batch))
+                workload.add(sized(m, n, k, *batch))
 
 
 def _sizes(entry: Value, rank: int) -> tuple[int, Iterable[Sequence[int]]]:

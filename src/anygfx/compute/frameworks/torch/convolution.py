@@ -16,8 +16,8 @@ from anygfx._support.errors import BadValue
 from anygfx.compute.frameworks.torch.linear import channel_sum, save_factors
 from anygfx.compute.frameworks.torch.placement import placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
-from anygfx.compute.ops.conv.convolution_plans import Settings
-from anygfx.compute.ops.conv.finding import SEARCH, convolve
+from anygfx.compute.ops.conv.arguments import Settings
+from anygfx.compute.ops.conv.find import SEARCH, convolve
 from anygfx.compute.ops.conv.problem import Direction
 
 _SETTINGS = "int[] stride, int[] padding, int[] dilation, int groups, str? device"

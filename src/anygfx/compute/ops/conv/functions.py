@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from anygfx.compute.array.array import Array
-from anygfx.compute.ops.conv.convolution_plans import Padding, Settings
-from anygfx.compute.ops.conv.finding import Choice, convolve, find
+from anygfx.compute.ops.conv.arguments import Padding, Settings
+from anygfx.compute.ops.conv.find import Choice, convolve, find
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.runtime.layout import as_integers
 from anygfx.compute.runtime.stream import Stream

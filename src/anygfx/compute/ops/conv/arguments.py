@@ -18,7 +18,7 @@ Padding = int | str | Sequence[int] | Sequence[Sequence[int]]
 
 
 class Settings(NamedTuple):
-    """As given, but fit to be a key."""
+    """A call's settings as they were given, made hashable so that they can key its plan."""
 
     stride: Shape
     padding: str | tuple[Shape, ...]
@@ -31,7 +31,7 @@ class Settings(NamedTuple):
     def of(cls, stride: Any, padding: Any, dilation: Any, groups: Any, solver: Any, limit: Any) -> Settings:
         if not isinstance(padding, str):
             by_axis = padding if isinstance(padding, tuple | list) else (padding,)
-            padding = tuple([as_integers("padding", each) for each in by_axis])
+            padding = tuple([as_integers("padding", sides) for sides in by_axis])
         if not isinstance(solver, str | None):
             raise BadType(f"solver must be a solver's name, not {type(solver).__name__}")
         return cls(
@@ -44,7 +44,7 @@ class Settings(NamedTuple):
         )
 
     def geometry(self, x: Shape, weight: Shape, names: tuple[str, str]) -> tuple[Geometry, Shape]:
-        """Also gives the output's shape."""
+        """Checks the shapes against the settings. Returns the geometry and the output's shape."""
         described = f"{names[0]} has shape {x} and {names[1]} has shape {weight}"
         if not 3 <= len(x) <= 5 or len(weight) != len(x):
             raise BadValue(f"{described}; expected the same number of axes, from 3 to 5")
@@ -78,13 +78,13 @@ class Settings(NamedTuple):
             totals = [max((length - 1) // step * step + reach - length, 0) for length, reach, step in axes]
             return tuple((total // 2, total - total // 2) for total in totals)
         if isinstance(self.padding, str) or not all(
-            1 <= len(each) <= 2 and min(each) >= 0 for each in self.padding
+            1 <= len(sides) <= 2 and min(sides) >= 0 for sides in self.padding
         ):
             raise BadValue(
                 f"padding is {self.padding!r}; expected 'valid', 'same', or for each axis a length "
                 "or a pair of lengths, none negative"
             )
-        return tuple((each[0], each[-1]) for each in _for_each_axis("padding", self.padding, len(lengths)))
+        return tuple((sides[0], sides[-1]) for sides in _for_each_axis("padding", self.padding, len(lengths)))
 
 
 def _for_each_axis(name: str, given: tuple[Any, ...], rank: int) -> tuple[Any, ...]:
@@ -94,7 +94,7 @@ def _for_each_axis(name: str, given: tuple[Any, ...], rank: int) -> tuple[Any, .
 
 
 def _check_types(**operands: Tensor | None) -> None:
-    (first_name, first), *others = ((name, each) for name, each in operands.items() if each)
+    (first_name, first), *others = ((name, tensor) for name, tensor in operands.items() if tensor)
     if first.dtype.name not in dtypes.FLOATS:
         raise BadType(f"{first_name} has dtype {first.dtype}; expected one of {', '.join(dtypes.FLOATS)}")
     for name, other in others:
@@ -103,7 +103,7 @@ def _check_types(**operands: Tensor | None) -> None:
 
 
 def _laid_out_like(plan: Plan, out: Tensor | None, shape: Shape, like: Tensor) -> Tensor:
-    """Channels first or last."""
+    """The result's tensor. A new one is channels-last if `like` is."""
     spatial = [abs(stride) for stride in like.strides[2:] if stride]
     is_last = bool(spatial) and 0 < abs(like.strides[1]) < min(spatial)
     return plan.destination(out, shape, like.dtype, (0, *range(2, len(shape)), 1) if is_last else None)

@@ -1,0 +1,82 @@
+"""How a candidate is measured and ranked. Find and `anygfx tune` write to one store, so both use this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from anygfx._support.errors import CompileError
+from anygfx.binary.code_object import CodeObject
+from anygfx.compute.ops.axes import divide_up
+from anygfx.compute.ops.plan import KernelSource, Plan
+from anygfx.compute.ops.program import Program, built
+from anygfx.compute.runtime.buffer import Buffer, address_of
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.timing import gpu_seconds
+
+DEFAULT = "default"  # the candidate that a call gets with nothing tuned
+_MIN_GAIN = 1.015  # over the default; a smaller gain may be noise
+_ROUND_SECONDS = 0.002
+_CLOSE_TO_BEST = 1.1  # only a candidate within this factor of the best is timed at length
+
+
+class Measurement(NamedTuple):
+    cost: float  # seconds; on a virtual GPU, the wave-instructions of the busiest compute unit
+    wave_instructions: int | None = None  # of all compute units
+
+
+class Bench(ABC):
+    """One problem on a device, with data of its own, so that no array of the user's is read or written."""
+
+    def __init__(self, device: Device, operands: Sequence[Buffer]) -> None:
+        self._device, self._operands, self._programs = device, operands, dict[str, Program]()
+
+    @abstractmethod
+    def plan(self, candidate: str) -> Plan: ...
+
+    @abstractmethod
+    def mistake_of(self, candidate: str) -> str | None:
+        """Runs the candidate, and says what is wrong with its result, if anything."""
+
+    def run(self, candidate: str) -> None:
+        if candidate not in self._programs:
+            self._programs[candidate] = Program(self._device, self.plan(candidate))
+        self._programs[candidate].run(list(map(address_of, self._operands)), self._device.default_stream)
+
+    def measure(self, candidate: str, best_cost: float) -> Measurement:
+        device, run, before = self._device, partial(self.run, candidate), self._device.counts
+        run()  # on a real GPU, this is the warm-up
+        if before is not None and device.counts is not None:
+            total = (device.counts - before).wave_instructions
+            return Measurement(total * _busiest_fraction(self.plan(candidate)), total)
+        rough = gpu_seconds(run, device, calls=2, rounds=1)
+        if rough > _CLOSE_TO_BEST * best_cost + 2e-6:
+            return Measurement(rough)
+        return Measurement(gpu_seconds(run, device, calls=min(max(round(_ROUND_SECONDS / rough), 1), 30)))
+
+
+def _busiest_fraction(plan: Plan) -> float:
+    """The busiest compute unit's part of the work. A plain count would favour tiles that leave most idle."""
+    main = max(plan.launches, key=lambda launch: launch.kernel.name.startswith("gemm"))
+    return divide_up(main.workgroups, plan.chip.compute_units) / main.workgroups
+
+
+def method_of(device: Device) -> str:
+    return "counted" if device.is_virtual else "timed"
+
+
+def build_objection(device: Device, kernel: KernelSource) -> str | None:
+    """Compiles the kernel into the cache, and says why it isn't worth measuring, if it isn't."""
+    try:
+        code = built(device, kernel)
+    except CompileError as error:
+        return str(error)
+    spills = device.target and any(compiled.vgpr_spills for compiled in CodeObject(code).kernels.values())
+    return "it spills registers" if spills else None
+
+
+def ranking(costs: Mapping[str, float], default: str = DEFAULT) -> list[str]:
+    """The candidates, the best first. Another must be clearly better to come before the default."""
+    return sorted(costs, key=lambda name: (costs[name] / _MIN_GAIN if name == default else costs[name], name))
