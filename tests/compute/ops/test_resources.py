@@ -117,7 +117,7 @@ def test_equal_shares_of_k(gpu, name, shares):
     dtype = as_dtype("dtype", name)
     tile = next(each for each in default_tiles(gpu._backend.chip, dtype) if each.buffers == 2)
     sizes = (tile.m + 4, 20, 2 * tile.k + 4)
-    case = GemmCase(dtype, *sizes, alpha=2, beta=3, a_batch=(2,), b_batch=(2,), whole=True, shares=shares)
+    case = GemmCase(dtype, *sizes, alpha=2, beta=3, a_batch=(2,), b_batch=(2,), whole=True, stream_k=shares)
     assert run_case(case, gpu).problems == ()
 
 

@@ -16,7 +16,9 @@ def device_label(device: DeviceLike) -> str | None:
     if device is None:
         return None
     device = labelled_device(device) if isinstance(device, str) else open_device(device)
-    return f"{device} wave={device.wave_size} compiler={device.compiler}" + " strict" * device.strict
+    return f"{device} wave={device.wave_size} compiler={device.compiler}" + (
+        " strict" if device.strict else ""
+    )
 
 
 def labelled_device(label: str | None) -> Device:

@@ -33,14 +33,14 @@ def count_of(axes: Iterable[Axis]) -> int:
 
 def shared_axes(shape: Shape, which: Iterable[int], strides: Sequence[Shape | None]) -> list[Axis]:
     """The axes `which` of operands with these strides, merged. An absent operand has strides of 0."""
-    axes = [Axis(shape[axis], tuple(each[axis] if each else 0 for each in strides)) for axis in which]
+    axes = [Axis(shape[axis], tuple(steps[axis] if steps else 0 for steps in strides)) for axis in which]
     return merged(axes, len(strides))
 
 
 def merged(axes: Iterable[Axis], operands: int) -> list[Axis]:
     """The fewest axes that reach the same elements: at least one, the first operand's densest first."""
     return joined(
-        sorted(axes, key=lambda each: [abs(stride) or math.inf for stride in each.strides]), operands
+        sorted(axes, key=lambda axis: [abs(stride) or math.inf for stride in axis.strides]), operands
     )
 
 
@@ -80,7 +80,7 @@ class Parameters:
     """Builds a kernel's `Parameters` structure, whose fields are all of type Index."""
 
     def __init__(self, *tensors: Tensor | None, wide: bool = False) -> None:
-        self.wide = wide or any(reach_of(each) >= NARROW_LIMIT for each in tensors if each)
+        self.wide = wide or any(reach_of(tensor) >= NARROW_LIMIT for tensor in tensors if tensor)
         self._bits = 64 if self.wide else 32
         self._fields: list[int] = []
 

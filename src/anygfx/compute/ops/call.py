@@ -60,7 +60,7 @@ class Operation:
         temporary = plan.temporary(out.shape, out.dtype, out.layout.memory_order())
         results = self.planner(plan, *inputs, temporary, *scalars, *options)
         plan_copy(plan, temporary, out)
-        return plan, tuple(out if each.slot == temporary.slot else each for each in results)
+        return plan, tuple(out if result.slot == temporary.slot else result for result in results)
 
     def __call__(
         self,
@@ -97,10 +97,10 @@ class Operation:
         plan, results = self.plan(chip_of(device), layouts, options, detour)
         places = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
         prepared = _Prepared(
-            Program(device, plan), [(places.get(each.slot), each.layout) for each in results]
+            Program(device, plan), [(places.get(result.slot), result.layout) for result in results]
         )
         kept = list(PROGRAMS[device].values()) if plan.tables else []
-        table_bytes = sum(each.program.table_bytes for each in kept)
+        table_bytes = sum(cached.program.table_bytes for cached in kept)
         if len(PROGRAMS[device]) >= _MOST_PROGRAMS or table_bytes > _MOST_TABLE_BYTES:
             PROGRAMS[device].clear()
         PROGRAMS[device][key] = prepared

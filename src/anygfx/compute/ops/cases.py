@@ -1,4 +1,4 @@
-"""What every case offers, and the operands that cases are made of."""
+"""What operations are checked with: cases, samples, and operands whose gaps are poisoned."""
 
 from __future__ import annotations
 
@@ -72,7 +72,7 @@ class Storage:
         )
         strides = dense_strides(room, self.order)
         return Layout(
-            shape, tuple(self.step if axis == inner else each for axis, each in enumerate(strides)), dtype
+            shape, tuple(self.step if axis == inner else stride for axis, stride in enumerate(strides)), dtype
         )
 
     def note(self, name: str) -> list[str]:
@@ -143,6 +143,11 @@ def random_values(generator: np.random.Generator, shape: Shape, dtype: DType, wh
             generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         )
     return np.asarray(generator.standard_normal(shape, dtypes.widened(dtype))).astype(dtype, copy=False)
+
+
+def described(*parts: str) -> str:
+    """A case's description, from the parts that are not empty."""
+    return "; ".join(filter(None, parts))
 
 
 def spelled(shape: Shape) -> str:

@@ -157,7 +157,7 @@ class CompressCase(Case):
         generator = self.generator()
         x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
         kept = generator.random(self.shape[self.axis]) < self.share
-        condition = Operand(device, (kept * 6).astype(self.condition_type), self.condition)
+        condition = Operand(device, np.where(kept, 6, 0).astype(self.condition_type), self.condition)
         latest: list[Any] = []
 
         def run() -> None:

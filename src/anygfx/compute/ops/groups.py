@@ -94,11 +94,11 @@ def plan_scatter_add(plan: Plan, x: Tensor, indices: Tensor, values: Tensor, axi
 
     def launch(shape: tuple[int, ...], chunks: bool) -> None:
         # The kernel itself steps along the indexed axis of the values and of the partial sums.
-        across = [(*each.strides[:axis], 0, *each.strides[axis + 1 :]) for each in (values, partials)]
-        group = tuple(int(each == axis) for each in range(len(shape)))
+        across = [(*tensor.strides[:axis], 0, *tensor.strides[axis + 1 :]) for tensor in (values, partials)]
+        group = tuple(int(other == axis) for other in range(len(shape)))
         strides = [partials.strides if chunks else out.strides, None if chunks else x.strides, *across, group]
         axes = inner, *outer = shared_axes(shape, range(len(shape)), strides)
-        outer.append(inner._replace(strides=tuple(each.strides[axis] for each in tensors)))
+        outer.append(inner._replace(strides=tuple(tensor.strides[axis] for tensor in tensors)))
         vector = per_access(partials.layout)
         for operand in (_VALUES, _PARTIALS) if chunks else (_OUT, _VALUES, _PARTIALS):
             vector = widest_vector(tensors[operand].layout, operand, inner, outer, vector)

@@ -39,7 +39,7 @@ def inspectable(name: str, source: Any) -> Inspectable:
 def on_common_device(operands: dict[str, Any], out: Any, stream: Stream | None) -> list[Array]:
     """The operands, on the device where an operation on them would run."""
     device = common_device((*operands, "out"), (*operands.values(), out), stream)
-    return [creation.operand(name, inspectable(name, each), device) for name, each in operands.items()]
+    return [creation.operand(name, inspectable(name, operand), device) for name, operand in operands.items()]
 
 
 def reshaped(x: Array, shape: tuple[int, ...], stream: Stream | None) -> Array:

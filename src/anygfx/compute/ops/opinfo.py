@@ -6,7 +6,6 @@ import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from anygfx._support.errors import BadValue
 from anygfx.compute.array.array import FUNCTIONS
 from anygfx.compute.array.dispatch import load_operations
 from anygfx.compute.ops.cases import Case, Reference, Sample, SampleCase
@@ -87,9 +86,9 @@ def suites() -> list[str]:
     return list(dict.fromkeys(op.suite for op in operations()))
 
 
-def suite_named(name: str) -> str:
+def suite_named(name: str) -> str | None:
     key = name.lower().replace("-", "_")
     for op in operations():
         if key in (op.name, *op.aliases, *(function.__name__ for function in op.functions)):
             return op.suite
-    raise BadValue(f"unknown operation {name!r}; expected one of {', '.join(suites())}")
+    return None

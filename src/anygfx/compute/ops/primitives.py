@@ -59,10 +59,10 @@ class PrimitivesCase(Case):
 
         def scan(width: int, inclusive: bool) -> Values:
             groups = [
-                list(itertools.accumulate(each, _compose, initial=_IDENTITY))
-                for each in values.reshape(-1, width).tolist()
+                list(itertools.accumulate(group, _compose, initial=_IDENTITY))
+                for group in values.reshape(-1, width).tolist()
             ]
-            return np.array([each[1:] if inclusive else each[:-1] for each in groups], np.uint64).ravel()
+            return np.array([group[1:] if inclusive else group[:-1] for group in groups], np.uint64).ravel()
 
         return {
             "wave_ballot": totals(votes << (threads % wave).astype(np.uint64), wave),

@@ -27,7 +27,7 @@ MODULES: defaultdict[Device, dict[KernelSource, Module]] = defaultdict(dict)
 
 class Program:
     def __init__(self, device: Device, plan: Plan) -> None:
-        self._suppliers = [allocator_of(device).supplier(each.layout.nbytes) for each in plan.allocations]
+        self._suppliers = [allocator_of(device).supplier(tensor.layout.nbytes) for tensor in plan.allocations]
         self._constants: list[Any] = []
         self._first_constant = plan.slots
         self._offsets: list[tuple[int, int]] = []  # a constant's slot, and that of the address to add to it
@@ -55,16 +55,16 @@ class Program:
         self, device: Device, launch: Launch
     ) -> tuple[Launcher, Callable[..., bytes], Callable[[Any], Any]]:
         function = function_of(MODULES[device][launch.kernel].kernel(launch.kernel.name))
-        codes = ["d" if isinstance(each, Scalar | float) else "Q" for each in launch.arguments]
+        codes = ["d" if isinstance(argument, Scalar | float) else "Q" for argument in launch.arguments]
         packer = struct.Struct(f"<{''.join(codes)}{len(launch.parameters)}s")
         expected = [(8 * place, 8) for place in range(len(codes))] + [
             (8 * len(codes), len(launch.parameters))
         ]
-        if [(each.offset, each.size) for each in function.parameters] != expected:
+        if [(parameter.offset, parameter.size) for parameter in function.parameters] != expected:
             raise LaunchError(
                 f"anygfx bug: the plan for {function.name} disagrees with the kernel's arguments"
             )
-        slots = [self._slot_of(each) for each in (*launch.arguments, launch.parameters)]
+        slots = [self._slot_of(argument) for argument in (*launch.arguments, launch.parameters)]
         width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
         grid = (width, divide_up(launch.workgroups, width), 1)
         return (

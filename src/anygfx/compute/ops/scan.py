@@ -28,6 +28,7 @@ from anygfx.compute.ops.cases import (
     Operand,
     Storage,
     Trial,
+    described,
     filling_trial,
     random_values,
     spelled,
@@ -100,10 +101,10 @@ def plan_scan(plan: Plan, x: Tensor, axis: int, out: Tensor) -> None:
     if not x.layout.size:
         return
     along = Axis(x.shape[axis], (x.strides[axis], out.strides[axis]))
-    others = [each for each in range(len(x.shape)) if each != axis]
+    others = [other for other in range(len(x.shape)) if other != axis]
     lines = shared_axes(x.shape, others, [x.strides, out.strides])
     scan = _Scan(x, out, (out.shape[axis] - along.length) * out.strides[axis], along, lines)
-    if any(0 < abs(each.strides[0]) < abs(along.strides[0]) for each in lines):
+    if any(0 < abs(line.strides[0]) < abs(along.strides[0]) for line in lines):
         _plan_across(plan, scan)
         return
 
@@ -223,7 +224,7 @@ def _plan(
     dtype = result_dtype("add", x.dtype) if dtype is None else dtype
     if x.dtype.kind == "c" and dtype.kind != "c":
         raise BadType(f"dtype {dtype} would drop the imaginary parts of x; expected a complex type")
-    shape = (*x.shape[:axis], x.shape[axis] + include_initial, *x.shape[axis + 1 :])
+    shape = (*x.shape[:axis], x.shape[axis] + (1 if include_initial else 0), *x.shape[axis + 1 :])
     out = plan.destination(out, shape, dtype)
     if include_initial:
         plan_clear(plan, out.indexed(*[slice(None)] * axis, 0))
@@ -248,18 +249,24 @@ class ScanCase(Case):
     out: Storage = DENSE
 
     def describe(self) -> str:
-        parts = [f"cumulative_sum of {self.dtype} {spelled(self.shape)} along axis {self.axis}"]
-        parts += [f"as {self.result_type}"] * (self.result_type is not None)
-        parts += ["with the initial zero"] * self.include_initial + ["exact"] * self.whole
-        return "; ".join(parts + self.x.note("x") + self.out.note("out"))
+        return described(
+            f"cumulative_sum of {self.dtype} {spelled(self.shape)} along axis {self.axis}",
+            "" if self.result_type is None else f"as {self.result_type}",
+            "with the initial zero" if self.include_initial else "",
+            "exact" if self.whole else "",
+            *self.x.note("x"),
+            *self.out.note("out"),
+        )
 
     def prepare(self, device: Device) -> Trial:
         dtype = self.dtype if self.result_type is None else self.result_type
         x = Operand(device, random_values(self.generator(), self.shape, self.dtype, self.whole), self.x)
         terms = x.values.astype(dtype) if dtypes.is_integer(dtype) else exact(x.values)
         sums, scale = (
-            np.cumulative_sum(each, axis=self.axis, dtype=each.dtype, include_initial=self.include_initial)
-            for each in (terms, np.abs(terms))
+            np.cumulative_sum(
+                values, axis=self.axis, dtype=values.dtype, include_initial=self.include_initial
+            )
+            for values in (terms, np.abs(terms))
         )
         rounding = 0 if self.whole else chain_roundoff(dtypes.widened(dtype), self.shape[self.axis])
 

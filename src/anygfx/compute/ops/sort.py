@@ -71,7 +71,7 @@ def plan_sort(
     if not x.layout.size:
         return
     # The kernels take lines that lie one after another. Any other layout goes through a copy.
-    order = [*(each for each in x.layout.memory_order() if each != axis), axis]
+    order = [*(other for other in x.layout.memory_order() if other != axis), axis]
 
     def lined_up(tensor: Tensor) -> Tensor:
         flat = tensor.layout.permuted(order).reshaped((tensor.layout.size,))
@@ -79,7 +79,7 @@ def plan_sort(
         return tensor if is_lined_up else plan.temporary(tensor.shape, tensor.dtype, order)
 
     source = lined_up(x)
-    results = [each and lined_up(each) for each in (keys, indices)]
+    results = [tensor and lined_up(tensor) for tensor in (keys, indices)]
     if source is not x:
         plan_copy(plan, x, source)
     lines = _Lines(source, x.layout.size // x.shape[axis], x.shape[axis], *results)
@@ -233,7 +233,8 @@ class SortCase(Case):
     out: Storage = DENSE
 
     def describe(self) -> str:
-        what = f"{'arg' * self.indices}sort of {self.dtype} {spelled(self.shape)} along axis {self.axis}"
+        name = "argsort" if self.indices else "sort"
+        what = f"{name} of {self.dtype} {spelled(self.shape)} along axis {self.axis}"
         return "; ".join([what, *self.x.note("x"), *self.out.note("out")])
 
     def prepare(self, device: Device) -> Trial:

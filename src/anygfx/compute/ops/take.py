@@ -217,13 +217,13 @@ class TakeCase(Case):
         what = (
             f"{spelled(self.index_shape)} {self.index_type} indices into {self.dtype} {spelled(self.shape)}"
         )
-        notes = [self.mode] * (self.mode != "raise") + self.x.note("x") + self.out.note("out")
+        notes = ([] if self.mode == "raise" else [self.mode]) + self.x.note("x") + self.out.note("out")
         return "; ".join([f"{what} along axis {self.axis}", *notes])
 
     def prepare(self, device: Device) -> Trial:
         generator, reach = self.generator(), self.shape[self.axis] * (1 if self.mode == "raise" else 3)
         x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
-        indices = generator.integers(-reach * (self.index_type.kind == "i"), reach, self.index_shape)
+        indices = generator.integers(-reach if self.index_type.kind == "i" else 0, reach, self.index_shape)
         placed = asarray(indices, device, dtype=self.index_type)
         expected = np.asarray(np.take(x.values, indices, self.axis, mode=self.mode))
         return filling_trial(

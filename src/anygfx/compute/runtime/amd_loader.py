@@ -23,8 +23,8 @@ def checked_code_object(code: bytes, chip: Chip) -> CodeObject:
 
 def describe(kernel: KernelInfo, handle: Any) -> Function:
     parameters = tuple(
-        Parameter(each.offset, each.size, each.kind == "global_buffer")
-        for each in kernel.arguments
-        if not each.hidden
+        Parameter(argument.offset, argument.size, argument.kind == "global_buffer")
+        for argument in kernel.arguments
+        if not argument.hidden
     )
     return Function(kernel.name, handle, parameters, kernel.max_workgroup_size, kernel.lds_bytes)

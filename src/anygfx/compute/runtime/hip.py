@@ -61,7 +61,7 @@ def _require(ordinal: int) -> None:
     if ordinal >= count:
         filters = [f"{name}={os.environ[name]}" for name in _VISIBILITY_VARIABLES if name in os.environ]
         raise DeviceError(
-            f"there is no hip:{ordinal}: HIP sees {count} GPU{'s' * (count != 1)}"
+            f"there is no hip:{ordinal}: HIP sees {count} GPU{'' if count == 1 else 's'}"
             + (f", with {' and '.join(filters)}" if filters else "")
         )
 

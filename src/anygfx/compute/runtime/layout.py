@@ -40,7 +40,7 @@ class Layout(NamedTuple):
         if 0 in self.shape:
             return 0, 0
         reaches = [(length - 1) * stride for length, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(each for each in reaches if each < 0), sum(each for each in reaches if each > 0) + 1
+        return sum(reach for reach in reaches if reach < 0), sum(reach for reach in reaches if reach > 0) + 1
 
     def memory_order(self) -> list[int]:
         """The axes from the longest stride to the shortest. Broadcast axes count as outermost."""
@@ -115,7 +115,7 @@ class Layout(NamedTuple):
                 offset += steps.start * stride if steps else 0
             else:
                 offset += within("index", part, length) * stride
-        shape, strides = tuple(each[0] for each in kept), tuple(each[1] for each in kept)
+        shape, strides = tuple(axis[0] for axis in kept), tuple(axis[1] for axis in kept)
         return self._replace(shape=shape, strides=strides), offset
 
 
@@ -153,7 +153,7 @@ def as_integer(name: str, given: Any) -> int:
 def as_integers(name: str, given: Any) -> Shape:
     """One integer or a sequence of them, as a tuple."""
     if isinstance(given, tuple | list | range):
-        return tuple([each if type(each) is int else as_integer(f"each of {name}", each) for each in given])
+        return tuple([item if type(item) is int else as_integer(f"each of {name}", item) for item in given])
     return (given if type(given) is int else as_integer(name, given),)
 
 

@@ -142,9 +142,9 @@ class Allocator:
 
     def _idle_lists(self) -> list[tuple[int, list[tuple[int, Stream]]]]:
         return [
-            (size, each)
+            (size, blocks)
             for size, by_stream in self._idle.copy().items()
-            for each in by_stream.copy().values()
+            for blocks in by_stream.copy().values()
         ]
 
     def idle_bytes(self) -> int:

@@ -48,7 +48,7 @@ class Module:
         """The kernel with this symbol, or the only C++ function with this name."""
         if not isinstance(name, str):
             raise BadType(f"name must be a string, not {type(name).__name__}")
-        mangled = [each for each in self._functions if each.startswith(f"_Z{len(name)}{name}")]
+        mangled = [symbol for symbol in self._functions if symbol.startswith(f"_Z{len(name)}{name}")]
         matches = [name] if name in self._functions else mangled
         if len(matches) != 1:
             problem = "several kernels are" if matches else "no kernel is"

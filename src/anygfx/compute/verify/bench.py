@@ -13,7 +13,7 @@ from anygfx.compute.ops.cases import Case, Trial
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.timing import gpu_seconds
 from anygfx.compute.verify.lines import Line
-from anygfx.compute.verify.verify import Outcome, judge
+from anygfx.compute.verify.verify import Outcome, outcome_of
 
 if TYPE_CHECKING:
     from anygfx.prove.engine import Counts
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 STEPS = ("making the data", "compiling and running", "checking the result", "measuring")
 _FIRST_PROBE_WORK = 1 << 22
 _PROBE_GROWTH = 8
-_PATIENCE_SECONDS = 60
-_TELLING_SECONDS = 0.25  # a shorter probe is mostly overhead
+_TIME_LIMIT_SECONDS = 60
+_LEAST_PROBE_SECONDS = 0.25  # a shorter probe is mostly overhead
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Measurement:
 
 
 def measure(case: Case, device: Device, iterations: int, step: Callable[[str], None]) -> Measurement:
-    """`step` hears of each of STEPS as it starts."""
+    """Calls `step` with each of STEPS as it starts."""
     making, running, checking, measuring = STEPS
     step(making)
     trial = case.prepare(device)
@@ -42,7 +42,7 @@ def measure(case: Case, device: Device, iterations: int, step: Callable[[str], N
     trial.run()
     after = device.counts
     step(checking)
-    outcome = judge(case, trial)
+    outcome = outcome_of(case, trial)
     step(measuring)
     if before is not None and after is not None:
         return Measurement(outcome, counts=after - before)
@@ -55,8 +55,8 @@ def require_feasible(line: Line, device: Device, force: bool, say: Callable[[str
         # The estimate runs parts of the problem, and some sizes can't be made smaller.
         _require_memory(line.within(1).least_bytes + line.gap_bytes, device)
         say("estimating the time to emulate it")
-        if (seconds := emulation_seconds(line, device)) > _PATIENCE_SECONDS:
-            smaller = line.within(line.work * _PATIENCE_SECONDS / 4 / seconds)
+        if (seconds := emulation_seconds(line, device)) > _TIME_LIMIT_SECONDS:
+            smaller = line.within(line.work * _TIME_LIMIT_SECONDS / 4 / seconds)
             raise BadValue(
                 f"this is too large to emulate in a minute: it would take about {seconds / 60:,.0f} min. "
                 f"Add --force to run it anyway, or try it smaller:\n  {printable(str(smaller))}"
@@ -76,7 +76,7 @@ def emulation_seconds(line: Line, device: Device) -> float:
         part = line.within(work)
         seconds = sum(_second_run_seconds(case.prepare(device)) for case in part.cases)
         work *= _PROBE_GROWTH
-        if seconds > _TELLING_SECONDS or work >= line.work:
+        if seconds > _LEAST_PROBE_SECONDS or work >= line.work:
             return seconds * line.work / part.work
     return 0.0
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from anygfx._support.errors import CompileError, KernelFault, LaunchError, LoadError
+from anygfx._support.errors import BadValue, CompileError, KernelFault, LaunchError, LoadError
 from anygfx.compute.ops.cases import Case, Trial
 from anygfx.compute.ops.opinfo import operations, suite_named, suites
 from anygfx.compute.runtime.device import Device
@@ -28,7 +28,10 @@ class Outcome:
 
 def operations_named(names: Sequence[str]) -> list[str]:
     """The suites that `names` stand for, or all of them."""
-    chosen = set(map(suite_named, names))
+    chosen = [suite_named(name) for name in names]
+    if None in chosen:
+        unknown = names[chosen.index(None)]
+        raise BadValue(f"unknown operation {unknown!r}; expected one of {', '.join(suites())}")
     return [suite for suite in suites() if suite in chosen or not chosen]
 
 
@@ -38,18 +41,18 @@ def cases_for(device: Device, names: Sequence[str]) -> list[Case]:
     return [case for op in chosen for case in op.cases_for(device.compute_units)]
 
 
-def judge(case: Case, trial: Trial) -> Outcome:
-    """For a trial that has run once."""
+def outcome_of(case: Case, trial: Trial) -> Outcome:
+    """Checks a trial that has run once."""
     comparisons = list(trial.check())
-    worst = max((each.worst for each in comparisons), default=0.0)
-    return Outcome(case, worst, tuple(each.problem for each in comparisons if each.problem))
+    worst = max((comparison.worst for comparison in comparisons), default=0.0)
+    return Outcome(case, worst, tuple(comparison.problem for comparison in comparisons if comparison.problem))
 
 
 def run_case(case: Case, device: Device) -> Outcome:
     try:
         trial = case.prepare(device)
         trial.run()
-        return judge(case, trial)
+        return outcome_of(case, trial)
     except (CompileError, LoadError, LaunchError, KernelFault) as error:
         return Outcome(case, None, (str(error),))
 

@@ -47,7 +47,7 @@ def call(
 
         def gradients(*incoming: Any) -> list[tf.Tensor | None]:
             # TensorFlow's own gather passes its gradient on as slices.
-            dense = [None if each is None else tf.convert_to_tensor(each) for each in incoming]
+            dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in incoming]
             found = dict(enumerate(backward(outputs, dense) if backward else _refuse(tensors, dense)))
             return [found.get(place) for place in places]
 
@@ -62,10 +62,13 @@ def like(tensor: tf.Tensor) -> tf.TensorSpec:
 
 def _refuse(tensors: Sequence[tf.Tensor | None], incoming: Sequence[tf.Tensor]) -> list[tf.Tensor | None]:
     """Under a persistent tape TensorFlow traces second derivatives that it then feeds only zeros."""
-    checks = [tf.debugging.assert_equal(tf.reduce_any(each != 0), False, _NO_SECOND) for each in incoming]
+    checks = [
+        tf.debugging.assert_equal(tf.reduce_any(gradient != 0), False, _NO_SECOND) for gradient in incoming
+    ]
     with tf.control_dependencies([check for check in checks if check is not None]):
         return [
-            tf.zeros_like(each) if each is not None and each.dtype.is_floating else None for each in tensors
+            tf.zeros_like(tensor) if tensor is not None and tensor.dtype.is_floating else None
+            for tensor in tensors
         ]
 
 

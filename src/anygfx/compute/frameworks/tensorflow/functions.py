@@ -109,7 +109,7 @@ def _product(
     x, kernel, _ = operands
 
     def backward(_: Any, incoming: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        results = [like(each) for each in operands if each is not None]
+        results = [like(operand) for operand in operands if operand is not None]
         return call(gradients, (incoming[0], x, kernel), results, device)
 
     return call(forward, operands, [tf.TensorSpec(shape, x.dtype)], device, backward)[0]

@@ -32,7 +32,7 @@ def gather(
             "params or indices has an unknown number of axes; expected a known one (tf.ensure_shape)"
         )
     batch_axes = as_integer("batch_dims", batch_dims)
-    batch_axes += indices.shape.rank * (batch_axes < 0)
+    batch_axes += indices.shape.rank if batch_axes < 0 else 0
     along = within("axis", batch_axes if axis is None else axis, params.shape.rank)
     if not 0 <= batch_axes <= min(along, indices.shape.rank):
         raise BadValue(

@@ -67,8 +67,8 @@ class BatchNormTraining(Operator):
             return ()
         gradients = batch_norm_backward(grad, *saved, *context.options)
         return tuple(
-            each if is_needed else None
-            for each, is_needed in zip(gradients, context.needs_input_grad, strict=False)
+            gradient if is_needed else None
+            for gradient, is_needed in zip(gradients, context.needs_input_grad, strict=False)
         )
 
 

@@ -76,7 +76,7 @@ def _objection(layer: nn.Module) -> str | None:
     if isinstance(layer, nn.TransformerEncoderLayer):
         return f"in evaluation without gradients, a {kind} may skip its layers for a fused kernel"
     if type(layer) not in REPLACEMENTS:
-        base = next((each for each in REPLACEMENTS if isinstance(layer, each)), None)
+        base = next((kind for kind in REPLACEMENTS if isinstance(layer, kind)), None)
         return f"{kind} may compute otherwise than {base.__name__}" if base else f"anygfx has no {kind}"
     if "forward" in vars(layer):
         return f"this {kind}'s forward was replaced"

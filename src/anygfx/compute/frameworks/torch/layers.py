@@ -47,7 +47,7 @@ class _Convolution(Converted):
         if self.padding == "same":
             totals = [step * (size - 1) for step, size in zip(self.dilation, self.kernel_size, strict=True)]
             return [side for total in totals for side in (total // 2, total - total // 2)]
-        return [side for each in self.padding for side in (each, each)]
+        return [side for length in self.padding for side in (length, length)]
 
 
 class Conv1d(_Convolution, nn.Conv1d):
@@ -113,8 +113,8 @@ def _autocast(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]
         return x, weight, bias
     dtype = torch.get_autocast_dtype(kind)
     return tuple(
-        each.to(dtype)
-        if each is not None and each.is_floating_point() and each.dtype != torch.float64
-        else each
-        for each in (x, weight, bias)
+        tensor.to(dtype)
+        if tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
+        else tensor
+        for tensor in (x, weight, bias)
     )

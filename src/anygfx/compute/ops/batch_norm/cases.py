@@ -20,6 +20,7 @@ from anygfx.compute.ops.cases import (
     Operand,
     Storage,
     Trial,
+    described,
     random_values,
     spelled,
 )
@@ -62,12 +63,15 @@ class BatchNormCase(Case):
         return (0, *range(2, len(self.shape))) if self.mode == "spatial" else (0,)
 
     def describe(self) -> str:
-        parts = [f"{self.mode.replace('_', '-')} {self.direction}, {self.dtype} {spelled(self.shape)}"]
-        parts += ["channels last"] * self.channels_last + [f"mean {self.mean:g}"] * (self.mean != 1)
-        parts += ["nothing saved"] * (not self.saves and self.direction in ("training", "backward"))
-        parts += ["no running statistics"] * (not self.runs and self.direction == "training")
-        parts += [f"{self.parameter_type} parameters"] * (self.parameter_type is not None)
-        return "; ".join(parts + (self.out or DENSE).note("out"))
+        return described(
+            f"{self.mode.replace('_', '-')} {self.direction}, {self.dtype} {spelled(self.shape)}",
+            "channels last" if self.channels_last else "",
+            f"mean {self.mean:g}" if self.mean != 1 else "",
+            "nothing saved" if not self.saves and self.direction in ("training", "backward") else "",
+            "no running statistics" if not self.runs and self.direction == "training" else "",
+            "" if self.parameter_type is None else f"{self.parameter_type} parameters",
+            *(self.out or DENSE).note("out"),
+        )
 
     def prepare(self, device: Device) -> Trial:
         host = self._inputs()
@@ -82,13 +86,15 @@ class BatchNormCase(Case):
         def check() -> Iterator[Comparison]:
             got = {name: result.numpy() for name, result in results.items()}
             got = {
-                name: each if each.ndim == len(self.shape) else each.reshape(host["weight"].shape)
-                for name, each in got.items()
+                name: array if array.ndim == len(self.shape) else array.reshape(host["weight"].shape)
+                for name, array in got.items()
             }
             step = max(_CHECKED_AT_ONCE * self.shape[1] // max(math.prod(self.shape), 1), 1)
             for first in range(0, self.shape[1], step):
                 channels = np.s_[:, first : first + step]
-                for name, expected in self._expected({name: each[channels] for name, each in host.items()}):
+                for name, expected in self._expected(
+                    {name: values[channels] for name, values in host.items()}
+                ):
                     yield expected.compare(
                         f"{name} from channel {first}" if first else name, got[name][channels]
                     )
@@ -112,8 +118,8 @@ class BatchNormCase(Case):
             "running_var": per_channel(0.5, 2),
         }
         inputs = {
-            name: each.astype(wide if self.parameter_type is None else self.parameter_type)
-            for name, each in parameters.items()
+            name: values.astype(wide if self.parameter_type is None else self.parameter_type)
+            for name, values in parameters.items()
         }
         inputs["x"] = x.astype(self.dtype, copy=False)
         if "backward" in self.direction:

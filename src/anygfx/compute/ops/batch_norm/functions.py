@@ -101,7 +101,7 @@ def _axis(given: Any) -> int:
     return given if type(given) is int else as_integer("channel_axis", given)
 
 
-class _Checked:
+class _OperandChecks:
     """The problem that x describes, and the checks of the per-channel operands against it."""
 
     def __init__(self, x: Tensor, epsilon: Scalar, training: bool, mode: str, channel_axis: int) -> None:
@@ -164,16 +164,18 @@ def _plan_forward(
     channel_axis: int,
     return_stats: bool,
 ) -> tuple[Tensor, ...]:
-    checked = _Checked(x, epsilon, training, mode, channel_axis)
+    checked = _OperandChecks(x, epsilon, training, mode, channel_axis)
     problem = checked.problem
     running = checked.pair(True, running_mean=running_mean, running_var=running_var)
     if not training and running_mean is None:
         raise BadValue("running_mean and running_var are None; expected arrays, since training is False")
     weight, bias = checked.pair(False, weight=weight, bias=bias)
     y = plan.destination(out, x.shape, x.dtype, x.layout.memory_order())
-    saved = [plan.result(checked.parameter_shape, problem.statistics_type) for _ in range(2 * return_stats)]
+    saved = [
+        plan.result(checked.parameter_shape, problem.statistics_type) for _ in range(2 if return_stats else 0)
+    ]
     if training and not x.layout.size:
-        running = [None, None]  # an empty batch teaches nothing
+        running = [None, None]  # an empty batch leaves the running statistics as they are
     job = Forward(y, weight, bias, *running, *map(checked.with_all_axes, saved))  # type: ignore[arg-type]
     plan_forward(plan, problem, replace(job, momentum=momentum))
     return (y, *saved)
@@ -192,7 +194,7 @@ def _plan_backward(
     mode: str,
     channel_axis: int,
 ) -> tuple[Tensor, ...]:
-    checked = _Checked(x, epsilon, training, mode, channel_axis)
+    checked = _OperandChecks(x, epsilon, training, mode, channel_axis)
     problem = checked.problem
     if grad_output.shape != x.shape:
         raise BadValue(f"grad_output has shape {grad_output.shape}; expected {x.shape}, the shape of x")

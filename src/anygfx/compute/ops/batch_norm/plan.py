@@ -108,8 +108,8 @@ def _walk(
 ) -> Walk:
     shape = problem.x.shape
     kept_axes = [axis for axis in range(len(shape)) if axis not in problem.axes]
-    kept = shared_axes(shape, kept_axes, [each and each.strides for each in (*data, *channels)])
-    reduced = shared_axes(shape, problem.axes, [each and each.strides for each in data])
+    kept = shared_axes(shape, kept_axes, [tensor and tensor.strides for tensor in (*data, *channels)])
+    reduced = shared_axes(shape, problem.axes, [tensor and tensor.strides for tensor in data])
     if merges:
         # Every workgroup reads all the partial totals of its channels, which must stay small beside its data.
         policy = replace(policy, most_splits=max(math.isqrt(count_of(reduced) // 8), 1))
@@ -129,7 +129,9 @@ def _launch(
     """`totals` numbers are gathered per channel. Without `all_apply`, only statistics are wanted."""
 
     def launch(workgroups: int, partials: Tensor | None, gathers: bool, applies: bool) -> None:
-        parameters = Parameters(*(each for each in arguments(partials) if isinstance(each, Tensor)))
+        parameters = Parameters(
+            *(argument for argument in arguments(partials) if isinstance(argument, Tensor))
+        )
         walk.add_to(parameters)
         parameters.add(workgroups, count_of(walk.reduced))
         constants = {

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from anygfx.compute.ops.bounds import Comparison
-from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, random_values, spelled
+from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, described, random_values, spelled
 from anygfx.compute.ops.conv import functions
 from anygfx.compute.ops.conv.problem import Direction, Geometry
 from anygfx.compute.ops.conv.reference import compare_conv
@@ -44,7 +44,7 @@ class ConvCase(Case):
     def geometry(self) -> Geometry:
         rank = len(self.x_shape) - 2
         stride, dilation = (
-            (each,) * rank if isinstance(each, int) else each for each in (self.stride, self.dilation)
+            (given,) * rank if isinstance(given, int) else given for given in (self.stride, self.dilation)
         )
         padding = ((self.padding, self.padding),) * rank if isinstance(self.padding, int) else self.padding
         return Geometry(stride, padding, dilation, self.x_shape[1] // self.weight_shape[1])
@@ -64,17 +64,18 @@ class ConvCase(Case):
 
     def describe(self) -> str:
         direction = self.direction.replace("_", " ")
-        parts = [f"{direction}, {self.dtype} {spelled(self.x_shape)} by {spelled(self.weight_shape)}"]
         stride, padding, dilation, groups = self.geometry
-        parts += [f"stride {spelled(stride)}"] * (max(stride) > 1) + [f"dilation {spelled(dilation)}"] * (
-            max(dilation) > 1
+        pads = " ".join(f"{before}+{after}" for before, after in padding)
+        return described(
+            f"{direction}, {self.dtype} {spelled(self.x_shape)} by {spelled(self.weight_shape)}",
+            f"stride {spelled(stride)}" if max(stride) > 1 else "",
+            f"dilation {spelled(dilation)}" if max(dilation) > 1 else "",
+            f"padding {pads}" if any(map(any, padding)) else "",
+            f"{groups} groups" if groups > 1 else "",
+            "bias" if self.has_bias else "",
+            *self.x.note("x") + self.weight.note("weight") + self.y.note("y"),
+            self.solver or "",
         )
-        parts += [f"padding {' '.join(f'{before}+{after}' for before, after in padding)}"] * any(
-            map(any, padding)
-        )
-        parts += [f"{groups} groups"] * (groups > 1) + ["bias"] * self.has_bias
-        parts += self.x.note("x") + self.weight.note("weight") + self.y.note("y")
-        return "; ".join([*parts, self.solver] if self.solver else parts)
 
     def prepare(self, device: Device) -> Trial:
         generator = self.generator()
@@ -89,7 +90,7 @@ class ConvCase(Case):
             else Operand(device, random_values(generator, shape, self.dtype), storage)
             for computed_by, (shape, storage) in shapes.items()
         }
-        (x, weight, y), out = (each.array for each in operands.values()), operands[self.direction]
+        (x, weight, y), out = (operand.array for operand in operands.values()), operands[self.direction]
         bias = (
             Operand(device, random_values(generator, self.weight_shape[:1], self.dtype))
             if self.has_bias
@@ -110,7 +111,7 @@ class ConvCase(Case):
                 chosen = functions.find_conv(x, weight, *self.geometry, direction=self.direction).solver
             growth = SOLVERS[str(chosen).partition(":")[0]].error_growth
             x_values, taps, y_values = (
-                each.array.numpy() if each is out else each.values for each in operands.values()
+                operand.array.numpy() if operand is out else operand.values for operand in operands.values()
             )
             offsets = None if bias is None else bias.values
             comparison = compare_conv(

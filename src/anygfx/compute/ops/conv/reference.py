@@ -74,9 +74,11 @@ def compare_conv(
             return sorted({0, count - 1})
 
         def channels(count: int, few: bool = False) -> list[int]:
-            each = count // groups
+            per_group = count // groups
             return [
-                group * each + at for group in ends(groups) for at in (ends(each) if few else range(each))
+                group * per_group + at
+                for group in ends(groups)
+                for at in (ends(per_group) if few else range(per_group))
             ]
 
         images, outputs = slice(None) if learns else ends(len(x)), channels(len(weight), few=learns)
@@ -84,7 +86,7 @@ def compare_conv(
         weight = weight[outputs][:, ends(weight.shape[1]) if learns else slice(None)]
         bias, geometry = None if bias is None else bias[outputs], geometry._replace(groups=len(ends(groups)))
 
-    got, operands = {"x": x, "weight": weight, "y": y}[name], [exact(each) for each in (x, weight, y)]
+    got, operands = {"x": x, "weight": weight, "y": y}[name], [exact(operand) for operand in (x, weight, y)]
     values = computed(direction, geometry, *operands)
     scale = computed(direction, geometry, *map(np.abs, operands))
     if bias is not None:

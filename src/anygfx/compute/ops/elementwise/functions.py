@@ -71,8 +71,8 @@ multiply = _binary("multiply", "`x1 * x2`")
 divide = _binary("divide", "`x1 / x2`")
 floor_divide = _binary("floor_divide", "`x1 // x2`")
 remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`")
-minimum = _binary("minimum", "The lesser, or NaN if either is")
-maximum = _binary("maximum", "The greater, or NaN if either is")
+minimum = _binary("minimum", "The minimum, or NaN if either is")
+maximum = _binary("maximum", "The maximum, or NaN if either is")
 negative = _unary("negative", "`-x`")
 abs = _unary("abs", "The magnitude", "absolute")
 conj = _unary("conj", "The complex conjugate", "conjugate")
@@ -134,11 +134,12 @@ def apply(
 ) -> Array:
     """Runs NumPy's `function`. Numbers travel as kernel arguments, so a new value needs no new plan."""
     operands = [
-        each if isinstance(each, Buffer) else _operand(names[place], each) for place, each in enumerate(given)
+        operand if isinstance(operand, Buffer) else _operand(names[place], operand)
+        for place, operand in enumerate(given)
     ]
-    is_array = [isinstance(each, _ARRAYS) for each in operands]
+    is_array = [isinstance(operand, _ARRAYS) for operand in operands]
     if not any(is_array):  # something must be uploaded; a Python number would lose its weak type by that
-        place = min(range(len(operands)), key=lambda each: type(operands[each]) in _PYTHON_NUMBERS)
+        place = min(range(len(operands)), key=lambda index: type(operands[index]) in _PYTHON_NUMBERS)
         operands[place], is_array[place] = inspectable(names[place], operands[place]), True
     if function in COMPARISONS and not all(is_array):
         operands = [_comparable(*pair) for pair in (operands, operands[::-1])]
@@ -198,7 +199,7 @@ def _operation(names: tuple[str, ...], *is_array: bool) -> Operation:
     def planner(plan: Plan, *arguments: Any) -> tuple[Tensor]:
         tensors, out, signature = arguments[:count], arguments[count], arguments[-1]
         out = _destination(plan, dict(zip(array_names, tensors, strict=True)), out, signature)
-        stretched = (each.viewed(each.layout.broadcast(out.shape)) for each in tensors)
+        stretched = (tensor.viewed(tensor.layout.broadcast(out.shape)) for tensor in tensors)
         words = (Bits(scalar.slot) for scalar in arguments[count + 1 : -1])
         operands = [
             next(stretched) if keep else Immediate(cast, next(words), next(words))
@@ -222,9 +223,11 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
             ) from None
     if out is None:
         # As in NumPy, transposed or channels-last inputs give a result that is laid out likewise.
-        whole = [each.layout for each in inputs.values() if each.shape == shape and each.layout.is_dense()]
+        whole = [
+            tensor.layout for tensor in inputs.values() if tensor.shape == shape and tensor.layout.is_dense()
+        ]
         return plan.result(shape, signature.result, whole[0].memory_order() if whole else None)
-    if any(each.layout.broadcast(out.shape) is None for each in inputs.values()):
+    if any(tensor.layout.broadcast(out.shape) is None for tensor in inputs.values()):
         raise BadValue(f"out has shape {out.shape}; expected {shape}")
     if not is_same_kind(signature.result, out.dtype):
         raise BadType(f"out has dtype {out.dtype}; expected {signature.result} or another of its kind")

@@ -42,25 +42,26 @@ class Signature(NamedTuple):
 @functools.cache
 def signature_of(function: str, *types: OperandType) -> Signature:
     """NumPy's rules. bfloat16 follows those of float16, and the two together give float32."""
-    names = {each.name for each in types if isinstance(each, np.dtype)}
+    names = {dtype.name for dtype in types if isinstance(dtype, np.dtype)}
     if "bfloat16" not in names:
         return _numpy_signature(function, types)
     stand_in = dtypes.FLOAT32 if "float16" in names else dtypes.FLOAT16
-    brain = dtypes.bfloat16()
+    bfloat16 = dtypes.bfloat16()
     formula, casts, result = _numpy_signature(
-        function, [stand_in if isinstance(each, np.dtype) and each == brain else each for each in types]
+        function,
+        [stand_in if isinstance(dtype, np.dtype) and dtype == bfloat16 else dtype for dtype in types],
     )
-    *restored, result = (brain if each == dtypes.FLOAT16 else each for each in (*casts, result))
+    *restored, result = (bfloat16 if dtype == dtypes.FLOAT16 else dtype for dtype in (*casts, result))
     return Signature(formula, tuple(restored), result)
 
 
 def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
     if function == "where":
-        result = np.result_type(*(each if isinstance(each, np.dtype) else each() for each in types[1:]))
+        result = np.result_type(*(dtype if isinstance(dtype, np.dtype) else dtype() for dtype in types[1:]))
         return Signature(function, (dtypes.BOOL, result, result), result)
     if function.startswith("logical"):
         return Signature(function, (dtypes.BOOL,) * len(types), dtypes.BOOL)
-    spelled = " and ".join(str(each) if isinstance(each, np.dtype) else each.__name__ for each in types)
+    spelled = " and ".join(str(dtype) if isinstance(dtype, np.dtype) else dtype.__name__ for dtype in types)
     try:
         *casts, result = getattr(np, function).resolve_dtypes((*types, None))
     except TypeError:
@@ -73,13 +74,13 @@ def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
         raise BadType(f"{function} does not take {spelled}; expected real types")
     formula = "logical_not" if function == "invert" and result == dtypes.BOOL else function
     return Signature(
-        formula, tuple(dtypes.as_dtype("x", each) for each in casts), dtypes.as_dtype("x", result)
+        formula, tuple(dtypes.as_dtype("x", dtype) for dtype in casts), dtypes.as_dtype("x", result)
     )
 
 
 def is_same_kind(source: DType, target: DType) -> bool:
     """Whether NumPy's `same_kind` rule lets `source` be stored as `target`."""
-    source, target = (dtypes.FLOAT16 if each.kind == "V" else each for each in (source, target))
+    source, target = (dtypes.FLOAT16 if dtype.kind == "V" else dtype for dtype in (source, target))
     return np.can_cast(source, target, "same_kind")
 
 
@@ -92,10 +93,10 @@ def plan_elementwise(
     absent = _MOST_OPERANDS - len(operands)
     operands = [*operands, *[Immediate(dtypes.UINT32)] * absent]
     casts = [*signature.casts, *[dtypes.UINT32] * absent]
-    tensors = [out, *(each if isinstance(each, Tensor) else None for each in operands)]
-    axes = shared_axes(out.shape, range(len(out.shape)), [each and each.strides for each in tensors])
+    tensors = [out, *(operand if isinstance(operand, Tensor) else None for operand in operands)]
+    axes = shared_axes(out.shape, range(len(out.shape)), [tensor and tensor.strides for tensor in tensors])
 
-    widest = max(each.dtype.itemsize for each in tensors if each)
+    widest = max(tensor.dtype.itemsize for tensor in tensors if tensor)
     is_long = signature.formula in _LONG_FORMULAS
     vector = widest_vector(
         out.layout, 0, axes[0], axes[1:], 1 if is_long else min(WIDEST_ACCESS // widest, 8)

@@ -110,9 +110,14 @@ def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any, out: Any, strea
     if not axes:
         raise BadValue("axes is empty; expected the axes to transform")
     lengths = (-1,) * len(axes) if s is None else as_integers("s", s)
-    if len(lengths) != len(axes) or any(each < 1 and each != -1 for each in lengths):
+    if len(lengths) != len(axes) or any(length < 1 and length != -1 for length in lengths):
         raise BadValue(f"s is {lengths}; expected a length of at least 1, or -1, for each of the axes {axes}")
-    options = (name, tuple(None if each == -1 else each for each in lengths), axes, _forward_power(norm))
+    options = (
+        name,
+        tuple(None if length == -1 else length for length in lengths),
+        axes,
+        _forward_power(norm),
+    )
     result: Array = TRANSFORM((a, out), (), options, stream)[0]
     return result
 

@@ -51,10 +51,10 @@ def plan_launches(
         destination = destination._replace(form="elements")
     between = [End(temporary_like(plan, destination.tensor, length, dtype)) for _ in lengths[1:3]]
     span = 1
-    for number, each in enumerate(lengths, start=1):
+    for number, part_length in enumerate(lengths, start=1):
         target = destination if number == len(lengths) else between[number % len(between)]
-        _launch(plan, source, target, _Stage(each, span, length // each), dtype, spectrum)
-        source, span = target, span * each
+        _launch(plan, source, target, _Stage(part_length, span, length // part_length), dtype, spectrum)
+        source, span = target, span * part_length
     if untangles_later:
         _untangle(plan, destination.tensor, length)
 

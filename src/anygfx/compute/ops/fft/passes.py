@@ -38,7 +38,7 @@ class Schedule(NamedTuple):
     splits_parts: bool
 
     def spelled(self) -> str:
-        return ",".join("{" + ",".join(str(int(field)) for field in each) + "}" for each in self.passes)
+        return ",".join("{" + ",".join(str(int(field)) for field in fields) + "}" for fields in self.passes)
 
 
 class Route(NamedTuple):
@@ -65,7 +65,7 @@ def schedule(tile: Tile, dtype: DType, route: Route, lds_bytes: int) -> Schedule
         if following and not turns_back:
             this = _padded(tile, this, following, cell_bytes)
         placed.append(this)
-    cells = max(each.pitch for each in placed) * tile.transforms
+    cells = max(placement.pitch for placement in placed) * tile.transforms
     return Schedule(tuple(placed), np.concatenate(tables).astype(dtype), max(cells, 1), splits_parts)
 
 

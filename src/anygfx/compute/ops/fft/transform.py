@@ -54,8 +54,8 @@ def plan_transform(
         return
     if length > _LONGEST:
         raise BadValue(f"n is {length}; expected at most 2**40")
-    order = [*(each for each in range(len(x.shape)) if each != axis), axis]
-    x, out = (each.viewed(each.layout.permuted(order)) for each in (x, out))
+    order = [*(other for other in range(len(x.shape)) if other != axis), axis]
+    x, out = (tensor.viewed(tensor.layout.permuted(order)) for tensor in (x, out))
     dtype = arithmetic_type(x.dtype)
     source = End(x, conjugated=kind.inverse)
     destination = End(out, conjugated=kind.inverse, scale=scale)

@@ -17,6 +17,7 @@ from anygfx.compute.ops.cases import (
     Operand,
     Storage,
     Trial,
+    described,
     random_values,
     spelled,
 )
@@ -58,7 +59,7 @@ class GemmCase(Case):
     c: Storage = DENSE
     out: Storage | None = DENSE  # None: in place, in c
     whole: bool = False  # small integers, so that the result must be exact and one lost term shows
-    shares: int = 0  # workgroups that the largest tile's k is shared among, as it is in far larger products
+    stream_k: int = 0  # forces Stream-K, which far larger products use, with this many workgroups
 
     @property
     def _batch(self) -> Shape:
@@ -87,7 +88,9 @@ class GemmCase(Case):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
         parts += self.a.note("a") + self.b.note("b") + self.c.note("c")
         parts += ["in place"] if self.out is None else self.out.note("out")
-        return "; ".join(parts + [f"in {self.shares} shares"] * bool(self.shares) + ["exact"] * self.whole)
+        return described(
+            *parts, f"in {self.stream_k} shares" if self.stream_k else "", "exact" if self.whole else ""
+        )
 
     def prepare(self, device: Device) -> Trial:
         generator = self.generator()
@@ -119,17 +122,17 @@ class GemmCase(Case):
             )
             yield from out.written_gaps("the product")
 
-        def in_shares() -> object:
-            tile = next(each for each in default_tiles(chip_of(device), self.dtype) if each.buffers == 2)
+        def with_stream_k() -> object:
+            tile = next(tile for tile in default_tiles(chip_of(device), self.dtype) if tile.buffers == 2)
             factors = (self.alpha.real, self.alpha.imag, self.beta.real, self.beta.imag)
             kinds = ("integer", "integer" if self.beta else "zero")
-            choices = (trans_a, trans_b, *kinds, None, Tiling(tile, stream_k=self.shares))
+            choices = (trans_a, trans_b, *kinds, None, Tiling(tile, stream_k=self.stream_k))
             return GEMM((a.array, b.array, c.array, out.array), factors, choices, None)
 
         def as_chosen() -> object:
             return gemm(a.array, b.array, c.array, out=out.array, **options)
 
-        return Trial(in_shares if self.shares else as_chosen, check)
+        return Trial(with_stream_k if self.stream_k else as_chosen, check)
 
 
 def cases(compute_units: int) -> list[Case]:
@@ -142,7 +145,7 @@ def cases(compute_units: int) -> list[Case]:
         GemmCase(FLOAT32, 67, 33, 19, "TN", beta=1, a=Storage(step=2), b=Storage(step=-1), out=COLUMN_MAJOR),
         GemmCase(FLOAT32, 9, 21, 14, a_batch=(3, 1), b_batch=(5,), b=Storage(offset=1)),
         GemmCase(FLOAT32, 33, 31, 5003, alpha=2, beta=-1, whole=True),
-        GemmCase(FLOAT32, 260, 132, 204, alpha=2, beta=-1, whole=True, shares=11),
+        GemmCase(FLOAT32, 260, 132, 204, alpha=2, beta=-1, whole=True, stream_k=11),
         GemmCase(FLOAT32, 37, 5, 0, beta=3),
         GemmCase(FLOAT32, 37, 5, 9, alpha=0, beta=-2),
         GemmCase(FLOAT32, 0, 7, 3),
@@ -157,7 +160,7 @@ def cases(compute_units: int) -> list[Case]:
         GemmCase(COMPLEX128, 63, 61, 11, "NC", alpha=0.5 + 1j, beta=2, a_batch=filling, b_batch=filling),
         GemmCase(COMPLEX128, 17, 19, 23, "CT"),
         GemmCase(FLOAT16, 72, 88, 104, "NT", alpha=0.25, beta=1),
-        GemmCase(FLOAT16, 136, 120, 200, "TN", result_type=FLOAT32, whole=True, shares=3),
+        GemmCase(FLOAT16, 136, 120, 200, "TN", result_type=FLOAT32, whole=True, stream_k=3),
         GemmCase(FLOAT16, 19, 23, 4099, "TN", result_type=FLOAT32, whole=True),
         GemmCase(bfloat16(), 65, 40, 56, "TT", beta=-1),
         GemmCase(bfloat16(), 200, 2, 136, "NT", result_type=FLOAT32),

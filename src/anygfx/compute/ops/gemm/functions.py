@@ -86,7 +86,7 @@ def _plan_matmul(plan: Plan, a: Tensor, b: Tensor, out: Tensor | None, dtype: DT
     columns = slice(None) if len(b.shape) > 1 else None
     left, right = a.indexed(..., rows, slice(None)), b.indexed(..., slice(None), columns)
     *batch, m, n = _product_shape(left, right, f"a has shape {a.shape} and b has shape {b.shape}")
-    shape = (*batch, *[m] * bool(rows), *[n] * bool(columns))
+    shape = (*batch, *([m] if rows else []), *([n] if columns else []))
     out = plan.destination(out, shape, _result_type(a, b, dtype, out))
     plan_gemm(plan, _problem(left, right, None, out.indexed(..., rows, columns)))
     return (out,)

@@ -17,6 +17,7 @@ from anygfx.compute.ops.cases import (
     Operand,
     Storage,
     Trial,
+    described,
     random_values,
     spelled,
 )
@@ -102,18 +103,18 @@ class ReduceCase(Case):
 
     @property
     def least_bytes(self) -> int:
-        per_result = result_dtype(self.op, self.dtype).itemsize + 8 * self.indices
+        per_result = result_dtype(self.op, self.dtype).itemsize + (8 if self.indices else 0)
         return math.prod(self.shape) * self.dtype.itemsize + math.prod(self._kept_shape) * per_result
 
     def describe(self) -> str:
-        parts = [
-            f"{self.op} of {self.dtype} {spelled(self.shape)} over axes ({','.join(map(str, self.axes))})"
-        ]
-        parts += ["indices"] * self.indices + ["ignoring NaN"] * (not self.propagate_nan)
-        if (self.alpha, self.beta) != (1, 0):
-            parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
-        return "; ".join(
-            parts + self.x.note("x") + self.out.note("out") + [self.data] * (self.data != "random")
+        return described(
+            f"{self.op} of {self.dtype} {spelled(self.shape)} over axes ({','.join(map(str, self.axes))})",
+            "indices" if self.indices else "",
+            "" if self.propagate_nan else "ignoring NaN",
+            f"alpha {self.alpha:g}, beta {self.beta:g}" if (self.alpha, self.beta) != (1, 0) else "",
+            *self.x.note("x"),
+            *self.out.note("out"),
+            "" if self.data == "random" else self.data,
         )
 
     def _values(self, generator: np.random.Generator) -> Values:

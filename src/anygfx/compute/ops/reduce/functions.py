@@ -178,7 +178,7 @@ def _plan(
     operation, axes = OPERATIONS[name], checked_axes(axis, len(x.shape))
     if wanted != _VALUES and not operation.selects:
         raise BadValue(f"indices were asked of {name}; expected min, max or amax")
-    if operation.selects and any(x.shape[each] == 0 for each in axes):
+    if operation.selects and any(x.shape[index] == 0 for index in axes):
         raise BadValue(f"x has shape {x.shape}; {name} expects at least one element along axis {axes}")
     if has_beta and out is None:
         raise BadValue("beta is not zero but out is None; expected an array for beta to scale")
@@ -187,15 +187,15 @@ def _plan(
     if (has_alpha or has_beta) and dtypes.is_integer(total):
         raise BadType(f"alpha and beta cannot scale the {name} of {x.dtype}; expected floating-point values")
 
-    kept_shape = tuple(1 if each in axes else length for each, length in enumerate(x.shape))
+    kept_shape = tuple(1 if index in axes else length for index, length in enumerate(x.shape))
     shape = (
-        kept_shape if keepdims else tuple(length for each, length in enumerate(x.shape) if each not in axes)
+        kept_shape if keepdims else tuple(length for index, length in enumerate(x.shape) if index not in axes)
     )
     values = None if wanted == _INDICES else plan.destination(out, shape, dtype)
     indices = None if wanted == _VALUES else plan.destination(None if values else out, shape, dtypes.INT64)
 
     def with_all_axes(result: Tensor | None) -> Tensor | None:
-        key = [None if each in axes and not keepdims else slice(None) for each in range(len(x.shape))]
+        key = [None if index in axes and not keepdims else slice(None) for index in range(len(x.shape))]
         return result and result.indexed(*key)
 
     problem = Reduction(
@@ -212,7 +212,7 @@ def _plan(
         addend=with_all_axes(values) if has_beta else None,
     )
     plan_reduction(plan, problem)
-    return tuple(each for each in (values, indices) if each)
+    return tuple(result for result in (values, indices) if result)
 
 
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)

@@ -20,7 +20,7 @@ POLICY = WalkPolicy()
 _X, _POSITION, _OUT, _OUT_INDEX, _ADDEND = range(5)  # kernels/device/reduce.hip's operands
 
 
-class Operation(NamedTuple):
+class Stages(NamedTuple):
     """The three stages, by their names in kernels/device/reduce.hip."""
 
     map: str
@@ -35,14 +35,14 @@ class Operation(NamedTuple):
 
 # In the order of MIOpen's miopenReduceTensorOp_t.
 OPERATIONS = {
-    "add": Operation("value", "add", "none"),
-    "mul": Operation("value", "multiply", "none"),
-    "min": Operation("value", "minimum", "none"),
-    "max": Operation("value", "maximum", "none"),
-    "amax": Operation("magnitude", "maximum", "none"),
-    "avg": Operation("value", "add", "mean"),
-    "norm1": Operation("magnitude", "add", "none"),
-    "norm2": Operation("square", "add", "root"),
+    "add": Stages("value", "add", "none"),
+    "mul": Stages("value", "multiply", "none"),
+    "min": Stages("value", "minimum", "none"),
+    "max": Stages("value", "maximum", "none"),
+    "amax": Stages("magnitude", "maximum", "none"),
+    "avg": Stages("value", "add", "mean"),
+    "norm1": Stages("magnitude", "add", "none"),
+    "norm2": Stages("square", "add", "root"),
 }
 
 
@@ -50,7 +50,7 @@ OPERATIONS = {
 class Reduction:
     """out = alpha * operation(x over axes) + beta * addend. The results keep x's rank."""
 
-    operation: Operation
+    operation: Stages
     x: Tensor
     axes: Shape
     widened: DType  # what an element becomes before it is mapped
@@ -76,7 +76,7 @@ class Reduction:
 def checked_axes(axis: Shape | None, ndim: int) -> Shape:
     if axis is None:
         return tuple(range(ndim))
-    axes = tuple(sorted(within("axis", each, ndim) for each in axis))
+    axes = tuple(sorted(within("axis", index, ndim) for index in axis))
     if len(set(axes)) < len(axes):
         raise BadValue(f"axis {axis} names an axis twice; expected each at most once")
     return axes
@@ -172,7 +172,7 @@ def _walk(plan: Plan, problem: Reduction, policy: WalkPolicy) -> Walk:
     if problem.out_index and not problem.x_index:
         flat = dict(zip(axes, dense_strides(tuple(x.shape[axis] for axis in axes)), strict=True))
         positions = tuple(flat.get(axis, 0) for axis in range(len(x.shape)))
-    results = [each and each.strides for each in (problem.out, problem.out_index, problem.addend)]
+    results = [tensor and tensor.strides for tensor in (problem.out, problem.out_index, problem.addend)]
     kept_axes = [axis for axis in range(len(x.shape)) if axis not in axes]
     kept = shared_axes(x.shape, kept_axes, [x.strides, positions, *results])
     reduced = shared_axes(x.shape, axes, [x.strides, positions])

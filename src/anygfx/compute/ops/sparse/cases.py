@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact
-from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, random_values, spelled
+from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, described, random_values, spelled
 from anygfx.compute.ops.sparse.functions import csr
 from anygfx.compute.ops.sparse.product import result_dtype
 from anygfx.compute.runtime.device import Device
@@ -52,13 +52,14 @@ class SparseCase(Case):
     def describe(self) -> str:
         matrix = f"{self.matrix_type} {self.rows}x{self.x_shape[0]} with {self.lengths} rows"
         what = f"{matrix} times {self.x_type} {spelled(self.x_shape)}"
-        return "; ".join([what, *self.x.note("x"), *self.out.note("out"), *["exact"] * self.whole])
+        return described(what, *self.x.note("x"), *self.out.note("out"), "exact" if self.whole else "")
 
     def _row_lengths(self, generator: np.random.Generator) -> Values:
         if self.lengths == "even":
             return np.full(self.rows, 12)
         if self.lengths == "mostly empty":
-            return generator.integers(1, 9, self.rows) * (generator.random(self.rows) < 0.03)
+            lengths = generator.integers(1, 9, self.rows)
+            return np.where(generator.random(self.rows) < 0.03, lengths, 0)
         return generator.permutation(20_000 // np.arange(1, self.rows + 1) ** 2)
 
     def prepare(self, device: Device) -> Trial:

@@ -107,7 +107,7 @@ def _plan(
             f"x has shape {x.shape}; expected ({columns},) or ({columns}, k) for a matrix of shape {shape}"
         )
     out = plan.destination(out, (rows, *x.shape[1:]), result_dtype(values.dtype, x.dtype))
-    as_matrices = (each if len(x.shape) == 2 else each.indexed(..., None) for each in (x, out))
+    as_matrices = (tensor if len(x.shape) == 2 else tensor.indexed(..., None) for tensor in (x, out))
     plan_product(plan, TiledMatrix(values, places, first_rows, split_rows, long_rows), *as_matrices)
     return (out,)
 

@@ -36,7 +36,7 @@ class TiledMatrix(NamedTuple):
 def result_dtype(matrix: DType, x: DType) -> DType:
     """SciPy's choice, which has no 16-bit floats."""
     return np.result_type(
-        *(each if dtypes.is_integer(each) else dtypes.widened(each) for each in (matrix, x))
+        *(dtype if dtypes.is_integer(dtype) else dtypes.widened(dtype) for dtype in (matrix, x))
     )
 
 

@@ -12,7 +12,7 @@ __all__ = ["Line", "commands_in", "parse_command", "parse_line"]
 
 def parse_line(text: str) -> Line:
     """The one command in `text`, whatever surrounds it."""
-    commands = {tuple(words_of(each)): each for each in dict.fromkeys(commands_in([cleaned(text)]))}
+    commands = {tuple(words_of(command)): command for command in dict.fromkeys(commands_in([cleaned(text)]))}
     if not commands:
         raise BadValue(f"found no {ROCBLAS_BENCH} or {MIOPEN_DRIVER} command in {text.strip()[:80]!r}")
     if len(commands) > 1:

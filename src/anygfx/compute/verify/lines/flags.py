@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from anygfx._support.errors import BadValue
 
-Choice = TypeVar("Choice")
+Value = TypeVar("Value")
 
 LARGEST_INT = 2**31 - 1  # both programs keep sizes in a C int
 
@@ -85,7 +85,7 @@ class Flags:
             raise self.refusal(name, "a finite number, such as 1.5")
         return number
 
-    def choice(self, name: str, choices: Mapping[str, Choice], default: Choice) -> Choice:
+    def choice(self, name: str, choices: Mapping[str, Value], default: Value) -> Value:
         if name not in self:
             return default
         for key, choice in choices.items():
@@ -100,7 +100,7 @@ class Flags:
 @functools.cache
 def _spellings(known: str, switches: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
     """Each flag's letter, and the flag that each spelling means."""
-    letters = {name: letter for name, _, letter in (each.partition("/") for each in known.split())}
+    letters = {name: letter for name, _, letter in (entry.partition("/") for entry in known.split())}
     names = {f"--{name}".lower(): name for name in (*letters, *switches)}
     names |= {f"-{letter}": name for name, letter in letters.items() if letter}
     if "".join(letters.values()).islower():  # then a capital can mean nothing else

@@ -63,9 +63,8 @@ def _batch_norm(data: str, parameters: str | None, flags: Flags) -> Line:
     lengths = {name: length for name, length in lengths.items() if length}  # depth 0 means none
     forward: dict[str, Direction | None] = {"0": None, "1": "training", "2": "inference"}
     direction = flags.choice("forw", forward, None)
-    notes = ["with both -F and -b the driver runs only the forward pass"] * bool(
-        direction and flags.switch("back")
-    )
+    has_both = direction and flags.switch("back")
+    notes = ["with both -F and -b the driver runs only the forward pass"] if has_both else []
     direction = direction or ("backward" if flags.switch("back") else "training")
     # MIOpen's logger swaps these two, so a backward pass takes either to mean saved statistics.
     saves, runs = flags.switch("save"), flags.switch("run")
@@ -106,8 +105,8 @@ def _reduce(data: str, flags: Flags) -> Line:
         alpha=flags.real("alpha", 1),
         beta=flags.real("beta", 0),
     )
-    notes = [f"the work is done in {widened(dtype)}, not {compute}"] * (compute != widened(dtype).name)
-    notes += ["the data is random; -d is not read"] * ("in_data" in flags)
+    notes = [f"the work is done in {widened(dtype)}, not {compute}"] if compute != widened(dtype).name else []
+    notes += ["the data is random; -d is not read"] if "in_data" in flags else []
 
     def resized(new: Shape) -> Line:
         return _reduce(data, flags.changed({"DimLengths": ",".join(map(str, new))}))

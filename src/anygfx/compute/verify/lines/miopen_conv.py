@@ -79,14 +79,13 @@ def conv_line(data: str, flags: Flags) -> Line:
         for bit, direction in enumerate(directions)
         if mask >> bit & 1
     ]
-    notes = ["the result is checked in its first and last groups, and images or channels"] * is_sampled(
-        case.weight_shape, case.y_shape
-    )
+    note = "the result is checked in its first and last groups, and images or channels"
+    notes = [note] if is_sampled(case.weight_shape, case.y_shape) else []
     # An image may shrink until it only just holds the filter.
     least = [
         min(gap * (count - 1) + 1, length) for gap, count, length in zip(dilation, taps, lengths, strict=True)
     ]
-    sizes = (batch, groups, *(length - each + 1 for length, each in zip(lengths, least, strict=True)))
+    sizes = (batch, groups, *(length - shortest + 1 for length, shortest in zip(lengths, least, strict=True)))
 
     def resized(new: Shape) -> Line:
         changes = {"batchsize": new[0], "group_count": new[1]}

@@ -68,7 +68,9 @@ def _gemm(flags: Flags) -> Line:
     if batch and not is_strided:
         notes.append("the batch lies at even strides, not behind an array of pointers")
     m, n, k = (flags.integer(name, _DEFAULT_SIDE) for name in _SIZE_FLAGS[1:])
-    trans_a, trans_b = (flags.choice(f"transpose{each}", {way: way for way in "NTC"}, "N") for each in "AB")
+    trans_a, trans_b = (
+        flags.choice(f"transpose{operand}", {way: way for way in "NTC"}, "N") for operand in "AB"
+    )
 
     gaps: list[int] = []
 

@@ -14,7 +14,7 @@ from anygfx.compute.ops.batch_norm.functions import batch_norm
 from anygfx.compute.ops.cases import spelled
 from anygfx.compute.ops.conv.functions import conv2d
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.verify.peers.contest import ONE, ZERO, Contest, Peer, random_arrays
+from anygfx.compute.verify.peers.benchmark import ONE, ZERO, Peer, PeerBenchmark, random_arrays
 
 _FLOAT, _CONVOLUTION, _SPATIAL = 1, 0, 1  # miopenFloat, miopenConvolution and miopenBNSpatial
 _CHANNELS, _SIDE, _EPSILON = 64, 56, 1e-5
@@ -36,12 +36,12 @@ def _described(peer: Peer, array: Array) -> tuple[ctypes.c_void_p, Array]:
     return descriptor, array
 
 
-def _convolution(device: Device, batch: int) -> Contest:
+def _convolution(device: Device, batch: int) -> PeerBenchmark:
     shape = (batch, _CHANNELS, _SIDE, _SIDE)
     x, out, weight = random_arrays(device, "float32", shape, shape, (_CHANNELS, _CHANNELS, 3, 3))
 
     def prepare(peer: Peer) -> Callable[[], object]:
-        x_, weight_, out_ = (_described(peer, each) for each in (x, weight, out))
+        x_, weight_, out_ = (_described(peer, array) for array in (x, weight, out))
         how, nbytes, best = peer.new("miopenCreateConvolutionDescriptor"), c_size_t(), _Found()
         peer.call("miopenInitConvolutionDescriptor", how, _CONVOLUTION, *[1] * 6)
         problem = (weight_[0], x_[0], how, out_[0])
@@ -54,21 +54,21 @@ def _convolution(device: Device, batch: int) -> Contest:
         return partial(peer.call, "miopenConvolutionForward", peer.handle, ONE, *inputs, *rest)
 
     ours = partial(conv2d, x, weight, padding=1, solver="search", out=out)
-    return Contest(f"conv float32 {spelled(shape)} by {spelled(weight.shape)}", out, ours, prepare)
+    return PeerBenchmark(f"conv float32 {spelled(shape)} by {spelled(weight.shape)}", out, ours, prepare)
 
 
-def _batch_norm(device: Device, batch: int) -> Contest:
+def _batch_norm(device: Device, batch: int) -> PeerBenchmark:
     shape = (batch, _CHANNELS, _SIDE, _SIDE)
     x, out, weight, bias = random_arrays(device, "float32", shape, shape, (_CHANNELS,), (_CHANNELS,))
 
     def prepare(peer: Peer) -> Callable[[], object]:
-        x_, out_, weight_ = (_described(peer, each) for each in (x, out, weight.reshape((1, -1, 1, 1))))
+        x_, out_, weight_ = (_described(peer, array) for array in (x, out, weight.reshape((1, -1, 1, 1))))
         statistics = (c_double(0), None, None, c_double(_EPSILON), None, None)  # none are kept
         arguments = (peer.handle, _SPATIAL, ONE, ZERO, *x_, *out_, *weight_, bias, *statistics)
         return partial(peer.call, "miopenBatchNormalizationForwardTraining", *arguments)
 
     ours = partial(batch_norm, x, None, None, weight, bias, training=True, eps=_EPSILON, out=out)
-    return Contest(f"batch_norm float32 {spelled(shape)}", out, ours, prepare)
+    return PeerBenchmark(f"batch_norm float32 {spelled(shape)}", out, ours, prepare)
 
 
-CONTESTS = [(_convolution, (1, 8, 64)), (_batch_norm, (1, 8, 64))]
+BENCHMARKS = [(_convolution, (1, 8, 64)), (_batch_norm, (1, 8, 64))]

@@ -1,4 +1,4 @@
-"""Runs each contest in a child process, since ROCm's libraries abort on a GPU that they have no code for."""
+"""Runs each benchmark in a child process, since ROCm's libraries abort on a GPU they have no code for."""
 
 from __future__ import annotations
 
@@ -18,13 +18,13 @@ from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device as open_device
 from anygfx.compute.runtime.timing import gpu_seconds
 from anygfx.compute.verify.peers import miopen, rocblas
-from anygfx.compute.verify.peers.contest import Contest
+from anygfx.compute.verify.peers.benchmark import PeerBenchmark
 
 _PEERS: dict[str, Any] = {"rocBLAS": rocblas, "MIOpen": miopen}
-RACES = [(peer, index) for peer, module in _PEERS.items() for index in range(len(module.CONTESTS))]
+RACES = [(peer, index) for peer, module in _PEERS.items() for index in range(len(module.BENCHMARKS))]
 _LONG_CALL_SECONDS = 0.01  # a problem that takes so long is large enough
-_PATIENCE_SECONDS = 600  # MIOpen compiles every kernel that it considers
-_LAST_WORDS = 2000
+_TIMEOUT_SECONDS = 600  # MIOpen compiles every kernel that it considers
+_KEPT_STDERR_CHARACTERS = 2000
 
 
 def race(peer: str, index: int, device: Device) -> dict[str, Any]:
@@ -35,31 +35,31 @@ def race(peer: str, index: int, device: Device) -> dict[str, Any]:
         command = [*python_command(), "-m", __name__, *map(str, words)]
         try:
             done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_PATIENCE_SECONDS
+                command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
             )
-            said = done.stderr.decode(errors="replace").strip()[-_LAST_WORDS:]
+            said = done.stderr.decode(errors="replace").strip()[-_KEPT_STDERR_CHARACTERS:]
             failure = (said or f"it ended with status {done.returncode}") if done.returncode else None
         except subprocess.TimeoutExpired:
-            failure = f"it was stopped after {_PATIENCE_SECONDS} s"
+            failure = f"it was stopped after {_TIMEOUT_SECONDS} s"
         if (folder / "found").exists():
             found |= json.loads((folder / "found").read_bytes())
     return {"peer": peer, **found, "failure": failure}
 
 
 def _findings(peer: str, index: int, device: Device) -> Iterator[dict[str, Any]]:
-    make, sizes = _PEERS[peer].CONTESTS[index]
+    make, sizes = _PEERS[peer].BENCHMARKS[index]
     for size in sizes:
-        contest: Contest = make(device, size)
-        contest.ours()
-        if (seconds := gpu_seconds(contest.ours, device, calls=1, rounds=1)) > _LONG_CALL_SECONDS:
+        benchmark: PeerBenchmark = make(device, size)
+        benchmark.ours()
+        if (seconds := gpu_seconds(benchmark.ours, device, calls=1, rounds=1)) > _LONG_CALL_SECONDS:
             break
     calls = min(int(10 * _LONG_CALL_SECONDS / max(seconds, 1e-6)), 20)
-    yield {"problem": contest.problem, "seconds": gpu_seconds(contest.ours, device, calls)}
-    ours = contest.out.numpy().astype(np.float64)
-    theirs = contest.prepare_theirs(_PEERS[peer].open_peer())
-    contest.out[...] = 0
+    yield {"problem": benchmark.problem, "seconds": gpu_seconds(benchmark.ours, device, calls)}
+    ours = benchmark.out.numpy().astype(np.float64)
+    theirs = benchmark.prepare_theirs(_PEERS[peer].open_peer())
+    benchmark.out[...] = 0
     theirs()
-    difference = float(np.linalg.norm(contest.out.numpy() - ours) / np.linalg.norm(ours))
+    difference = float(np.linalg.norm(benchmark.out.numpy() - ours) / np.linalg.norm(ours))
     yield {"relative_difference": difference if np.isfinite(difference) else sys.float_info.max}
     yield {"peer_seconds": gpu_seconds(theirs, device, calls)}
 

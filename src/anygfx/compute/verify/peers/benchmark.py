@@ -21,7 +21,7 @@ from anygfx.compute.runtime.layout import Shape
 
 
 @dataclass(frozen=True)
-class Contest:
+class PeerBenchmark:
     problem: str
     out: Array
     ours: Callable[[], object]
@@ -37,7 +37,7 @@ class Peer:
         self.handle = self.new(create)
 
     def call(self, name: str, *arguments: Any) -> None:
-        words = (ctypes.c_void_p(address_of(each)) if isinstance(each, Array) else each for each in arguments)
+        words = (ctypes.c_void_p(address_of(word)) if isinstance(word, Array) else word for word in arguments)
         if status := getattr(self._library, name)(*words):
             raise DeviceError(f"{name} failed with status {status}")
 
