@@ -81,10 +81,12 @@ class Operation:
             self._order_streams(operands, stream)
         values += scalars
         memories = prepared.program.run(values, stream)
-        return [
-            out if place is None else Array(device, memories[place], memories[place].address, layout)
-            for place, layout in prepared.results
-        ]
+        results = []  # a comprehension would cost every call a frame and its closure
+        for place, layout in prepared.results:
+            results.append(
+                out if place is None else Array(device, memories[place], memories[place].address, layout)
+            )
+        return results
 
     def _prepare(
         self,

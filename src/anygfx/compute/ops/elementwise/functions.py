@@ -146,11 +146,11 @@ def apply(
     signature = signature_of(function, *map(_type_of, operands))
     arrays: list[Any] = []
     words: list[int] = []
-    for name, operand, cast, keep in zip(names, operands, signature.casts, is_array, strict=True):
-        if keep:
+    for place, operand in enumerate(operands):
+        if is_array[place]:
             arrays.append(operand)
         else:
-            words += _words_of(name, operand, cast)
+            words += _words_of(names[place], operand, signature.casts[place])
     result: Array = _operation(names, *is_array)((*arrays, out), words, (signature,), stream)[0]
     return result
 
