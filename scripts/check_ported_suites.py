@@ -50,6 +50,9 @@ SAMPLES = (
         "quick/csrgemm.*f32_r_647_523_254_*_rand:quick/csrsv.*f32_r_187_*_NT_*_rand_0",
     ),
 )
+# Debian's clang 21 miscompiled this case for gfx11: of 13 flags its kernel never tests the 3 that lie in the
+# high half of a register. It fails on the donor with no port too, so another takes its place.
+SUBSTITUTES = {"forky": ("PartitionTests/0.Flagged", "PartitionTests/1.Flagged")}
 
 
 def expanded(patterns: str) -> Iterator[str]:
@@ -76,7 +79,8 @@ def port(files: list[Path], folder: Path, *options: str) -> None:
 
 
 def run(stack: Path, sample: Sample, folder: Path, bench: Bench) -> Tally:
-    program, cases = str(folder / sample.program), list(expanded(sample.cases))
+    program = str(folder / sample.program)
+    cases = list(expanded(sample.cases.replace(*SUBSTITUTES.get(stack.name, ("", "")))))
     if sample.suite == "rocThrust":
         ran, output = bench.run(stack.name, program, *cases)
         passed = re.search(r"0 failures, 0 known failures, 0 errors, and (\d+) passes", output)

@@ -13,16 +13,16 @@ from enable import samples
 from anygfx.cli.check import report_fields
 from anygfx.enable.port import port
 from anygfx.enable.port.check import check
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import inventories
-from anygfx.enable.port.verdicts import Question
 from anygfx.targets.ids import TargetId
 
 # Between them they port by features alone, by each kernel's needs, by decoding, and over native code.
-QUESTIONS = [
-    Question(TargetId("gfx1031")),
-    Question(TargetId("gfx1150")),
-    Question(TargetId("gfx90c", xnack=False)),
-    Question(TargetId("gfx1030"), donor="gfx1031"),
+REQUESTS = [
+    Request(TargetId("gfx1031")),
+    Request(TargetId("gfx1150")),
+    Request(TargetId("gfx90c", xnack=False)),
+    Request(TargetId("gfx1030"), donor="gfx1031"),
 ]
 ODD_VALUES = [None, True, -1, 0, 7, 2**63, 1e308, float("inf"), float("nan"), "", "\0", "/", b"x", [], {}]
 
@@ -73,8 +73,8 @@ def folder_of(files):
 
 def check_and_port(path, changes_of=lambda job: job.changes):
     with inventories([path]) as found:
-        for question in QUESTIONS:
-            report = check(found, question, len)
+        for request in REQUESTS:
+            report = check(found, request, len)
             json.dumps([report_fields(report), *report.next_steps()], allow_nan=False)
             if not list(port.refusals(report, force=True)):
                 (job,) = port.jobs_for(report)

@@ -11,10 +11,11 @@ import typer
 from anygfx._support.wording import counted, printable
 from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
-from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_to_judge, lines_of, worst_of
+from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_named_or_here, lines_of, worst_of
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import Inventory, inventories
 from anygfx.enable.port.settings import with_settings
-from anygfx.enable.port.verdicts import Judgement, Question, Verdict
+from anygfx.enable.port.verdicts import FileVerdict, Verdict
 from anygfx.targets import lookup
 from anygfx.targets.ids import chip_order, chips
 
@@ -44,9 +45,9 @@ _SUMMARIES = {
 
 def command(paths: Paths, gpus: Gpus = None, donor: Donor = None, as_json: Json = False) -> None:
     """Say whether a ROCm program's files run on a GPU, or could be ported to it."""
-    questions = questions_of(gpus, donor)
+    requests = requests_of(gpus, donor)
     with inventories(paths, announce=announce) as found:
-        reports = checked(found, questions)
+        reports = checked(found, requests)
         worst = worst_of(reports)
 
         def next_steps(report: Report) -> Iterable[str]:
@@ -65,15 +66,15 @@ def announce(message: str) -> None:
     say(printable(message))
 
 
-def questions_of(gpus: Sequence[str] | None, donor: str | None) -> list[Question]:
-    targets = dict.fromkeys(map(gpu_to_judge, gpus)) if gpus else [gpu_to_judge(None)]
+def requests_of(gpus: Sequence[str] | None, donor: str | None) -> list[Request]:
+    targets = dict.fromkeys(map(gpu_named_or_here, gpus)) if gpus else [gpu_named_or_here(None)]
     donor = None if donor is None else lookup(donor).name
-    return [Question(target, None if donor == target.processor else donor) for target in targets]
+    return [Request(target, None if donor == target.processor else donor) for target in targets]
 
 
-def checked(found: Sequence[Inventory], questions: Sequence[Question]) -> list[Report]:
-    with progress(count_steps(found) * len(questions)) as step:
-        reports = check_gpus(found, questions, lambda name: step(printable(f"reading {name}")))
+def checked(found: Sequence[Inventory], requests: Sequence[Request]) -> list[Report]:
+    with progress(count_steps(found) * len(requests)) as step:
+        reports = check_gpus(found, requests, lambda name: step(printable(f"reading {name}")))
     damaged = (file for report in reports for file in report.files if file.damaged)
     for message in dict.fromkeys(f"{file.path}: {file.reasons[0]}" for file in damaged):
         announce(message)
@@ -100,7 +101,7 @@ def report_fields(report: Report) -> dict[str, Any]:
         "ported_from": report.ported_from,
         "override": report.override,
         "program": report.program.name if report.program else None,
-        "files": [_file_fields(each) for each in report.files],
+        "files": [_file_fields(file) for file in report.files],
         "notes": list(report.notes()),
     }
 
@@ -110,7 +111,7 @@ def print_reports(reports: Sequence[Report], with_summary: bool = True) -> None:
         if len(reports) > 1:
             print(f"\nOn {report.gpu}:" if position else f"On {report.gpu}:")
         _print_files(report)
-    if passed_over := sum(each.passed_over for each in reports[0].inventories):
+    if passed_over := sum(inventory.passed_over for inventory in reports[0].inventories):
         print(f"{counted(passed_over, 'other file')}: no GPU code found")
     print_list("Notes", lines_of(reports, Report.notes))
     if with_summary:
@@ -118,11 +119,11 @@ def print_reports(reports: Sequence[Report], with_summary: bool = True) -> None:
 
 
 def _print_files(report: Report) -> None:
-    for each in report.files:
-        state = "unreadable" if each.damaged else each.verdict + " (optional)" * each.optional
-        print(printable(f"{each.path}: {state}"))
-        listed = [f"targets: {chips(each.targets)}"] if each.targets else []
-        for line in (*listed, *each.reasons):
+    for file in report.files:
+        state = "unreadable" if file.damaged else file.verdict + (" (optional)" if file.optional else "")
+        print(printable(f"{file.path}: {state}"))
+        listed = [f"targets: {chips(file.targets)}"] if file.targets else []
+        for line in (*listed, *file.reasons):
             print(printable(f"    {line}"))
 
 
@@ -143,19 +144,19 @@ def print_list(heading: str, lines: Iterable[str]) -> None:
         print("\n".join([f"\n{heading}:", *listed]))
 
 
-def _file_fields(judgement: Judgement) -> dict[str, Any]:
+def _file_fields(file: FileVerdict) -> dict[str, Any]:
     return {
-        "path": judgement.path,
-        "kind": judgement.part.kind,
-        "targets": sorted(judgement.targets, key=chip_order),
-        "verdict": judgement.verdict,
-        "reasons": judgement.reasons,
-        "donor": judgement.donor,
-        "ported_from": judgement.ported_from,
-        "host": judgement.agreement,
-        "exposed": judgement.exposed,
-        "optional": judgement.optional,
-        "unreadable": judgement.damaged,
-        "runtime": judgement.runtime and str(judgement.runtime),
-        "blocked_kernels": [{"name": each.kernel, "reason": each.reason} for each in judgement.blocked],
+        "path": file.path,
+        "kind": file.part.kind,
+        "targets": sorted(file.targets, key=chip_order),
+        "verdict": file.verdict,
+        "reasons": file.reasons,
+        "donor": file.donor,
+        "ported_from": file.ported_from,
+        "host": file.agreement,
+        "exposed": file.exposed,
+        "optional": file.optional,
+        "unreadable": file.damaged,
+        "runtime": file.runtime and str(file.runtime),
+        "blocked_kernels": [{"name": kernel.kernel, "reason": kernel.reason} for kernel in file.blocked],
     }

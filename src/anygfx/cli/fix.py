@@ -23,8 +23,8 @@ from anygfx.enable.fix.routes import make_plan
 from anygfx.enable.fix.survey import survey
 from anygfx.enable.fix.undoing import Undone, undo
 from anygfx.enable.fix.wording import Paragraph
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.port import Outcome
-from anygfx.enable.port.verdicts import Question
 
 _NOT_RUN = "anygfx has read the program's files, and has not run it."
 
@@ -52,10 +52,10 @@ def command(
     if undoing:
         raise typer.Exit(_report_undoing(undo(program, machine), as_json))
     found = find_program(program, machine)
-    questions = [Question(gpu) for gpu in machine.chosen_gpus(gpus or ())]
+    requests = [Request(gpu) for gpu in machine.chosen_gpus(gpus or ())]
     # With --json the words go to standard error, where a person can still read them and answer.
     with survey(found) as inventories, contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout):
-        plan = make_plan(found, checked(inventories, questions), machine)
+        plan = make_plan(found, checked(inventories, requests), machine)
         _print_plan(plan)
         fields = _fields(plan)
         status, outcome = _conclude(plan, dry_run, yes)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,17 +20,15 @@ from anygfx.cli.check import (
     checked,
     print_list,
     print_reports,
-    questions_of,
     reports_fields,
+    requests_of,
 )
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
-from anygfx.enable import knowledge
 from anygfx.enable.port.check import Report, lines_of, worst_of
 from anygfx.enable.port.inventory import inventories
 from anygfx.enable.port.packages import refuse_to_port
-from anygfx.enable.port.port import Outcome, count_writing_steps, refusals
+from anygfx.enable.port.port import Outcome, count_writing_steps
 from anygfx.enable.port.porting import Plan, carry_out, plan_port, with_lapsed_gpus
-from anygfx.enable.port.settings import with_settings
 from anygfx.enable.port.undoing import discard_backups, undo
 
 _TRIAL_COMMAND = "anygfx.trial_command"
@@ -97,24 +95,17 @@ def command(
     refuse_to_port(paths)
     if output is not None:
         require_writable(output)
-    questions = questions_of(gpus, donor)
+    requests = requests_of(gpus, donor)
     with inventories(paths, skip=output, announce=announce) as found:
-        named = checked(found, questions)
+        named = checked(found, requests)
         plan = plan_port(named, force, device_only)
         if in_place:
             plan = with_lapsed_gpus(plan, force)
         tried = port_try.tried(plan, request, _port) if trying and not plan.refusals else None
         reports, outcome = plan.reports, tried.outcome if tried else _port(plan, output)
-        stopping = [report for report in reports if any(refusals(report, force))]
-        worst = worst_of(stopping or named)
-
-        def next_steps(report: Report) -> Iterable[str]:
-            if report in stopping:
-                return report.next_steps(porting=True)
-            return with_settings(_advice(report), report)
-
+        worst = worst_of(plan.refused or named)
         if as_json:
-            fields = reports_fields(reports, worst, next_steps)
+            fields = reports_fields(reports, worst, plan.next_steps)
             if tried:
                 port_try.add_fields(fields, tried)
             print_json(fields | _outcome_fields(outcome, fields["notes"]))
@@ -123,7 +114,7 @@ def command(
             fate = tried and port_try.FATES.get(tried.fate)
             print(f"\n{fate or _summary(reports, outcome, bool(plan.refusals))}")
             _print_outcome(outcome)
-            print_list("What works" if plan.refusals else "Also", lines_of(reports, next_steps))
+            print_list("What works" if plan.refusals else "Also", lines_of(reports, plan.next_steps))
             if tried:
                 port_try.print_trials(tried)
     has_finding = outcome.problems or (tried and not tried.has_passed)
@@ -133,13 +124,6 @@ def command(
 def _port(plan: Plan, output: Path | None) -> Outcome:
     with progress(count_writing_steps(plan.jobs, with_script=output is not None)) as show:
         return carry_out(plan, output, lambda name: show(printable(f"writing {name}")))
-
-
-def _advice(report: Report) -> list[str]:
-    if not report.donor:
-        return []
-    advice = knowledge.said(report.program.advice, report.gpu.row) if report.program else []
-    return [*knowledge.native_builds(report.program, report.gpu.row), *advice]
 
 
 def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:

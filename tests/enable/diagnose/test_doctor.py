@@ -233,7 +233,7 @@ def test_device_packages_for_other_chips_are_no_problem(tmp_path, gpu):
     environment = install_amds_torch(machine(tmp_path, gpu), "gfx942", "gfx1031", "gfx1100", "gfx1103")
     examined = doctor.examine(None, environment, tmp_path)
     assert examined.problems == []
-    assert {found.name: found.judge(gpu).verdict for found in examined.installations} == {
+    assert {found.name: found.report_for(gpu).verdict for found in examined.installations} == {
         "rocm-sdk-libraries (Python)": "native",
         "torch (Python)": "native",
     }

@@ -7,9 +7,9 @@ from enable.samples import bundle, library, linux_only, tensile, tree
 from anygfx.enable import knowledge
 from anygfx.enable.diagnose.explain import Log, explain
 from anygfx.enable.port.check import check
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import inventories
 from anygfx.enable.port.settings import settings_for
-from anygfx.enable.port.verdicts import Question
 from anygfx.targets import TARGETS
 from anygfx.targets.ids import TargetId
 
@@ -66,7 +66,7 @@ def test_check_and_port_on_pytorch(tmp_path, gpu, built_for, hipblaslt_for, in_w
         assert (NO_ADDMM in out) == bool(as_data)
         assert not (in_words and "fall back" in out)
     with inventories([folder]) as found:
-        report = check(found, Question(TargetId(gpu)), lambda _: None)
+        report = check(found, Request(TargetId(gpu)), lambda _: None)
         assert [setting.assignment for setting in settings_for(report)] == as_data
 
 

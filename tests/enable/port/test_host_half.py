@@ -154,12 +154,12 @@ def test_rocblas_and_files_without_kernels_keep_the_real_name(tmp_path):
     assert called(blas, ("name", GFX1031)) == called(empty, ("name", GFX1031)) == ["gfx1031"]
 
 
-def test_rocblas_without_its_kernel_folder_is_not_wholly_ported(tmp_path):
+def test_rocblas_without_its_kernel_folder_gets_a_warning(tmp_path):
     folder = tree(tmp_path, rocm("gfx1030")) / "rocblas/library"
-    done = ported(tmp_path / "librocblas.so.4", status=1)
+    done = ported(tmp_path / "librocblas.so.4")
     assert f"will abort at its first GEMM, as {folder} has nothing for gfx1031" in done.out
     ported(folder)
-    ported(tmp_path / "librocblas.so.4")
+    assert "will abort" not in ported(tmp_path / "librocblas.so.4", "--donor", "gfx1030").out
 
 
 def test_a_library_named_beside_its_kernel_folder_is_reached_through_the_script(tmp_path):

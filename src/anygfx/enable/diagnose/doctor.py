@@ -44,7 +44,7 @@ class Machine:
 
     @property
     def problems(self) -> list[Finding]:
-        return [each for each in self.findings if each.is_problem]
+        return [finding for finding in self.findings if finding.is_problem]
 
     @property
     def main_gpus(self) -> list[Gpu]:
@@ -124,7 +124,7 @@ def _driver(machine: Machine, root: Path) -> Iterator[Finding]:
             yield problem(
                 f"You may not open {name}.", f"sudo usermod -aG {_group(path)} $USER, and log in again"
             )
-    for gpu in (each for each in machine.gpus if each.integrated):
+    for gpu in (gpu for gpu in machine.gpus if gpu.integrated):
         folder = root / f"sys/class/drm/renderD{gpu.render_minor}/device"
         sizes = {
             "carve_out": _read(folder / "mem_info_vram_total"),
@@ -169,7 +169,7 @@ def _collision(machine: Machine) -> Iterator[Finding]:
 def _memory(machine: Machine) -> Iterator[Finding]:
     release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
     is_old = machine.system.get("system", "").startswith("Linux") and release < _FIRST_KERNEL_SHARING_MEMORY
-    for gpu in (each for each in machine.main_gpus if each.integrated):
+    for gpu in (gpu for gpu in machine.main_gpus if gpu.integrated):
         is_small = gpu.memory_bytes is not None and gpu.memory_bytes <= _SMALL_CARVE_OUT_BYTES
         if is_small or is_old:
             amount = sized(gpu.memory_bytes) if gpu.memory_bytes else "memory"
@@ -182,9 +182,9 @@ def _memory(machine: Machine) -> Iterator[Finding]:
 
 
 def _software(machine: Machine) -> Iterator[Finding]:
-    for each in machine.installations:
+    for installation in machine.installations:
         for gpu in (gpu for gpu in machine.gpus if gpu.target):
-            each.judge(str(gpu.chip))
+            installation.report_for(str(gpu.chip))
     for gpu in {gpu.chip: gpu for gpu in machine.main_gpus if gpu.target}.values():
         chip, override = str(gpu.chip), override_for(gpu, machine.variables)
         lacking = _lacking(machine, chip)
@@ -193,7 +193,7 @@ def _software(machine: Machine) -> Iterator[Finding]:
             if machine.installations and not lacking:
                 yield Finding(f"The override is stale: all that is installed has {chip} code.")
             lacking = _lacking(machine, shown)
-        yield from (_lack(each, chip) for each in lacking)
+        yield from (_lack(installation, chip) for installation in lacking)
         yield from _torch_settings(machine, TARGETS[shown])
         yield from _advice_on_software(machine, TARGETS[chip])
 
@@ -207,7 +207,7 @@ def _lacking(machine: Machine, chip: str) -> list[Installation]:
     ]
     # A sourced env.sh puts a port in front of the system's libraries.
     if any(installation.is_first_in_line for installation in serving):
-        return [each for each in lacking if not each.name.startswith("ROCm")]
+        return [installation for installation in lacking if not installation.name.startswith("ROCm")]
     return lacking
 
 
@@ -227,7 +227,7 @@ def _hipblaslt_without_kernels(machine: Machine, torch: Installation, chip: str)
     candidates = [
         (found is not torch, found.path.parent != torch.path.parent, parts[_HIPBLASLT], found.path)
         for found in machine.installations
-        if _HIPBLASLT in (parts := lacking_parts(found.judge(chip)))
+        if _HIPBLASLT in (parts := lacking_parts(found.report_for(chip)))
     ]
     *_, lacks_kernels, path = min(candidates, default=(False, False, False, torch.path))
     return path if lacks_kernels else None
@@ -237,7 +237,7 @@ def _advice_on_software(machine: Machine, target: Target) -> Iterator[Finding]:
     if not machine.installations and machine.system:
         routes = knowledge.native_builds(None, target) + knowledge.other_routes(None, target)
         yield Finding("No ROCm installation or Python package was found.", routes[0])
-    has_ollama = any(each.name == "Ollama" for each in machine.installations)
+    has_ollama = any(installation.name == "Ollama" for installation in machine.installations)
     if (
         has_ollama
         and ecosystem.ollama_drops_by_default(target)
@@ -247,14 +247,14 @@ def _advice_on_software(machine: Machine, target: Target) -> Iterator[Finding]:
 
 
 def _runs(installation: Installation, chip: str) -> bool:
-    report = installation.judge(chip)
+    report = installation.report_for(chip)
     return report.verdict.rank <= Verdict.NATIVE.rank or all(
-        isinstance(judgement.part, NamedOnly) for judgement in report.needed
+        isinstance(file.part, NamedOnly) for file in report.needed
     )
 
 
 def _lack(installation: Installation, chip: str) -> Finding:
-    report = installation.judge(chip)
+    report = installation.report_for(chip)
     where = f"{installation.name} in {installation.path}"
     if report.verdict is Verdict.NATIVE:
         return problem(f"{where} has {chip} code, and none for the override's chip.", "unset the override")
@@ -273,7 +273,7 @@ def _lack(installation: Installation, chip: str) -> Finding:
             f"{where} has no {chip} code; its {report.donor} code can be ported.", report.port_command()
         )
     reason = next(
-        (each.reasons[0] for each in report.needed if each.verdict is report.verdict and each.reasons), ""
+        (file.reasons[0] for file in report.needed if file.verdict is report.verdict and file.reasons), ""
     )
     fix = command_line("anygfx", "check", installation.path, "--gpu", chip)
     return problem(f"{where} doesn't serve {chip}: {reason or report.verdict}.", f"{fix} names what works")

@@ -63,8 +63,10 @@ class Log:
     def _evidence(self, pattern: str) -> str | None:
         """The first line that matches. A terminal or a mail program may have wrapped it at any space."""
         # Looking for plain words takes a small part of a pattern's time, and rules out nearly every one.
-        possible = [each for each, words in _alternatives(pattern) if all(map(self._has, words))]
-        matches = filter(None, (each.search(self.lower) for each in possible))
+        possible = [
+            alternative for alternative, words in _alternatives(pattern) if all(map(self._has, words))
+        ]
+        matches = filter(None, (alternative.search(self.lower) for alternative in possible))
         match = min(matches, key=re.Match.start, default=None)
         if match is None:
             return None
@@ -73,7 +75,7 @@ class Log:
         if len(line) <= _LONGEST_EVIDENCE:
             return line
         start = max(match.start() - self.lower.rfind("\n", 0, match.start()) - _LONGEST_EVIDENCE // 3, 0)
-        return "..." * bool(start) + line[start : start + _LONGEST_EVIDENCE] + "..."
+        return ("..." if start else "") + line[start : start + _LONGEST_EVIDENCE] + "..."
 
     @functools.cached_property
     def gpus(self) -> list[Target]:
@@ -94,7 +96,7 @@ class Log:
 
     def circumstances(self) -> set[str]:
         found = {name for name, pattern in _CIRCUMSTANCES.items() if self.evidence(pattern)}
-        if len({each.apu for each in (*self.gpus, *self._chips)}) > 1 and "override" not in found:
+        if len({chip.apu for chip in (*self.gpus, *self._chips)}) > 1 and "override" not in found:
             found.add("both_kinds")
         return found
 
@@ -112,13 +114,13 @@ def explain(log: Log, gpu: Target | None) -> list[Cause]:
     have = knowledge.traits(gpu) | circumstances
     scored = []
     for rule in knowledge.load("causes")["cause"]:
-        signs = sorted(_matching(rule["signs"], log, have), key=lambda each: -each[0])
+        signs = sorted(_matching(rule["signs"], log, have), key=lambda row: -row[0])
         if signs:
             hints = list(_matching(rule.get("hints", ()), log, have))
             score = signs[0][0] + sum(weight for weight, _ in hints)
-            scored += [(score, rule, [line for _, line in signs + hints if line])] * (score > 0)
-    scored.sort(key=lambda each: -each[0])
-    program = next((each for each in knowledge.programs() if log.evidence(each.log)), None)
+            scored += [(score, rule, [line for _, line in signs + hints if line])] if score > 0 else []
+    scored.sort(key=lambda row: -row[0])
+    program = next((program for program in knowledge.programs() if log.evidence(program.log)), None)
     return [_worded(rule, lines, gpu, circumstances, program) for _, rule, lines in scored[:_MOST_CAUSES]]
 
 
@@ -183,8 +185,8 @@ def _alternatives(pattern: str) -> list[tuple[re.Pattern[str], list[str]]]:
             outline = outline[: match.start()] + " " * len(match[0]) + outline[match.end() :]
     return [
         (
-            re.compile(pattern[each.start() : each.end()].replace(" ", r"\s")),
-            sorted(re.findall(r"\w{3,}", each[0]), key=len, reverse=True),
+            re.compile(pattern[match.start() : match.end()].replace(" ", r"\s")),
+            sorted(re.findall(r"\w{3,}", match[0]), key=len, reverse=True),
         )
-        for each in re.finditer(r"[^|]+", outline)
+        for match in re.finditer(r"[^|]+", outline)
     ]

@@ -15,10 +15,10 @@ from pathlib import Path
 from anygfx._support.files import real
 from anygfx.enable.knowledge.hip_runtime import is_hip_file, runtime_for
 from anygfx.enable.port.check import Report, check
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import inventory_of
 from anygfx.enable.port.recognition import looks_ported
 from anygfx.enable.port.rocblas import is_index_name
-from anygfx.enable.port.verdicts import Question
 from anygfx.targets.ids import TargetId
 
 # Enough to tell which targets an installation has; `anygfx check` reads everything.
@@ -70,8 +70,8 @@ class Installation:
 
     @property
     def runtime(self) -> str | None:
-        runtimes = (runtime_for(each, None) for each in self.files if is_hip_file(each.name))
-        return next((str(each) for each in runtimes if each), None)
+        runtimes = (runtime_for(path, None) for path in self.files if is_hip_file(path.name))
+        return next((str(runtime) for runtime in runtimes if runtime), None)
 
     @property
     def has_torch(self) -> bool:
@@ -87,20 +87,20 @@ class Installation:
         names = {_DEVICE_PACKAGE.sub(f"-device-{chip}", name) for name in self.device_packages}
         return min(names - set(self.device_packages), default=None)
 
-    def judge(self, chip: str) -> Report:
+    def report_for(self, chip: str) -> Report:
         if chip not in self.reports:
-            question = Question(TargetId(chip), most_units=_SAMPLED_BUNDLES)
-            self.reports[chip] = check([inventory_of(self.path, self.files)], question, lambda _: None)
+            request = Request(TargetId(chip), most_units=_SAMPLED_BUNDLES)
+            self.reports[chip] = check([inventory_of(self.path, self.files)], request, lambda _: None)
         return self.reports[chip]
 
 
 def find(environment: Mapping[str, str], system: Path = Path("/")) -> list[Installation]:
     found = []
     seen: set[Path] = set()
-    for each in (*_in_folders(environment, system), *_in_python(environment)):
-        if each.files and not seen.issuperset(each.files):
-            seen.update(each.files)
-            found.append(each)
+    for installation in (*_in_folders(environment, system), *_in_python(environment)):
+        if installation.files and not seen.issuperset(installation.files):
+            seen.update(installation.files)
+            found.append(installation)
     return found
 
 
@@ -111,7 +111,7 @@ def _in_folders(environment: Mapping[str, str], system: Path) -> Iterator[Instal
 
     for folder in named("LD_LIBRARY_PATH"):
         yield Installation("ROCm libraries", folder, _telling_files(folder), is_first_in_line=True)
-    windows = [each for base in named("ProgramFiles") for each in sorted(base.glob("AMD/ROCm/*"))]
+    windows = [prefix for base in named("ProgramFiles") for prefix in sorted(base.glob("AMD/ROCm/*"))]
     prefixes = [*named("ROCM_PATH", "ROCM_HOME", "HIP_PATH", "CONDA_PREFIX"), *windows]
     prefixes += [*sorted(system.glob("opt/rocm*")), *sorted(system.glob("opt/rocm/core*")), system / "usr"]
     ollamas = [system / "usr/local/lib/ollama", system / "usr/lib/ollama"]
@@ -166,23 +166,23 @@ def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Inst
     """anygfx may be installed apart from the environment that is active."""
     active = [Path(environment[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environment.get(name)]
     sites = [
-        str(each)
+        str(site)
         for root in active
         for p in ("lib/python*", "Lib")
-        for each in root.glob(f"{p}/site-packages")
+        for site in root.glob(f"{p}/site-packages")
     ]
     for package in metadata.distributions(path=[*sites, *sys.path]):
         with contextlib.suppress(OSError, ValueError):
             names = [line.partition(",")[0] for line in (package.read_text("RECORD") or "").splitlines()]
             names = [name for name in names if not name.startswith(_SDK_MIRROR)]
             # PyTorch for NVIDIA is listed too, as that is a common mistake.
-            telling = [each for each in names if _tells(each.rpartition("/")[2]) or "torch_cuda." in each]
+            telling = [name for name in names if _tells(name.rpartition("/")[2]) or "torch_cuda." in name]
             libraries = filter(_LIBRARY.search, names)
             telling += [name for name in libraries if looks_ported(Path(str(package.locate_file(name))))]
             files = [
                 _identity(path)
-                for each in telling
-                if (path := Path(str(package.locate_file(each)))).is_file()
+                for name in telling
+                if (path := Path(str(package.locate_file(name)))).is_file()
             ]
             if files:
                 root = Path(str(package.locate_file(telling[0].partition("/")[0])))

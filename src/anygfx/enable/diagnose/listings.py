@@ -51,10 +51,12 @@ def read_rocminfo(source: Path) -> list[Gpu]:
         if following and int(following[1]) <= int(agent[1]):
             raise refusal(following.start(), "a second listing starts here; keep only one")
         fields = _fields(text, agent.end(), following.start() if following else len(text))
-        if bad := next((fields[each] for each in _NUMBERS if _is_garbled(fields.get(each))), None):
+        if bad := next((fields[name] for name in _NUMBERS if _is_garbled(fields.get(name))), None):
             raise refusal(bad.start(), f"{bad[1]} is {bad[2].strip()[:40]!r}; expected a whole number")
         values = {field: " ".join(match[2].split()) for field, match in fields.items()}
-        kind = values.get("device type") or "GPU" * values.get("name", "").lower().startswith("gfx")
+        kind = values.get("device type") or (
+            "GPU" if values.get("name", "").lower().startswith("gfx") else ""
+        )
         if kind.upper() == "GPU":
             gpus.append(_gpu_from(values, position))
     if not gpus and not _END.search(text, agents[-1].end()):
@@ -65,7 +67,7 @@ def read_rocminfo(source: Path) -> list[Gpu]:
 def read_topology(path: Path) -> list[Gpu]:
     """From /sys or any folder on the way down to one node, or from loose `properties` files."""
     os.stat(path)
-    nodes = [(read_properties(each, read_log), each, node) for node, each in sorted(_listings(path).items())]
+    nodes = [(read_properties(file, read_log), file, node) for node, file in sorted(_listings(path).items())]
     if not any("simd_count" in facts for facts, _, _ in nodes):
         raise BadValue(f"{path} holds no KFD topology: expected a copy of /sys/class/kfd/kfd/topology")
     return [gpu for node in nodes if (gpu := gpu_of(*node))]
@@ -93,14 +95,16 @@ def _listings(path: Path) -> dict[int, Path]:
         return sorted(found)
 
     for below in _NODES_BELOW:
-        found = [each for each in files(path / below, "[0-9]*/properties") if each.parent.name.isdecimal()]
+        found = [
+            listing for listing in files(path / below, "[0-9]*/properties") if listing.parent.name.isdecimal()
+        ]
         if found:
-            return {int(each.parent.name): each for each in found}
+            return {int(listing.parent.name): listing for listing in found}
     listings: dict[int, Path] = {}
-    for each in files(path, "*properties") if path.is_dir() else [path]:
-        number = re.search(r"node(\d+)", each.name) or re.fullmatch(r"(\d+)", each.parent.name)
+    for listing in files(path, "*properties") if path.is_dir() else [path]:
+        number = re.search(r"node(\d+)", listing.name) or re.fullmatch(r"(\d+)", listing.parent.name)
         is_free = number and int(number[1]) not in listings
-        listings[int(number[1]) if number and is_free else max(listings, default=0) + 1] = each
+        listings[int(number[1]) if number and is_free else max(listings, default=0) + 1] = listing
     return listings
 
 

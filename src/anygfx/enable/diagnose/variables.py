@@ -50,12 +50,12 @@ def findings(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool
         if not left and (before or not variables[name].strip()):
             yield problem(f"{name}={variables[name]} leaves no GPU visible.", f"unset {name}")
             break
-    for name in (each for each in _FOLDERS if each in variables):
+    for name in (variable for variable in _FOLDERS if variable in variables):
         if not os.path.isdir(variables[name]):
             yield problem(f"{name} is stale: {variables[name]!r} is not a folder.", f"unset {name}")
         elif name == "ROCBLAS_TENSILE_LIBPATH":
             yield Finding(f"{name} applies to every rocBLAS started from here, and suits only one release.")
-    for name in (each for each in variables if each in _WITHOUT_EFFECT):
+    for name in (name for name in variables if name in _WITHOUT_EFFECT):
         yield Finding(f"{name} has no effect at run time: {_WITHOUT_EFFECT[name]}.")
     rows = [gpu.target for gpu in gpus if gpu.target]
     if variables.get("HSA_XNACK") == "1" and rows and not any(Feature.XNACK in row.features for row in rows):
@@ -83,7 +83,7 @@ def relabelling(gpu: Gpu, shown: str, cause: str, among_several: bool) -> Findin
 
 def _overrides(gpus: Sequence[Gpu], variables: Mapping[str, str], on_windows: bool) -> Iterator[Finding]:
     seen = set(visible(gpus, variables))
-    for name in (each for each in variables if each.startswith(OVERRIDE)):
+    for name in (name for name in variables if name.startswith(OVERRIDE)):
         override = Override(name, variables[name])
         setting = f"{name}={override.value}"
         affected = [gpu for gpu in gpus if override_for(gpu, variables) == override]

@@ -12,7 +12,7 @@ from anygfx.enable.port.check import Report, lines_of
 from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
 from anygfx.enable.port.port import conflicts
 from anygfx.enable.port.rocblas import TensileLibrary
-from anygfx.enable.port.verdicts import Agreement, Judgement, Verdict
+from anygfx.enable.port.verdicts import Agreement, FileVerdict, Verdict
 
 WHERE_ROCM_IS = "If it is installed, add its folder to LD_LIBRARY_PATH, or set ROCM_PATH."
 
@@ -55,7 +55,7 @@ def _unportable_files(report: Report) -> Iterator[str]:
     return (f"{file.path}: {why}." for file in report.needed if (why := _why_unportable(file)))
 
 
-def _why_unportable(file: Judgement) -> str | None:
+def _why_unportable(file: FileVerdict) -> str | None:
     """Kernels that can't be ported fail loudly, but these would give no results or wrong ones."""
     if file.verdict is Verdict.UNSUPPORTED:
         return "; ".join(file.reasons[:2])

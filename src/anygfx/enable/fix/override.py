@@ -9,7 +9,8 @@ from anygfx.enable.fix.machine import Machine
 from anygfx.enable.fix.variables import Variable
 from anygfx.enable.port import miopen
 from anygfx.enable.port.check import Report, check
-from anygfx.enable.port.verdicts import Question, Verdict
+from anygfx.enable.port.evidence import Request
+from anygfx.enable.port.verdicts import Verdict
 from anygfx.targets import Target
 from anygfx.targets.compatibility import ranked_donors
 from anygfx.targets.ids import TargetId, override_version
@@ -46,8 +47,8 @@ def _donor(report: Report) -> Target | None:
         if between.always_safe and between.same_family
     ]
     for donor in dict.fromkeys(between.donor.row for between in safe):
-        question = Question(dataclasses.replace(report.gpu, processor=donor.name))
+        request = Request(dataclasses.replace(report.gpu, processor=donor.name))
         builds = not any(miopen.cannot_build_batch_norm(file.part.path, donor) for file in report.files)
-        if builds and check(report.inventories, question, lambda _: None).verdict is Verdict.NATIVE:
+        if builds and check(report.inventories, request, lambda _: None).verdict is Verdict.NATIVE:
             return donor
     return None

@@ -92,7 +92,9 @@ def optional_parts() -> list[OptionalPart]:
 
 
 def program_with(paths: Sequence[str]) -> Program | None:
-    return next((each for each in programs() if any(re.search(each.files, p, re.I) for p in paths)), None)
+    return next(
+        (program for program in programs() if any(re.search(program.files, p, re.I) for p in paths)), None
+    )
 
 
 def program_named(name: str) -> Program:
@@ -119,9 +121,9 @@ def _settings_among(rows: Iterable[Mapping[str, Any]], target: Target | None) ->
 
 def optional_part(path: str) -> OptionalPart | None:
     name = path.rpartition("/")[2]
-    for each in optional_parts():
-        if each.folder_in(path) or (each.files and re.match(each.files, name, re.I)):
-            return each
+    for part in optional_parts():
+        if part.folder_in(path) or (part.files and re.match(part.files, name, re.I)):
+            return part
     return None
 
 
@@ -141,15 +143,15 @@ def other_routes(program: Program | None, target: Target | None) -> list[str]:
 
 def said(advice: Advice, target: Target | None, more_traits: Iterable[str] = ()) -> list[str]:
     have, facts, lines = traits(target) | set(more_traits), _facts(target), []
-    for each in advice:
-        text, when = (each, ()) if isinstance(each, str) else (each["say"], each["when"])
+    for line in advice:
+        text, when = (line, ()) if isinstance(line, str) else (line["say"], line["when"])
         if holds(when, have) and all(name in facts for name in _FACT.findall(text)):
             lines.append(_FACT.sub(lambda match: facts[match[1]], " ".join(text.split())))
     return lines
 
 
 def holds(conditions: Iterable[str], have: Container[str]) -> bool:
-    return all((each.removeprefix("!") in have) != each.startswith("!") for each in conditions)
+    return all((condition.removeprefix("!") in have) != condition.startswith("!") for condition in conditions)
 
 
 @functools.cache

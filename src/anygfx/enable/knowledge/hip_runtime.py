@@ -78,7 +78,7 @@ def runtime_for(path: Path, host: HostFile | None, glob: Glob = matching) -> Hip
 
     For many files pass a `glob` that remembers, or their folder is listed once for each.
     """
-    own = [each for each in _runtimes_in(path.parent, glob) if each.path == real(path)]
+    own = [runtime for runtime in _runtimes_in(path.parent, glob) if runtime.path == real(path)]
     if own:
         return own[0]
     linked = next(filter(None, map(_version_in, host.needed)), None) if host else None
@@ -96,7 +96,7 @@ def _runtimes_in(folder: Path, glob: Glob) -> list[HipRuntime]:
             resolved = real(path)
             if version := _version_in(resolved.name) or _version_in_soname(resolved):
                 found[resolved] = HipRuntime(version, resolved)
-    return sorted(found.values(), key=lambda each: each.version, reverse=True)
+    return sorted(found.values(), key=lambda runtime: runtime.version, reverse=True)
 
 
 def search_folders(path: Path, host: HostFile) -> list[Path]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from collections import Counter, defaultdict
+import itertools
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -14,51 +14,51 @@ from anygfx._support.wording import command_line
 from anygfx.enable import knowledge
 from anygfx.enable.knowledge.hip_runtime import matching
 from anygfx.enable.port import miopen, naming, packages
-from anygfx.enable.port.agreement import settle_agreement
+from anygfx.enable.port.agreement import with_agreement
+from anygfx.enable.port.context import in_context
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import Inventory
 from anygfx.enable.port.kernel_folders import tensile_folder_of
-from anygfx.enable.port.parts import KpackFile, KpackUser, Opaque, RuntimeFile, Step
+from anygfx.enable.port.parts import Step
 from anygfx.enable.port.rocblas import TensileLibrary
-from anygfx.enable.port.verdicts import Agreement, Judgement, Question, Verdict, judge, only_for_data_centres
+from anygfx.enable.port.verdicts import Agreement, FileVerdict, Verdict, verdict_on
 from anygfx.targets import TARGETS
 from anygfx.targets.compatibility import relation
-from anygfx.targets.ids import CHIP_IN_TEXT, TargetId, chips, override_version
+from anygfx.targets.ids import TargetId, chips, override_version
 from anygfx.targets.machine import find_gpus
-
-# Packages such as bitsandbytes hold one build for each ROCm release, and load one of them.
-_ROCM_RELEASE_IN_NAME = re.compile(r"(?<=[_-]rocm)\d+(?=\.)")
 
 
 @dataclass(frozen=True)
 class Report:
     gpu: TargetId
     inventories: list[Inventory]
-    judgements: list[list[Judgement]]
-    """For each inventory."""
+    by_inventory: list[list[FileVerdict]]
     has_unusable_build: bool
 
     @property
-    def files(self) -> list[Judgement]:
-        return [each for group in self.judgements for each in group]
+    def files(self) -> list[FileVerdict]:
+        return [file for group in self.by_inventory for file in group]
 
     @cached_property
-    def needed(self) -> Collection[Judgement]:
+    def needed(self) -> Collection[FileVerdict]:
         """In order, and quick to search."""
-        with_code = [each for each in self.files if each.verdict is not Verdict.NO_GPU_CODE]
-        return dict.fromkeys([each for each in with_code if not each.optional] or with_code).keys()
+        with_code = [file for file in self.files if file.verdict is not Verdict.NO_GPU_CODE]
+        return dict.fromkeys([file for file in with_code if not file.optional] or with_code).keys()
 
     @property
     def damaged(self) -> bool:
-        return any(each.damaged for each in self.files)
+        return any(file.damaged for file in self.files)
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = [each.verdict for each in self.needed] + [Verdict.PARTIAL] * self.has_unusable_build
-        return max(verdicts, key=lambda each: each.rank, default=Verdict.NO_GPU_CODE)
+        verdicts = [file.verdict for file in self.needed] + (
+            [Verdict.PARTIAL] if self.has_unusable_build else []
+        )
+        return max(verdicts, key=lambda verdict: verdict.rank, default=Verdict.NO_GPU_CODE)
 
     @property
     def donor(self) -> str | None:
-        donors = Counter(each.donor for each in self.needed if each.donor)
+        donors = Counter(file.donor for file in self.needed if file.donor)
         return donors.most_common(1)[0][0] if donors and self.verdict is not Verdict.UNSUPPORTED else None
 
     @property
@@ -85,15 +85,15 @@ class Report:
         assert donor is not None
         if self.ported_from and not relation(TargetId(donor), self.gpu).always_safe:
             return None  # an earlier port's kernels weren't looked at
-        for each in self.needed:
-            if each.part.host and each.part.host.is_windows:
+        for file in self.needed:
+            if file.part.host and file.part.host.is_windows:
                 return None  # Windows has no such variable
-            if each.targets and not any(TargetId.parse(target).processor == donor for target in each.targets):
+            if file.targets and not any(TargetId.parse(target).processor == donor for target in file.targets):
                 return None
-            if any(between.donor.processor != donor for between in each.relations):
+            if any(between.donor.processor != donor for between in file.relations):
                 return None
-        per_kernel = any(between.per_kernel for each in self.needed for between in each.relations)
-        if per_kernel and any(each.targets and each.verdict is Verdict.NATIVE for each in self.needed):
+        per_kernel = any(between.per_kernel for file in self.needed for between in file.relations)
+        if per_kernel and any(file.targets and file.verdict is Verdict.NATIVE for file in self.needed):
             return None  # the donor's code in the native files wasn't looked at
         return override_version(TARGETS[donor])
 
@@ -103,11 +103,11 @@ class Report:
 
     @property
     def _paths(self) -> list[str]:
-        paths = [path for each in self.inventories for path in (each.root, *each.hosts)]
-        return [path.as_posix() for path in (*paths, *(each.part.path for each in self.files))]
+        paths = [path for inventory in self.inventories for path in (inventory.root, *inventory.hosts)]
+        return [path.as_posix() for path in (*paths, *(file.part.path for file in self.files))]
 
     @property
-    def _rocblas_without_folder(self) -> list[Judgement]:
+    def _rocblas_without_folder(self) -> list[FileVerdict]:
         has_tensile = any(isinstance(file.part, TensileLibrary) for file in self.files)
         return [] if has_tensile else [file for file in self.files if is_rocblas(file)]
 
@@ -153,24 +153,26 @@ class Report:
             yield from knowledge.said(program.advice, row)
 
     def _building_gemm_kernels(self) -> Iterator[str]:
-        lacking = [each for each in self.needed if each.verdict is not Verdict.NATIVE]
-        if lacking and all(isinstance(each.part, TensileLibrary) for each in lacking):
-            rocblas = next((["--rocblas", each.part.path] for each in self.needed if is_rocblas(each)), [])
+        lacking = [file for file in self.needed if file.verdict is not Verdict.NATIVE]
+        if lacking and all(isinstance(file.part, TensileLibrary) for file in lacking):
+            rocblas = next((["--rocblas", file.part.path] for file in self.needed if is_rocblas(file)), [])
             words = ["anygfx", "tensile", "create", "--architecture", self.gpu, *rocblas, "gemm-library"]
             yield f"Only rocBLAS's GEMM kernels are lacking. Build them: {command_line(*words)}"
 
     def port_command(self, in_place: bool = False, among: Sequence[Report] = ()) -> str:
         reports = [report for report in among if report.verdict is not Verdict.UNSUPPORTED] or [self]
         in_place = in_place or self.exposed or bool(self.program and self.program.loads_own_copy)
-        in_place = in_place and all(each.shape != "wheel" for each in self.inventories)
-        needed = [judgement for report in reports for judgement in report.needed]
+        in_place = in_place and all(inventory.shape != "wheel" for inventory in self.inventories)
+        needed = [file for report in reports for file in report.needed]
         force = any(file.crosses_families or file.verdict is Verdict.PARTIAL for file in needed)
         gpus = [word for report in reports for word in ("--gpu", report.gpu)]
-        words = ["anygfx", "port", *(each.given for each in self.inventories), *gpus]
-        return command_line(*words, *(["--in-place"] if in_place else ["-o", "ported"]), *["--force"] * force)
+        words = ["anygfx", "port", *(inventory.given for inventory in self.inventories), *gpus]
+        return command_line(
+            *words, *(["--in-place"] if in_place else ["-o", "ported"]), *(["--force"] if force else [])
+        )
 
 
-def gpu_to_judge(named: str | None) -> TargetId:
+def gpu_named_or_here(named: str | None) -> TargetId:
     """The GPU that the user named, or else this machine's."""
     if named is not None:
         return TargetId.of_gpu(named)
@@ -182,23 +184,23 @@ def gpu_to_judge(named: str | None) -> TargetId:
 
 
 def count_steps(inventories: Sequence[Inventory]) -> int:
-    return sum(part.unit_count for each in inventories for part in each.parts)
+    return sum(part.unit_count for inventory in inventories for part in inventory.parts)
 
 
-def check(inventories: Sequence[Inventory], question: Question, step: Step) -> Report:
-    return check_gpus(inventories, [question], step)[0]
+def check(inventories: Sequence[Inventory], request: Request, step: Step) -> Report:
+    return check_gpus(inventories, [request], step)[0]
 
 
-def check_gpus(inventories: Sequence[Inventory], questions: Sequence[Question], step: Step) -> list[Report]:
-    """A report on each GPU. A file is judged for all of them in turn, so that it comes from the disk once."""
+def check_gpus(inventories: Sequence[Inventory], requests: Sequence[Request], step: Step) -> list[Report]:
+    """A report on each GPU. A file is read for all of them in turn, so that it comes from the disk once."""
     glob = cache(matching)
-    groups: list[list[list[Judgement]]] = [[[] for _ in inventories] for _ in questions]
+    groups: list[list[list[FileVerdict]]] = [[[] for _ in inventories] for _ in requests]
     for position, inventory in enumerate(inventories):
         for part in inventory.parts:
-            for question, of_gpu in zip(questions, groups, strict=True):
-                of_gpu[position].append(judge(part, inventory.shown(part.path), question, step, glob))
+            for request, of_gpu in zip(requests, groups, strict=True):
+                of_gpu[position].append(verdict_on(part, inventory.shown(part.path), request, step, glob))
     return [
-        _report(question.gpu, inventories, of_gpu) for question, of_gpu in zip(questions, groups, strict=True)
+        _report(request.gpu, inventories, of_gpu) for request, of_gpu in zip(requests, groups, strict=True)
     ]
 
 
@@ -220,100 +222,12 @@ def lines_of(reports: Sequence[Report], say: Callable[[Report], Iterable[str]]) 
     return list(dict.fromkeys(lines))
 
 
-def _report(gpu: TargetId, inventories: Sequence[Inventory], groups: list[list[Judgement]]) -> Report:
-    has_unusable_build = False
-    for group in groups:
-        _choose_among_siblings(group, gpu)
-        _follow_kpack_references(group)
-        _set_extras_aside(group, gpu)
-        has_unusable_build |= _set_other_releases_aside(group)
-    settle_agreement([judgement for group in groups for judgement in group], gpu.processor)
-    return Report(gpu, list(inventories), groups, has_unusable_build)
+def _report(gpu: TargetId, inventories: Sequence[Inventory], groups: list[list[FileVerdict]]) -> Report:
+    placed = [in_context(group, gpu) for group in groups]
+    files = iter(with_agreement([file for group, _ in placed for file in group], gpu.processor))
+    by_inventory = [list(itertools.islice(files, len(group))) for group in groups]
+    return Report(gpu, list(inventories), by_inventory, any(unusable for _, unusable in placed))
 
 
-def is_rocblas(judgement: Judgement) -> bool:
-    return naming.is_rocblas(judgement.part.path, judgement.part.host)
-
-
-def _choose_among_siblings(judgements: list[Judgement], gpu: TargetId) -> None:
-    """Of files that differ only by the chip in their own or their folders' names, a program loads one."""
-    siblings = defaultdict(list)
-    for each in judgements:
-        if not each.damaged and not each.optional:
-            path = each.part.path
-            folder = path.parent.parent if CHIP_IN_TEXT.fullmatch(path.parent.name) else path.parent
-            siblings[folder, CHIP_IN_TEXT.sub("*", path.name)].append(each)
-    for group in siblings.values():
-        best = min(group, key=lambda each: (each.verdict.rank, each.crosses_families, _is_examined(each)))
-        for each in group:
-            if each is not best and each.verdict is not Verdict.NATIVE and not _same_donor(each, best):
-                each.optional = True
-                each.reasons.append(f"not needed: {best.part.path.name} is the one for {gpu.processor}")
-        _find_hollow_archives(group)
-
-
-def _is_examined(judgement: Judgement) -> bool:
-    return any(each.per_kernel for each in judgement.relations)
-
-
-def _same_donor(one: Judgement, other: Judgement) -> bool:
-    return one.donor is not None and one.donor == other.donor
-
-
-def _find_hollow_archives(group: list[Judgement]) -> None:
-    """The kpack loader takes the archive that names the GPU's modes, and then looks no further."""
-    native = [(each, each.part) for each in group if each.verdict is Verdict.NATIVE]
-    archives = [(each, set(part.archive.units)) for each, part in native if isinstance(part, KpackFile)]
-    for judgement, units in archives:
-        hidden = [other for other, more in archives if more - units and len(other.path) < len(judgement.path)]
-        if hidden:
-            judgement.verdict = Verdict.PARTIAL
-            name = hidden[0].part.path.name
-            judgement.reasons.append(f"it is preferred to {name} and lacks some of its code: move it away")
-
-
-def _follow_kpack_references(judgements: list[Judgement]) -> None:
-    by_path = {each.part.path: each for each in judgements}
-    for each in judgements:
-        if isinstance(each.part, KpackUser) and not each.optional:
-            archives = [by_path[path] for path in each.part.archives if path in by_path]
-            each.targets = {target for archive in archives for target in archive.targets}
-            if used := [archive for archive in archives if not archive.optional]:
-                worst = max(used, key=lambda archive: archive.verdict.rank)
-                each.verdict, each.reasons = worst.verdict, [f"its code is in {worst.path}"]
-                each.origins = sum((archive.origins for archive in used), Counter())
-            else:
-                each.refuse(f"its code is in {', '.join(each.part.search_paths)}, and no such file is there")
-
-
-def _set_extras_aside(judgements: list[Judgement], gpu: TargetId) -> None:
-    """Beside code that the GPU can use, a build for other hardware is one that the program won't load."""
-    with_code = [each for each in judgements if each.targets]
-    usable = any(each.verdict is not Verdict.UNSUPPORTED for each in with_code if not each.optional)
-    runtimes = [each for each in judgements if isinstance(each.part, RuntimeFile)]
-    has_native_runtime = any(each.verdict is Verdict.NATIVE for each in runtimes)
-    for each in judgements:
-        if isinstance(each.part, Opaque) and each.part.maker and with_code:
-            each.optional = True
-        elif isinstance(each.part, RuntimeFile) and has_native_runtime:
-            each.optional = each.verdict is not Verdict.NATIVE
-        elif usable and not each.optional and each.part.host is None and not each.damaged:
-            targets = map(TargetId.parse, each.targets)
-            if not isinstance(each.part, TensileLibrary) and only_for_data_centres(targets, gpu):
-                each.optional = True
-                each.reasons.append("built only for data-centre chips, and programs load it on those alone")
-
-
-def _set_other_releases_aside(judgements: list[Judgement]) -> bool:
-    releases = defaultdict(list)
-    for each in judgements:
-        if not each.optional and not each.damaged:
-            releases[each.part.path.parent, _ROCM_RELEASE_IN_NAME.sub("*", each.part.path.name)].append(each)
-    found = False
-    for group in releases.values():
-        usable = [each.part.path.name for each in group if each.verdict is not Verdict.UNSUPPORTED]
-        for each in group:
-            if usable and each.verdict is Verdict.UNSUPPORTED:
-                each.optional = found = True
-                each.reasons.append(f"use the ROCm release that loads {' or '.join(usable)} instead")
-    return found
+def is_rocblas(file: FileVerdict) -> bool:
+    return naming.is_rocblas(file.part.path, file.part.host)

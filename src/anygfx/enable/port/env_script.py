@@ -19,7 +19,7 @@ from anygfx.enable.port.check import Report, is_rocblas
 from anygfx.enable.port.port import Job
 from anygfx.enable.port.recognition import read_host
 from anygfx.enable.port.rocblas import TensileLibrary
-from anygfx.enable.port.verdicts import Judgement
+from anygfx.enable.port.verdicts import FileVerdict
 
 NAME = "env.sh"
 
@@ -31,7 +31,7 @@ _MOST_NEIGHBOURS = 200
 
 def place(job: Job, path: Path, output: Path) -> Path:
     """Where a file's port goes in the output folder."""
-    roots = (job.inventory.root, *(each.part.path for each in job.ported), path.parent)
+    roots = (job.inventory.root, *(file.part.path for file in job.ported), path.parent)
     return output / path.relative_to(next(root for root in roots if root in path.parents or root == path))
 
 
@@ -47,12 +47,12 @@ def text(jobs: list[Job], output: Path) -> str:
     libraries: list[Path] = []
     programs: list[Path] = []
     originals: list[Path] = []
-    for job, each in _ported(jobs):
-        if host := each.part.host:
-            (programs if host.is_program else libraries).append(place(job, each.part.path, output).parent)
+    for job, file in _ported(jobs):
+        if host := file.part.host:
+            (programs if host.is_program else libraries).append(place(job, file.part.path, output).parent)
             # The copy's $ORIGIN is the output folder, where its neighbours are not.
             if any("ORIGIN" in entry for entry in host.search_path):
-                originals += filter(Path.is_dir, search_folders(each.part.path, host))
+                originals += filter(Path.is_dir, search_folders(file.part.path, host))
     warning = f"anygfx: this port to {', '.join(map(str, jobs[0].gpus))} {_WHOLE_SHELL}."
     lines = [_FIRST_LINE, f"# Source it, and then start the program. It {_WHOLE_SHELL}."]
     lines += _prepending("LD_LIBRARY_PATH", libraries + originals) + _prepending("PATH", programs)
@@ -63,9 +63,9 @@ def text(jobs: list[Job], output: Path) -> str:
 
 def usage(jobs: list[Job], output: Path) -> Iterator[str]:
     yield f"Run `{command_line('.', output / NAME)}` and start the program. That {_WHOLE_SHELL}."
-    for job, each in _ported(jobs):
-        if each.part.host and each.part.host.is_program:
-            yield f"Start the ported program, {place(job, each.part.path, output)}, not the original."
+    for job, file in _ported(jobs):
+        if file.part.host and file.part.host.is_program:
+            yield f"Start the ported program, {place(job, file.part.path, output)}, not the original."
 
 
 def why_ignored(report: Report, jobs: list[Job], among: Sequence[Report]) -> list[str]:
@@ -81,16 +81,16 @@ def _reasons(report: Report, jobs: list[Job]) -> Iterator[str]:
     if program and program.loads_own_copy:
         yield f"{program.name} loads its own copies of the libraries"
         return
-    if sum(isinstance(each.part, TensileLibrary) for _, each in _ported(jobs)) > 1:
+    if sum(isinstance(file.part, TensileLibrary) for _, file in _ported(jobs)) > 1:
         yield "ROCBLAS_TENSILE_LIBPATH can name only one of these Tensile folders"
-    for job, each in _ported(jobs):
-        host, path = each.part.host, each.part.path
-        if isinstance(each.part, TensileLibrary) or (host and host.is_program and not host.is_windows):
+    for job, file in _ported(jobs):
+        host, path = file.part.host, file.part.path
+        if isinstance(file.part, TensileLibrary) or (host and host.is_program and not host.is_windows):
             continue
         if host and host.is_windows:
             yield "Windows looks for a DLL in the program's own folder first"
         elif host is None or _is_plugin(report, job, path, host):
-            yield f"{each.path} is loaded by its path"
+            yield f"{file.path} is loaded by its path"
         elif user := _pinned_by(job, path, host):
             yield f"{job.inventory.shown(user)} has an RPATH, which the loader tries before LD_LIBRARY_PATH"
 
@@ -104,10 +104,10 @@ def _is_plugin(report: Report, job: Job, path: Path, host: HostFile) -> bool:
 
 
 def _pinned_by(job: Job, library: Path, host: HostFile) -> Path | None:
-    ported = {each.part.path for each in job.ported}
+    ported = {file.part.path for file in job.ported}
     hosts = job.inventory.hosts | dict(_programs_beside(job.inventory.root))
     # A program's RPATH also serves the libraries that it loads.
-    needed_by_any = {name for each in job.inventory.hosts.values() for name in each.needed}
+    needed_by_any = {name for host in job.inventory.hosts.values() for name in host.needed}
     names = {host.soname, library.name}
     for path, user in hosts.items():
         if user.search_path_wins and (
@@ -127,21 +127,21 @@ def _programs_beside(folder: Path) -> Iterator[tuple[Path, HostFile]]:
 
 
 def _tensile_folder(jobs: list[Job], output: Path) -> Path | None:
-    for job, each in _ported(jobs):
-        if isinstance(each.part, TensileLibrary):
-            return place(job, each.part.path, output)
+    for job, file in _ported(jobs):
+        if isinstance(file.part, TensileLibrary):
+            return place(job, file.part.path, output)
     # A copy of rocBLAS would look for its kernels beside itself.
-    if any(is_rocblas(each) for _, each in _ported(jobs)):
-        needed = (each.part for job in jobs for each in job.judgements if not each.optional)
+    if any(is_rocblas(file) for _, file in _ported(jobs)):
+        needed = (file.part for job in jobs for file in job.files if not file.optional)
         return next((part.path for part in needed if isinstance(part, TensileLibrary)), None)
     return None
 
 
-def _ported(jobs: list[Job]) -> Iterator[tuple[Job, Judgement]]:
+def _ported(jobs: list[Job]) -> Iterator[tuple[Job, FileVerdict]]:
     """Each ported part once, however many GPUs it gains."""
     for job in jobs:
-        for judgement in {judgement.part: judgement for judgement in job.ported}.values():
-            yield job, judgement
+        for file in {file.part: file for file in job.ported}.values():
+            yield job, file
 
 
 def _prepending(variable: str, folders: list[Path]) -> list[str]:

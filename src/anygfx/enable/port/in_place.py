@@ -68,7 +68,7 @@ def _root_and_changes(job: Job) -> tuple[Path, list[Change]]:
     inventory = job.inventory
     if inventory.shape == "wheel":
         return real(inventory.given).parent, [repacked(job)] if job.changes else []
-    roots = [each.part.path for each in job.ported if inventory.shape == "file" and each.part.path.is_dir()]
+    roots = [file.part.path for file in job.ported if inventory.shape == "file" and file.part.path.is_dir()]
     return roots[0] if roots else inventory.root, job.changes
 
 

@@ -21,7 +21,7 @@ from anygfx.enable import knowledge
 from anygfx.enable.knowledge.hip_runtime import is_hip_file, is_runtime_file
 from anygfx.enable.port import packages, rocblas, wheels
 from anygfx.enable.port.history import History, readable_states, scope_of
-from anygfx.enable.port.parts import KpackUser, NamedOnly, Opaque, Part, RuntimeFile, Step
+from anygfx.enable.port.parts import NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.enable.port.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise
 from anygfx.enable.port.state_folder import STATE_FOLDER as STATE_FOLDER
 from anygfx.enable.port.upgrades import Upgrade
@@ -161,7 +161,7 @@ class _Walk:
                 self._found[folder] = _unreadable(folder, error)
                 continue
             has_index = any(rocblas.is_index_name(entry.name) for entry in entries)
-            subfolders = [each for entry in entries if (each := self._entry(entry, has_index))]
+            subfolders = [found for entry in entries if (found := self._entry(entry, has_index))]
             pending += reversed(subfolders)
 
     def _entry(self, entry: os.DirEntry[str], beside_index: bool) -> Path | None:
@@ -244,7 +244,7 @@ class _Walk:
             self._inventory.passed_over += 1
             return
         self._found[path] = part
-        for archive in part.archives if isinstance(part, KpackUser) else ():
+        for archive in part.archives:
             self._add(archive)
 
 

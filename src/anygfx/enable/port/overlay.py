@@ -88,12 +88,17 @@ class _Places:
         resolved = real(place.parent) / place.name
         if not resolved.is_relative_to(self._output):
             raise BadValue(f"{place} would be written outside {self._output}, through a symbolic link")
-        for each in self._inventories:
-            is_given = resolved in (real(each.given), real(each.given.parent) / each.given.name)
+        for inventory in self._inventories:
+            is_given = resolved in (
+                real(inventory.given),
+                real(inventory.given.parent) / inventory.given.name,
+            )
             # An output folder inside an input folder is left out of the walk; any other overlap is not.
-            inside = each.shape == "folder" and resolved.is_relative_to(each.root)
-            if is_given or (inside and each.root.is_relative_to(self._output)):
-                raise BadValue(f"-o {self._output} would write over the input {each.given}; use --in-place")
+            inside = inventory.shape == "folder" and resolved.is_relative_to(inventory.root)
+            if is_given or (inside and inventory.root.is_relative_to(self._output)):
+                raise BadValue(
+                    f"-o {self._output} would write over the input {inventory.given}; use --in-place"
+                )
 
 
 def _loaded_by_chip_name(change: Change, job: Job) -> bool:
@@ -103,7 +108,7 @@ def _loaded_by_chip_name(change: Change, job: Job) -> bool:
 def _also_serves_as_it_is(job: Job) -> bool:
     """Whether one GPU needs the given file itself, while the others get new files beside it."""
     given = real(job.inventory.given)
-    is_native = any(file.part.path == given and file.verdict is Verdict.NATIVE for file in job.judgements)
+    is_native = any(file.part.path == given and file.verdict is Verdict.NATIVE for file in job.files)
     return is_native and {(change.like, change.path == given) for change in job.changes} == {(given, False)}
 
 
@@ -111,7 +116,7 @@ def _is_folder(job: Job) -> bool:
     """An index stands for its whole folder."""
     return job.inventory.shape == "folder" or (
         job.inventory.shape == "file"
-        and any(isinstance(each, TensileLibrary) for each in job.inventory.parts)
+        and any(isinstance(part, TensileLibrary) for part in job.inventory.parts)
     )
 
 
@@ -122,8 +127,8 @@ def _links(job: Job, output: Path) -> Iterator[tuple[Path, Path]]:
         if real(link) in changed:
             place = env_script.place(job, link, output)
             yield place, Path(os.path.relpath(env_script.place(job, real(link), output), place.parent))
-    for each in job.ported:
-        for path in each.part.files if isinstance(each.part, TensileLibrary) else ():
+    for file in job.ported:
+        for path in file.part.files if isinstance(file.part, TensileLibrary) else ():
             if path not in changed:
                 yield env_script.place(job, path, output), path
 

@@ -30,8 +30,8 @@ Names = Mapping[str, str]
 """The name by which a file's host code is to know each GPU."""
 
 
-class Choice(NamedTuple):
-    """One target's code for a unit. The runtime picks one choice in each unit."""
+class TargetCode(NamedTuple):
+    """One target's code for a unit. The runtime picks one in each unit."""
 
     target: TargetId
     objects: Callable[[], Iterable[Region]]
@@ -67,13 +67,20 @@ class Part:
     cannot_rewrite: str | None = None
     unit_count = 0
     dormant = False
+    archives: Sequence[Path] = ()
+    """The kpack archives that its code was moved to."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def units(self) -> Iterator[list[Choice]]:
+    def units(self) -> Iterator[list[TargetCode]]:
         """The pieces of code that are loaded one by one, such as a library's translation units."""
         return iter(())
+
+    @property
+    def listed_as(self) -> str:
+        """Its path, as the patterns for optional parts expect it."""
+        return self.path.as_posix()
 
     @cached_property
     def asks_for_name(self) -> bool:
@@ -130,18 +137,22 @@ class NamedOnly(Part):
         super().__init__(path)
         self.names = set(names)
 
+    @property
+    def listed_as(self) -> str:
+        return f"{self.path.as_posix()}/"
+
 
 class Embedded(Part):
     kind = "embedded code"
     unit_count = 1
     cannot_rewrite = "its code lies among other data, where anygfx can't add a target"
 
-    def __init__(self, path: Path, choices: list[Choice]) -> None:
+    def __init__(self, path: Path, codes: list[TargetCode]) -> None:
         super().__init__(path)
-        self._choices = choices
+        self._codes = codes
 
-    def units(self) -> Iterator[list[Choice]]:
-        yield self._choices
+    def units(self) -> Iterator[list[TargetCode]]:
+        yield self._codes
 
 
 class CodeObjectFile(Part):
@@ -152,8 +163,8 @@ class CodeObjectFile(Part):
         super().__init__(path)
         self._code = DeviceCode(Region.of(path))
 
-    def units(self) -> Iterator[list[Choice]]:
-        yield [choice_of(self._code.target, self._code.data)]
+    def units(self) -> Iterator[list[TargetCode]]:
+        yield [code_for(self._code.target, self._code.data)]
 
     def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         return [self._change(proof) for proof in proofs[0]]
@@ -177,8 +188,8 @@ class Bundles(Part):
         self.unit_count = len(bundles)
         self.is_compressed = any(bundle.packing for bundle in bundles)
 
-    def units(self) -> Iterator[list[Choice]]:
-        return map(choices_in, self._bundles)
+    def units(self) -> Iterator[list[TargetCode]]:
+        return map(codes_in, self._bundles)
 
     def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         if not proofs:
@@ -197,7 +208,7 @@ class Bundles(Part):
             else:
                 write_in_a_row(file, self._bundles, write_one)
 
-        added = sum(_growth(self._bundles[index]) * len(each) for index, each in proofs.items())
+        added = sum(_growth(self._bundles[index]) * len(unit) for index, unit in proofs.items())
         return [Change(self.path, self.path, self.path.stat().st_size + added, write, len(self._bundles))]
 
 
@@ -209,12 +220,12 @@ class KpackFile(Part):
         self.archive = Kpack(Region.of(path))
         self.unit_count = len(self.archive.units)
 
-    def units(self) -> Iterator[list[Choice]]:
+    def units(self) -> Iterator[list[TargetCode]]:
         for unit, targets in self.archive.units.items():
-            yield [self._choice(unit, target) for target in targets]
+            yield [self._code(unit, target) for target in targets]
 
-    def _choice(self, unit: str, target: str) -> Choice:
-        return Choice(TargetId.parse(target), lambda: [self.archive.code(unit, target)])
+    def _code(self, unit: str, target: str) -> TargetCode:
+        return TargetCode(TargetId.parse(target), lambda: [self.archive.code(unit, target)])
 
     def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         paths: dict[str, Path] = {}
@@ -238,7 +249,7 @@ class KpackFile(Part):
                     if extended and target not in added:
                         yield unit, target, self.archive.code(unit, target)
                 for label, proof in added.items():
-                    donor = next(each for each in targets if TargetId.parse(each) == proof.relation.donor)
+                    donor = next(name for name in targets if TargetId.parse(name) == proof.relation.donor)
                     yield unit, label, proof.ported(self.archive.code(unit, donor))
 
         def write(file: BinaryIO, step: Step) -> None:
@@ -257,26 +268,28 @@ class KpackUser(Part):
     def __init__(self, path: Path, host: HostFile, search_paths: list[str]) -> None:
         super().__init__(path)
         self.host, self.search_paths = host, search_paths
-        self.archives = sorted({each for text in search_paths for each in _archives_at(path.parent / text)})
+        self.archives = sorted(
+            {archive for text in search_paths for archive in _archives_at(path.parent / text)}
+        )
 
 
 def _archives_at(pattern: Path) -> list[Path]:
     if not os.path.isdir(pattern.parent):
         return []
     name = glob.escape(pattern.name).replace("@GFXARCH@", "?*")
-    return [each for each in real(pattern.parent).iterdir() if fnmatch.fnmatchcase(each.name, name)]
+    return [path for path in real(pattern.parent).iterdir() if fnmatch.fnmatchcase(path.name, name)]
 
 
-def choice_of(target: TargetId, code: Region) -> Choice:
-    return Choice(target, lambda: [code])
+def code_for(target: TargetId, code: Region) -> TargetCode:
+    return TargetCode(target, lambda: [code])
 
 
-def choices_in(bundle: Bundle) -> list[Choice]:
+def codes_in(bundle: Bundle) -> list[TargetCode]:
     """An entry for some other kind of device goes by its whole id."""
     devices = [entry for entry in bundle.entries() if not entry.is_host]
     if bare := next((entry.id for entry in devices if TargetId(entry.id).has_row), None):
         raise BadBinary(f"the bundle is damaged: its entry {bare} doesn't say what kind of code it is")
-    return [choice_of(entry.target or TargetId(entry.id), entry.code) for entry in devices]
+    return [code_for(entry.target or TargetId(entry.id), entry.code) for entry in devices]
 
 
 def renamed(name: str, proof: Proof) -> str:

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from anygfx.enable import knowledge
 from anygfx.enable.port.check import Report, check_gpus, lines_of, worst_of
+from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.in_place import write_in_place
 from anygfx.enable.port.overlay import write_overlay
 from anygfx.enable.port.parts import Step
 from anygfx.enable.port.port import Job, Outcome, cautions, conflicts, jobs_for, refusals, shortfalls
-from anygfx.enable.port.verdicts import Question
+from anygfx.enable.port.settings import with_settings
 from anygfx.targets.ids import TargetId, chip_order
 
 
@@ -22,14 +24,29 @@ class Plan:
     refusals: list[str]
     """Why the port can't go ahead. One GPU's refusal stops it for all, and then there are no jobs."""
     jobs: list[Job]
+    refused: Sequence[Report] = ()
+    """The reports on the GPUs that are the cause."""
     device_only: bool = False
     """Whether host code is left as it is, even where it asks for the chip's name."""
+
+    def next_steps(self, report: Report) -> list[str]:
+        if report in self.refused:
+            return list(report.next_steps(porting=True))
+        program, row = report.program, report.gpu.row
+        advice = [
+            *knowledge.native_builds(program, row),
+            *knowledge.said(program.advice if program else (), row),
+        ]
+        return with_settings(advice if report.donor else (), report)
 
 
 def plan_port(reports: Sequence[Report], force: bool = False, device_only: bool = False) -> Plan:
     """Changes nothing on the disk."""
-    refused = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
-    return Plan(reports, refused, [] if refused else jobs_for(*reports, device_only=device_only), device_only)
+    reasons = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
+    jobs = [] if reasons else jobs_for(*reports, device_only=device_only)
+    return Plan(
+        reports, reasons, jobs, [report for report in reports if any(refusals(report, force))], device_only
+    )
 
 
 def with_lapsed_gpus(plan: Plan, force: bool = False) -> Plan:
@@ -41,7 +58,7 @@ def with_lapsed_gpus(plan: Plan, force: bool = False) -> Plan:
         return plan
     found, named = plan.reports[0].inventories, {str(report.gpu) for report in plan.reports}
     lapsed = sorted({gpu for inventory in found for gpu in inventory.lapsed_gpus} - named, key=chip_order)
-    for report in check_gpus(found, [Question(TargetId.parse(gpu)) for gpu in lapsed], lambda _: None):
+    for report in check_gpus(found, [Request(TargetId.parse(gpu)) for gpu in lapsed], lambda _: None):
         wider = plan_port([*plan.reports, report], force, plan.device_only)
         plan = plan if wider.refusals else wider
     return plan

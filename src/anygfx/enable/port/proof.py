@@ -46,6 +46,10 @@ class Proof:
     def whole(self) -> bool:
         return not self.obstacles and not self.blocked
 
+    @property
+    def stops_every_kernel(self) -> bool:
+        return bool(self.blocked) and sum(kernel.runs_wrongly for kernel in self.blocked) == self.kernels
+
     def ported(self, code: Region, position: int = 0) -> Region:
         donor = DeviceCode(code)
         label = relation(donor.target, self.relation.gpu).ported_id
@@ -110,7 +114,7 @@ def _prove_each_kernel(code: DeviceCode, between: Relation, proof: Proof, positi
     found = dict(_foreign(code, kernels, between)) if _must_decode(between) else {}
     entries = {kernel.address for kernel in kernels}
     # Calls may be indirect, so any kernel may reach a function that isn't one.
-    shared = next((each for address, each in found.items() if address not in entries), None)
+    shared = next((foreign for address, foreign in found.items() if address not in entries), None)
     for kernel in kernels:
         if kernel.address in found:
             wrong = _uses(found[kernel.address], between)

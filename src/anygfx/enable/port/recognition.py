@@ -17,7 +17,6 @@ from anygfx.enable.knowledge.hip_runtime import is_runtime_file
 from anygfx.enable.port.naming import asks_for_name
 from anygfx.enable.port.parts import (
     Bundles,
-    Choice,
     CodeObjectFile,
     Embedded,
     KpackFile,
@@ -25,8 +24,9 @@ from anygfx.enable.port.parts import (
     NameAsker,
     Opaque,
     Part,
-    choice_of,
-    choices_in,
+    TargetCode,
+    code_for,
+    codes_in,
 )
 
 SNIFFED_BYTES = 32
@@ -133,16 +133,16 @@ def _search(path: Path, data: Region) -> Part:
     magics = (device_code.HEADER_START, bundle.PLAIN_MAGIC, bundle.COMPRESSED_MAGIC)
     offsets = list(itertools.islice(data.find_all(*magics), limits.BUNDLES.most + 1))
     limits.BUNDLES.check(len(offsets), "its GPU code")
-    choices: list[Choice] = []
+    codes: list[TargetCode] = []
     bundles = []
     for rest in map(data.part, offsets):
         with contextlib.suppress(BadValue):
             if device_code.is_code_object(rest[:SNIFFED_BYTES]):
-                choices.append(choice_of(device_code.DeviceCode(rest).target, rest))
+                codes.append(code_for(device_code.DeviceCode(rest).target, rest))
             else:
                 bundles.append(bundle.read_bundle(rest))
-    compression.refuse_bomb(len(data), sum(each.content_bytes for each in bundles))
-    for each in bundles:
+    compression.refuse_bomb(len(data), sum(found.content_bytes for found in bundles))
+    for found in bundles:
         with contextlib.suppress(BadValue):
-            choices += choices_in(each)
-    return Embedded(path, choices) if choices else Opaque(path)
+            codes += codes_in(found)
+    return Embedded(path, codes) if codes else Opaque(path)

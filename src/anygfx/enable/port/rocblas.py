@@ -18,7 +18,7 @@ from anygfx._support.errors import BadBinary
 from anygfx.binary import tensile_index
 from anygfx.binary.bundle import is_bundle, read_bundle, write_bundle
 from anygfx.binary.region import Region
-from anygfx.enable.port.parts import Change, Choice, Names, Part, Proofs, Step, renamed
+from anygfx.enable.port.parts import Change, Names, Part, Proofs, Step, TargetCode, renamed
 from anygfx.enable.port.proof import Proof, labelled
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
@@ -53,7 +53,7 @@ class TensileLibrary(Part):
             if CHIP_IN_TEXT.fullmatch(name) and (path / name).is_dir():
                 self.files += _members(path / name)
         self.files = [member for member in self.files if member not in without]
-        if any(each.suffix == ".yaml" for each in self.files):
+        if any(path.suffix == ".yaml" for path in self.files):
             self.cannot_rewrite = "its index is YAML, and anygfx ports only MessagePack indexes"
 
     @property
@@ -65,12 +65,12 @@ class TensileLibrary(Part):
         match = next(filter(None, (re.search(r"\.so\.(\d+)\.(\d+)", name) for name in names)), None)
         return (int(match[1]), int(match[2])) if match else None
 
-    def units(self) -> Iterator[list[Choice]]:
-        labels = {label for each in self.files if _is_code(each) and (label := _label(each))}
+    def units(self) -> Iterator[list[TargetCode]]:
+        labels = {label for path in self.files if _is_code(path) and (label := _label(path))}
         with_modes = {label.processor for label in labels if label.modes}
         labels = {label for label in labels if label.modes or label.processor not in with_modes}
         usable = [label for label in sorted(labels, key=str) if self._master(label)]
-        yield [Choice(label, functools.partial(self._objects, label)) for label in usable]
+        yield [TargetCode(label, functools.partial(self._objects, label)) for label in usable]
 
     def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         changes = {change.path: change for proof in proofs[0] for change in self._changes(proof)}
@@ -84,16 +84,16 @@ class TensileLibrary(Part):
             named = _label_in(name)
             return named is None or (named.processor == label.processor and not named.clashes(label))
 
-        candidates = [each for each in self.files if suits(each.name)]
-        own = [each for each in candidates if each.parent != self.path and suits(each.parent.name)]
-        return own or [each for each in candidates if each.parent == self.path]
+        candidates = [path for path in self.files if suits(path.name)]
+        own = [path for path in candidates if path.parent != self.path and suits(path.parent.name)]
+        return own or [path for path in candidates if path.parent == self.path]
 
     def _master(self, label: TargetId) -> Path | None:
-        masters = [each for each in self._files_for(label) if _MASTER.fullmatch(each.name)]
-        return max(masters, key=lambda each: len(each.name), default=None)  # the most specific
+        masters = [path for path in self._files_for(label) if _MASTER.fullmatch(path.name)]
+        return max(masters, key=lambda path: len(path.name), default=None)  # the most specific
 
     def _code_files(self, label: TargetId) -> list[Path]:
-        return [each for each in self._files_for(label) if _is_code(each) and _label(each)]
+        return [path for path in self._files_for(label) if _is_code(path) and _label(path)]
 
     def _objects(self, label: TargetId) -> Iterator[Region]:
         self._check_index(label)
@@ -107,7 +107,7 @@ class TensileLibrary(Part):
     def _check_index(self, label: TargetId) -> None:
         master = self._master(label)
         if master and master.suffix != ".yaml":
-            present = {each.name.partition(".")[0] for each in self._files_for(label) if not _is_code(each)}
+            present = {path.name.partition(".")[0] for path in self._files_for(label) if not _is_code(path)}
             if missing := sorted(tensile_index.shards_named(master, label.processor) - present):
                 raise BadBinary(f"{master.name} names {len(missing)} missing files, such as {missing[0]}.dat")
 

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from anygfx.enable import knowledge
 from anygfx.enable.knowledge import Backend, Setting
 from anygfx.enable.port.check import Report
-from anygfx.enable.port.parts import NamedOnly
 from anygfx.enable.port.verdicts import Verdict
 from anygfx.targets import TARGETS
 
@@ -15,10 +14,9 @@ from anygfx.targets import TARGETS
 def lacking_parts(report: Report) -> dict[str, bool]:
     """For each optional part among the files, whether it lacks the GPU's kernels."""
     lacking: dict[str, bool] = {}
-    for judgement in report.files:
-        path = judgement.part.path.as_posix()
-        if part := knowledge.optional_part(f"{path}/" if isinstance(judgement.part, NamedOnly) else path):
-            lacking[part.name] = lacking.get(part.name, False) or judgement.verdict.rank > Verdict.NATIVE.rank
+    for file in report.files:
+        if part := knowledge.optional_part(file.part.listed_as):
+            lacking[part.name] = lacking.get(part.name, False) or file.verdict.rank > Verdict.NATIVE.rank
     return lacking
 
 

@@ -59,7 +59,7 @@ def gpus_shown_by(file: PortedFile) -> set[str]:
 
 
 def _chips_in(path: Path) -> set[str]:
-    return {choice.target.processor for unit in recognise(path).units() for choice in unit}
+    return {code.target.processor for unit in recognise(path).units() for code in unit}
 
 
 def _stale(history: History) -> list[PortedFile]:
@@ -103,5 +103,5 @@ def _is_source(path: Path, file: PortedFile) -> bool:
 
 
 def _code_digests(path: Path) -> set[bytes]:
-    codes = (code for unit in recognise(path).units() for choice in unit for code in choice.objects())
+    codes = (data for unit in recognise(path).units() for code in unit for data in code.objects())
     return {hashlib.sha256(code.part(_ELF_HEADER_BYTES).read()).digest() for code in codes}

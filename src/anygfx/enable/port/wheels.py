@@ -39,12 +39,14 @@ def is_zip(path: Path, start: bytes) -> bool:
 def unpack(wheel: Path, folder: Path, only_the_name: Callable[[str], bool]) -> None:
     """Members that matter only by their names become empty files; those that don't matter are left out."""
     with _opened(wheel) as archive:
-        members = [each for each in archive.infolist() if not each.filename.endswith("/")]
+        members = [member for member in archive.infolist() if not member.filename.endswith("/")]
         # Members may overlap, so each can look modest while the sum is not.
-        compression.refuse_bomb(wheel.stat().st_size, sum(each.file_size for each in members))
-        named = [each for each in members if only_the_name(each.filename)]
-        wanted = [each for each in members if not only_the_name(each.filename) and _matters(archive, each)]
-        require_room(folder, sum(each.file_size for each in wanted))
+        compression.refuse_bomb(wheel.stat().st_size, sum(member.file_size for member in members))
+        named = [member for member in members if only_the_name(member.filename)]
+        wanted = [
+            member for member in members if not only_the_name(member.filename) and _matters(archive, member)
+        ]
+        require_room(folder, sum(member.file_size for member in wanted))
         for member in named + wanted:
             (folder / member.filename).parent.mkdir(parents=True, exist_ok=True)
             (folder / member.filename).touch()
@@ -56,7 +58,7 @@ def unpack(wheel: Path, folder: Path, only_the_name: Callable[[str], bool]) -> N
 def repack(wheel: Path, changed: Mapping[str, Path], file: BinaryIO) -> None:
     """Members keep their order, dates and modes, so the same input always gives the same wheel."""
     with _opened(wheel) as archive, zipfile.ZipFile(file, "w") as ported:
-        members = {each.filename: each for each in archive.infolist()}
+        members = {member.filename: member for member in archive.infolist()}
         record = next((name for name in members if RECORD.fullmatch(name)), None)
         some = next(iter(members.values()))
         added = [name for name in changed if name not in members]

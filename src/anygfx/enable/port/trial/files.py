@@ -23,7 +23,7 @@ from anygfx.enable.port.parts import Change
 from anygfx.enable.port.port import Job
 from anygfx.enable.port.recognition import recognise
 from anygfx.enable.port.rocblas import TensileLibrary
-from anygfx.enable.port.verdicts import Judgement
+from anygfx.enable.port.verdicts import FileVerdict
 from anygfx.prove.driver.trace import Trace
 
 _LIBRARY_PATH = "LD_LIBRARY_PATH"
@@ -43,15 +43,15 @@ class PortedFile(NamedTuple):
     path: Path
     source: Path
     """What the run on the donor loads in its place. After a port in place, that may be the same path."""
-    judgement: Judgement
+    verdict: FileVerdict
 
     @property
     def is_tensiles(self) -> bool:
-        return isinstance(self.judgement.part, TensileLibrary)
+        return isinstance(self.verdict.part, TensileLibrary)
 
     @property
     def donor(self) -> str | None:
-        return self.judgement.donor or self.judgement.ported_from
+        return self.verdict.donor or self.verdict.ported_from
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Port:
 
     def binding(self, trace: Trace, symbols: set[str]) -> set[str]:
         """The kernels that the host must launch as on the donor. rocBLAS keeps the real GPU's name."""
-        files = [file for file in self.loaded(trace) if not (file.is_tensiles or is_rocblas(file.judgement))]
+        files = [file for file in self.loaded(trace) if not (file.is_tensiles or is_rocblas(file.verdict))]
         files = [file for file in files if file.donor == self.donor]
         return {symbol for symbol in symbols for file in files if self._kernels_of(file).has_any({symbol})}
 
@@ -109,10 +109,10 @@ class _Kernels:
 
 
 def _symbols_in(path: Path, chips: Collection[str | None]) -> Iterator[set[str]]:
-    for choices in recognise(path).units():
-        choice = next((choice for choice in choices if choice.target.processor in chips), None)
-        for code in choice.objects() if choice else ():
-            yield {symbol.name.removesuffix(".kd") for symbol in Elf(code).symbols()}
+    for codes in recognise(path).units():
+        code = next((code for code in codes if code.target.processor in chips), None)
+        for data in code.objects() if code else ():
+            yield {symbol.name.removesuffix(".kd") for symbol in Elf(data).symbols()}
 
 
 def unpacked(wheel: Path, folder: Path) -> Path:
@@ -151,8 +151,8 @@ class Written:
             invocation = _sourcing(script, invocation)
         notes = []
         for file in files:
-            host = file.judgement.part.host
-            if host and file.path != file.source and file.judgement in self._single_files:
+            host = file.verdict.part.host
+            if host and file.path != file.source and file.verdict in self._single_files:
                 invocation = self._with_library(file, host, invocation)
                 if not host.is_program:
                     name = host.soname or file.path.name
@@ -169,18 +169,18 @@ class Written:
         def names_gpu(path: Path) -> bool:
             return report.gpu.processor in path.name + path.parent.name
 
-        for judgement in (judgement for judgement in job.judgements if judgement in report.needed):
-            part = judgement.part
+        for verdict in (verdict for verdict in job.files if verdict in report.needed):
+            part = verdict.part
             sources = set(part.files) if isinstance(part, TensileLibrary) else {part.path}
-            if judgement in job.ported:
+            if verdict in job.ported:
                 for change in job.changes:
                     if change.like in sources and (change.path == change.like or names_gpu(change.path)):
                         source = self._within(self._original_wheels, job, change.like)
-                        yield PortedFile(self._place(job, change), source, judgement)
-            elif judgement.ported_from or judgement.donor:  # it runs the donor's code as it is
+                        yield PortedFile(self._place(job, change), source, verdict)
+            elif verdict.ported_from or verdict.donor:  # it runs the donor's code as it is
                 for path in sorted(path for path in sources if path == part.path or names_gpu(path)):
                     source = self._within(self._original_wheels, job, path)
-                    yield PortedFile(self._within(self._wheels, job, path), source, judgement)
+                    yield PortedFile(self._within(self._wheels, job, path), source, verdict)
 
     def _place(self, job: Job, change: Change) -> Path:
         if self._output is None or job.inventory.given in self._wheels:

@@ -213,7 +213,7 @@ def steadied(environment: Mapping[str, str]) -> dict[str, str]:
 
 def _has_lost_donors_code(port: Port) -> bool:
     return any(
-        file.path == file.source and isinstance(file.judgement.part, CodeObjectFile) for file in port.files
+        file.path == file.source and isinstance(file.verdict.part, CodeObjectFile) for file in port.files
     )
 
 
