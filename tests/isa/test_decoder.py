@@ -98,5 +98,5 @@ def test_fields_and_code_that_is_cut_short():
         bytes.fromhex("e89f 54dc 0400 0606"),
     )  # ... v[6:7], v4, s[6:7] offset:-24
     instruction = decoder.decode(load)
-    assert [instruction.field(name) for name in ("dst", "vaddr", "saddr", "offset")] == [6, 4, 6, -24]
+    assert [instruction.fields[name] for name in ("dst", "vaddr", "saddr", "offset")] == [6, 4, 6, -24]
     assert [(each.size, each.mnemonic) for each in decoder.instructions(load[:6])] == [(4, None), (2, None)]

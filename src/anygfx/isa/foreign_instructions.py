@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from anygfx.binary.region import Region
 from anygfx.isa.decoder import Decoder
-from anygfx.isa.formats import ALWAYS_LITERAL, LITERAL, Field, Format, formats_of
+from anygfx.isa.formats import Field, Format, always_has_literal, formats_of
 from anygfx.isa.opcodes import mnemonics_of
 from anygfx.targets import Target
 
@@ -54,7 +54,7 @@ class Finder:
         self._with_literal = {layout.name: np.zeros(1024, bool) for layout in self._formats}
         for (name, number), mnemonic in ours.items():
             self._shared[name][number] = theirs.get((name, number)) == mnemonic
-            self._with_literal[name][number] = any(part in mnemonic for part in ALWAYS_LITERAL)
+            self._with_literal[name][number] = always_has_literal(mnemonic)
 
     def first_in_each(self, functions: Iterable[tuple[int, Region]]) -> Iterator[tuple[int, Foreign]]:
         """The address of each function that has a foreign instruction, and the first of those."""
@@ -97,18 +97,11 @@ class Finder:
             word = low if field.low < 32 else high
             return word >> np.uint32(field.low % 32) & np.uint32((1 << field.width) - 1)
 
-        fields = layout.fields
-        shared, longer = np.ones(len(low), bool), np.zeros(len(low), bool)
-        for name in fields.keys() & {"op", "op_y"}:
-            opcodes = read(fields[name])
+        shared, has_literal = np.ones(len(low), bool), np.zeros(len(low), bool)
+        for opcodes in map(read, layout.opcode_fields):
             shared &= self._shared[layout.name][opcodes]
-            longer |= self._with_literal[layout.name][opcodes]
-        for name in layout.literal_fields:
-            longer |= read(fields[name]) == LITERAL
-        for extension in layout.extensions:
-            longer |= read(fields["src0"]) == extension
-        extra = read(fields["extra_words"]) if "extra_words" in fields else longer
-        return np.where(shared, extra + layout.words, _FOREIGN).astype(np.uint8)
+            has_literal |= self._with_literal[layout.name][opcodes]
+        return np.where(shared, layout.length(read, has_literal), _FOREIGN).astype(np.uint8)
 
 
 def _batches(functions: Iterable[tuple[int, Region]]) -> Iterator[list[tuple[int, bytes]]]:

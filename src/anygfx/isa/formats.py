@@ -1,27 +1,48 @@
 """How each generation lays out its instructions.
 
-This is the only statement of the encodings: `decoder` reads it, and the virtual GPU's decoder is generated
-from it. A field has the same name wherever it has the same meaning, so nothing downstream needs to know
-which generation moved it.
+This is the only statement of the encodings: `decoder` and the port's proof read it, and the virtual GPU's
+decoder is generated from it. A field has the same name wherever it has the same meaning, so nothing
+downstream needs to know which generation moved it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cache
+from typing import Any
 
 from anygfx.targets import Generation
 
-# Source operand codes that announce one more word after the instruction.
-LITERAL = 255
-SDWA = 249
-DPP16 = 250
-DPP8 = 233
-DPP8_FETCH_INACTIVE = 234
+CACHE_FIELDS = ("glc", "slc", "dlc", "scc", "scope", "th")
+_WITH_LITERAL = ("madmk", "madak", "fmamk", "fmaak", "setreg_imm32")
 
-# These carry a constant word whatever their operand fields say.
-ALWAYS_LITERAL = ("madmk", "madak", "fmamk", "fmaak", "setreg_imm32")
+
+class SourceCode(IntEnum):
+    """The values of a source field. Those below ZERO name scalar registers."""
+
+    ZERO = 128
+    LARGEST_INTEGER = 192
+    SMALLEST_INTEGER = 208
+    DPP8 = 233
+    DPP8_FETCH_INACTIVE = 234
+    LDS_BASE = 235
+    SCRATCH_LIMIT = 238
+    FIRST_FLOAT = 240
+    LAST_FLOAT = 248
+    SDWA = 249
+    DPP16 = 250
+    VCCZ = 251
+    EXECZ = 252
+    SCC = 253
+    LITERAL = 255
+    VGPR = 256
+
+
+def always_has_literal(mnemonic: str) -> bool:
+    """Whether a constant word follows the instruction, whatever its source fields say."""
+    return any(part in mnemonic for part in _WITH_LITERAL)
 
 
 @dataclass(frozen=True)
@@ -49,6 +70,21 @@ class Format:
     extensions: tuple[int, ...] = ()
     """The values of `src0` that ask for an SDWA or DPP word."""
 
+    @property
+    def opcode_fields(self) -> list[Field]:
+        return [self.fields[name] for name in ("op", "op_y") if name in self.fields]
+
+    def length(self, read: Callable[[Field], Any], has_literal: Any) -> Any:
+        """In words. `read` gives a field's value for one instruction, or an array of values for many."""
+        if "extra_words" in self.fields:
+            return self.words + read(self.fields["extra_words"])
+        is_longer = has_literal
+        for name in self.literal_fields:
+            is_longer |= read(self.fields[name]) == SourceCode.LITERAL.value
+        for code in self.extensions:
+            is_longer |= read(self.fields["src0"]) == int(code)
+        return self.words + is_longer
+
 
 def _fields(layout: str) -> dict[str, Field]:
     """Parse `name=high:low` items. A lone number is one bit; `±` marks a signed field."""
@@ -70,16 +106,20 @@ def _format(
     return Format(name, mask, match, words, _fields(layout), tuple(literals.split()), extensions)
 
 
-SDWA_FIELDS = _fields(
-    "src0=7:0 dst_sel=10:8 dst_unused=12:11 clamp=13 omod=15:14 sdst=14:8 has_sdst=15 "
-    "src0_sel=18:16 src0_sext=19 src0_neg=20 src0_abs=21 src0_scalar=23 "
-    "src1_sel=26:24 src1_sext=27 src1_neg=28 src1_abs=29 src1_scalar=31"
-)
-DPP16_FIELDS = _fields(
-    "src0=7:0 dpp_ctrl=16:8 fetch_inactive=18 bound_ctrl=19 src0_neg=20 src0_abs=21 src1_neg=22 src1_abs=23 "
-    "bank_mask=27:24 row_mask=31:28"
-)
-DPP8_FIELDS = _fields("src0=7:0 dpp_ctrl=31:8")
+# The fields of the word that follows an instruction whose src0 has one of these codes.
+EXTENSION_FIELDS: dict[int, dict[str, Field]] = {
+    SourceCode.SDWA: _fields(
+        "src0=7:0 dst_sel=10:8 dst_unused=12:11 clamp=13 omod=15:14 sdst=14:8 has_sdst=15 "
+        "src0_sel=18:16 src0_sext=19 src0_neg=20 src0_abs=21 src0_scalar=23 "
+        "src1_sel=26:24 src1_sext=27 src1_neg=28 src1_abs=29 src1_scalar=31"
+    ),
+    SourceCode.DPP16: _fields(
+        "src0=7:0 dpp_ctrl=16:8 fetch_inactive=18 bound_ctrl=19 src0_neg=20 src0_abs=21 src1_neg=22 "
+        "src1_abs=23 bank_mask=27:24 row_mask=31:28"
+    ),
+    SourceCode.DPP8: _fields("src0=7:0 dpp_ctrl=31:8"),
+    SourceCode.DPP8_FETCH_INACTIVE: _fields("src0=7:0 dpp_ctrl=31:8"),
+}
 
 _SCALAR_ALU = (
     _format("SOP1", "101111101", 1, "dst=22:16 op=15:8 src0=7:0", "src0"),
@@ -92,10 +132,11 @@ _SCALAR_ALU = (
 
 def _vector_alu(generation: Generation) -> list[Format]:
     is_rdna = generation >= Generation.GFX10_1
-    short: tuple[int, ...] = (DPP16, DPP8, DPP8_FETCH_INACTIVE) if is_rdna else (DPP16,)
+    dpp8 = (SourceCode.DPP8, SourceCode.DPP8_FETCH_INACTIVE) if is_rdna else ()
+    short: tuple[int, ...] = (SourceCode.DPP16, *dpp8)
     long = short if generation >= Generation.GFX11 else ()
     if generation < Generation.GFX11:
-        short += (SDWA,)
+        short += (SourceCode.SDWA,)
     literals = "src0 src1 src2" if is_rdna else ""
     sources = "clamp=15 dst=7:0 src0=40:32 src1=49:41 src2=58:50 neg=63:61"
     vop3 = f"op=25:16 op_sel=14:11 abs=10:8 sdst=14:8 omod=60:59 {sources}"
@@ -118,11 +159,16 @@ def _vector_alu(generation: Generation) -> list[Format]:
 def _scalar_memory(generation: Generation) -> Format:
     registers = "data=12:6 saddr=5:0"
     if generation >= Generation.GFX12:
-        return _format("SMEM", "111101", 2, f"op=18:13 {registers} offset=±55:32 soffset=63:57")
-    if generation >= Generation.GFX10_1:
-        return _format("SMEM", "111101", 2, f"op=25:18 {registers} offset=±52:32 soffset=63:57")
-    offset = "offset=±52:32 has_soffset=14 soffset=63:57" if generation is Generation.GFX9 else "offset=51:32"
-    return _format("SMEM", "110000", 2, f"op=25:18 immediate=17 returns=16 {registers} {offset}")
+        layout = "op=18:13 scope=22:21 th=24:23 offset=±55:32 soffset=63:57"
+    elif generation >= Generation.GFX10_1:
+        cache = "glc=14 dlc=13" if generation >= Generation.GFX11 else "glc=16 dlc=14"
+        layout = f"op=25:18 {cache} offset=±52:32 soffset=63:57"
+    else:
+        offset = "±52:32 has_soffset=14 soffset=63:57" if generation is Generation.GFX9 else "51:32"
+        layout = f"op=25:18 immediate=17 glc=16 returns=16 offset={offset}"
+    return _format(
+        "SMEM", "111101" if generation >= Generation.GFX10_1 else "110000", 2, f"{registers} {layout}"
+    )
 
 
 def _data_share(generation: Generation) -> Format:
@@ -130,39 +176,42 @@ def _data_share(generation: Generation) -> Format:
     return _format("DS", "110110", 2, f"{head} offset=15:0 vaddr=39:32 data=47:40 data1=55:48 dst=63:56")
 
 
+# On an atomic, `returns` asks for the old value. It shares its bit with glc, or with the lowest of th.
+_GFX12_CACHE = "scope=51:50 th=54:52 returns=52"
+
+
 def _flat(generation: Generation) -> list[Format]:
     """FLAT, SCRATCH and GLOBAL are one encoding with a segment number in it."""
     segments = {"FLAT": "00", "SCRATCH": "01", "GLOBAL": "10"}
     if generation >= Generation.GFX12:
-        layout = "op=21:14 saddr=6:0 dst=39:32 has_vaddr=49 returns=52 data=62:55 vaddr=71:64 offset=±95:72"
-        return [_format(name, f"111011{bits}", 3, layout) for name, bits in segments.items()]
+        layout = "op=21:14 saddr=6:0 dst=39:32 has_vaddr=49 data=62:55 vaddr=71:64 offset=±95:72"
+        return [
+            _format(name, f"111011{bits}", 3, f"{layout} {_GFX12_CACHE}") for name, bits in segments.items()
+        ]
     registers = "op=24:18 vaddr=39:32 data=47:40 dst=63:56"
     if generation is Generation.GFX8:
-        return [_format("FLAT", "110111", 2, f"{registers} returns=16")]
+        return [_format("FLAT", "110111", 2, f"{registers} glc=16 slc=17 returns=16")]
     if generation >= Generation.GFX11:
-        gap, rest = 8, "returns=14 offset=±12:0 has_vaddr=55"
+        gap, rest = 8, "dlc=13 glc=14 slc=15 returns=14 offset=±12:0 has_vaddr=55"
     elif generation >= Generation.GFX10_1:
-        gap, rest = 10, "returns=16 to_lds=13 offset=±11:0"
+        gap, rest = 10, "dlc=12 glc=16 slc=17 returns=16 to_lds=13 offset=±11:0"
     else:
-        gap, rest = 10, "returns=16 to_lds=13 offset=±12:0 acc=55"
+        gap, rest = 10, "glc=16 slc=17 scc=25 returns=16 to_lds=13 offset=±12:0 acc=55"
     layout = f"{registers} saddr=54:48 {rest}"
     return [_format(name, f"110111{'.' * gap}{bits}", 2, layout) for name, bits in segments.items()]
 
 
 def _buffer(generation: Generation) -> list[Format]:
     if generation >= Generation.GFX12:
-        layout = (
-            "op=21:14 soffset=6:0 data=39:32 resource=49:43 returns=52 offen=62 idxen=63 vaddr=71:64 "
-            "offset=95:72"
-        )
-        return [_format("MUBUF", "110001", 3, layout)]
+        layout = "op=21:14 soffset=6:0 data=39:32 resource=49:43 offen=62 idxen=63 vaddr=71:64 offset=95:72"
+        return [_format("MUBUF", "110001", 3, f"{layout} {_GFX12_CACHE}")]
     if generation >= Generation.GFX11:
-        flags = "op=25:18 offen=54 idxen=55"
+        flags = "op=25:18 slc=12 dlc=13 offen=54 idxen=55"
     elif generation >= Generation.GFX10_1:
-        flags = "op=25:18 to_lds=16 idxen=13 offen=12"
+        flags = "op=25:18 dlc=15 slc=54 to_lds=16 idxen=13 offen=12"
     else:
-        flags = "op=24:18 to_lds=16 idxen=13 offen=12 acc=55"
-    layout = f"{flags} returns=14 offset=11:0 vaddr=39:32 data=47:40 resource=52:48 soffset=63:56"
+        flags = "op=24:18 scc=15 slc=17 to_lds=16 idxen=13 offen=12 acc=55"
+    layout = f"{flags} glc=14 returns=14 offset=11:0 vaddr=39:32 data=47:40 resource=52:48 soffset=63:56"
     return [_format("MUBUF", "111000", 2, layout), _format("MTBUF", "111010", 2, "")]
 
 

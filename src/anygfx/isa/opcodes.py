@@ -31,7 +31,7 @@ class OpcodeTable:
     opcodes: tuple[Opcode, ...]
 
     def sets_of_generation(self, generation: Generation) -> int:
-        return sum(1 << index for index, each in enumerate(self.sets) if each.generation is generation)
+        return sum(1 << index for index, row in enumerate(self.sets) if row.generation is generation)
 
     def sets_of(self, target: Target) -> int:
         """The target has an opcode if all these sets do.
@@ -44,7 +44,7 @@ class OpcodeTable:
         return own or self.sets_of_generation(target.generation)
 
     def _sets_with(self, elf_machines: set[int]) -> int:
-        return sum(1 << index for index, each in enumerate(self.sets) if each.elf_machines & elf_machines)
+        return sum(1 << index for index, row in enumerate(self.sets) if row.elf_machines & elf_machines)
 
 
 def table_text() -> str:

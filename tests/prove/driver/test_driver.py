@@ -1,6 +1,7 @@
 """The driver under a program that speaks to /dev/kfd itself, so these need no ROCm."""
 
 import mmap
+import re
 import sys
 from pathlib import Path
 
@@ -66,6 +67,13 @@ def test_strict_findings_let_the_program_finish_and_come_once_at_the_end(tmp_pat
     assert done.out.startswith("signal 0")
     assert done.err.count("kernel race: LDS race") == 2  # the load and the store, of nine workgroups
     assert done.err.endswith("2 findings on virtual gfx906\n")
+
+
+@pytest.mark.parametrize(("options", "accesses"), [((), ["store"]), (("--strict",), ["load", "store"])])
+def test_an_lds_overrun_does_what_it_does_on_a_card_and_is_a_finding(tmp_path, options, accesses):
+    done = launch(tmp_path, "gfx906", "past_lds", *options)
+    assert (done.status, done.out) == (1, "signal 0 data 0 7\n")
+    assert sorted(re.findall(r"out-of-bounds LDS (\w+) of 4 bytes at 512", done.err)) == accesses
 
 
 def test_strict_finds_a_missing_wait(tmp_path):

@@ -35,7 +35,7 @@ PROLOGUE = "\n".join(
     ]
 )
 _SCALARS = (0, 2, 4, 6, 8, 106, 124, 125, 126, 127)
-_SOURCES = (*_SCALARS, 128, 129, 193, 235, 242, 251, 253, formats.LITERAL, *range(256, 271), 511)
+_SOURCES = (*_SCALARS, 128, 129, 193, 235, 242, 251, 253, formats.SourceCode.LITERAL, *range(256, 271), 511)
 _USUAL = {
     **dict.fromkeys(("src0", "src1", "src2", "src0_y"), _SOURCES),
     **dict.fromkeys(("dst", "dst_y", "data", "data1", "src1_y"), range(16)),
@@ -48,7 +48,6 @@ _USUAL = {
     "dpp_ctrl": (0x1B, *range(0x100, 0x170)),
     **dict.fromkeys(("row_mask", "bank_mask"), (15, 5)),
 }
-_EXTENSIONS = {formats.SDWA: formats.SDWA_FIELDS, formats.DPP16: formats.DPP16_FIELDS}
 
 
 @functools.cache
@@ -74,8 +73,8 @@ def instruction(generator: random.Random, layout, number):
     bits = _packed(generator, layout.fields, **fixed) & ~layout.mask | layout.match
     code = bits.to_bytes(4 * layout.words, "little")
     if "src0" in fixed:
-        code += struct.pack("<I", _packed(generator, _EXTENSIONS.get(fixed["src0"], formats.DPP8_FIELDS)))
-    elif any(layout.fields[name].read(bits) == formats.LITERAL for name in layout.literal_fields):
+        code += struct.pack("<I", _packed(generator, formats.EXTENSION_FIELDS[fixed["src0"]]))
+    elif any(layout.fields[name].read(bits) == formats.SourceCode.LITERAL for name in layout.literal_fields):
         code += generator.randbytes(4)
     return code
 

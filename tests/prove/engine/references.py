@@ -21,6 +21,39 @@ def eight_bit_type(chip, kind):
     return getattr(ml_dtypes, f"float8_{names[kind]}")
 
 
+# How later generations renamed instructions, by the manuals. The references go by the older names.
+_RENAMINGS = {
+    "v_pk_": "v_",
+    "_num_": "_",
+    "_iflag": "",
+    "dx9_zero": "legacy",
+    "dot2acc": "dot2c",
+    "pk_rtz_f16_f32(?<!s_cvt_pk_rtz_f16_f32)": "pkrtz_f16_f32",
+    "cvt_nearest": "cvt_rpi",
+    "cvt_floor": "cvt_flr",
+    "v_mul_lo_i32": "v_mul_lo_u32",
+    r"(?<=v_mad)_co": "",
+    r"_add_co_ci_": "_addc_",
+    r"_sub(rev)?_co_ci_": r"_subb\1_",
+    r"(v_addc|v_subb|v_subbrev|s_add|s_sub|s_addk)_co_": r"\1_",
+    r"(v_\w+)_nc_": r"\1_",
+    r"_(and|or)_not1_": r"_\1n2_",
+    r"_(and|or)_not0_": r"_\1n1_",
+    "s_ctz": "s_ff1",
+    "s_clz_i32_u": "s_flbit_i32_b",
+    "s_cls": "s_flbit",
+    "v_ctz_i32": "v_ffbl",
+    "v_clz_i32": "v_ffbh",
+    "v_cls": "v_ffbh",
+}
+
+
+def oldest_name(mnemonic):
+    for new, old in _RENAMINGS.items():
+        mnemonic = re.sub(new, old, mnemonic)
+    return mnemonic
+
+
 def width(kind):
     return int(re.search(r"\d+", kind)[0])
 
@@ -273,6 +306,10 @@ raw(rf"v_mad_{N}_{N}", lambda to, t, a, b, c: (d := read(t, a) * read(t, b) + re
 typed(rf"v_(min|max)3?_{N}", lambda op, t, *values: extreme(op, *values))
 typed(rf"v_(min|max)(min|max)_{N}", lambda p, q, t, a, b, c: extreme(q, extreme(p, a, b), c))
 raw(r"v_sad_(u\d+)", lambda t, a, b, c: differences(t, a, b) + c)
+raw(
+    r"v_msad_u8",
+    lambda a, b, c: sum(abs(x - y) for x, y in zip(parts("u8", a), parts("u8", b), strict=True) if y) + c,
+)
 raw(r"v_sad_hi_u8", lambda a, b, c: (differences("u8", a, b) << 16) + c)
 raw(
     r"v_lerp_u8",

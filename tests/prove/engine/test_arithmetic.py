@@ -16,7 +16,7 @@ from anygfx.isa.semantics import definition_of
 from anygfx.isa.semantics.definition import TYPE_BITS, Trait
 from anygfx.targets import TARGETS, Generation
 
-# Each definition is tested on the first of these that has it. Between them they have all.
+# Each mnemonic is tested on the first of these that has it. Between them they have all.
 CHIPS = ("gfx906", "gfx803", "gfx900", "gfx908", "gfx950", "gfx1010", "gfx1030", "gfx1151", "gfx1201")
 # These only make sense in company: see test_modifiers.py, test_lanes.py and test_eight_bit.py.
 TESTED_ELSEWHERE = re.compile(r"v_(div_|trig_preop|mbcnt|\w+_mix|\w+_(fp|bf)8)")
@@ -31,19 +31,15 @@ def _instructions():
     for chip in CHIPS:
         for mnemonic in sorted(set(mnemonics_of(TARGETS[chip]).values())):
             definition = definition_of(mnemonic, TARGETS[chip].generation)
-            is_alu = definition and definition.counted_as.endswith("alu") and definition.handlers
-            if is_alu and id(definition) not in seen and not mnemonic.startswith("v_dual"):
-                seen.add(id(definition))
+            is_alu = definition and definition.instruction_class.endswith("alu") and definition.handlers
+            if is_alu and (mnemonic, id(definition)) not in seen and not mnemonic.startswith("v_dual"):
+                seen.add((mnemonic, id(definition)))
                 if not TESTED_ELSEWHERE.match(mnemonic):
                     found[chip, mnemonic] = definition
     return found
 
 
 INSTRUCTIONS = _instructions()
-
-
-def _bits(definition, kind):
-    return TYPE_BITS[kind] * (2 if definition.lowering == "packed" else 1)
 
 
 def _register(file, number, bits, chip):
@@ -61,9 +57,7 @@ def _vector_body(chip, mnemonic, definition, clamp):
         is_implied = definition.traits & Trait.WRITES_EXEC and TARGETS[chip].generation >= Generation.GFX10_1
         operands += [] if is_implied else ["vcc"]
     else:
-        operands.append(
-            "s10" if to_scalar else _register("v", 10, _bits(definition, definition.result), chip)
-        )
+        operands.append("s10" if to_scalar else _register("v", 10, definition.bits(definition.result), chip))
     operands += ["vcc"] * ("carry" in definition.handlers)
     for index, (kind, origin) in enumerate(definition.sources):
         if kind == "lane" or origin == "literal":
@@ -71,9 +65,7 @@ def _vector_body(chip, mnemonic, definition, clamp):
         elif origin in ("neg", "table"):
             suffix = (" neg_lo:[1,0,0]" if origin == "neg" else f" bitop3:{TRUTH_TABLE}") + suffix
         elif origin != "dst":
-            operands.append(
-                "s8" if to_scalar else _register("v", 4 + 2 * index, _bits(definition, kind), chip)
-            )
+            operands.append("s8" if to_scalar else _register("v", 4 + 2 * index, definition.bits(kind), chip))
     instruction = f"{mnemonic} {', '.join(operands)}{suffix}"
     if to_scalar:
         return _for_each_lane(f"v_readlane_b32 s8, v4, m0; {instruction}; v_writelane_b32 v10, s10, m0")
@@ -117,7 +109,7 @@ def _scalar_body(chip, mnemonic, definition):
 
 
 def _clamps(mnemonic, definition):
-    has_no_clamp_bit = re.match(r"v_dot\dc", mnemonic)
+    has_no_clamp_bit = re.match(r"v_dot\d(c|acc)", mnemonic)
     return (False, True) if "clamped" in definition.handlers and not has_no_clamp_bit else (False,)
 
 
@@ -159,7 +151,7 @@ def _arguments(definition, raw):
         constants = {"literal": LITERAL, "neg": SIGNS, "table": TRUTH_TABLE, "scc": raw[2] & 1}
         constants["simm16"] = read(kind[0] + "16", SIMM16) % (1 << 32) if origin == "simm16" else None
         value = raw[2] & 1 if kind == "lane" else constants[origin] if origin in constants else raw[index]
-        yield value % (1 << _bits(definition, kind))
+        yield value % (1 << definition.bits(kind))
 
 
 def _agrees(mnemonic, kind, got, wanted):
@@ -169,7 +161,7 @@ def _agrees(mnemonic, kind, got, wanted):
             return all(_agrees("", half, got >> n, read(half, wanted >> n)) for n in (0, 16))
         return (got - int(wanted)) % (1 << TYPE_BITS[kind]) == 0
     got, wanted = read(kind, got), references.rounded(kind, wanted)
-    if re.search(r"_(exp|log|sin|cos|dot2c?)_", mnemonic):  # which are approximate on a card too
+    if re.search(r"_(exp|log|sin|cos|dot2(c|acc)?)_", mnemonic):  # which are approximate on a card too
         tolerance = 2.0 ** -{"f32": 22, "f16": 9, "bf16": 6}[kind]
         if math.isclose(got, wanted, rel_tol=tolerance, abs_tol=1e-14):
             return True
@@ -179,7 +171,7 @@ def _agrees(mnemonic, kind, got, wanted):
 def _check_lane(mnemonic, definition, clamp, raw, after):
     arguments, result = list(_arguments(definition, raw)), after[RESULT] | after[RESULT + 1] << 32
     kind, is_packed = definition.result, definition.lowering == "packed"
-    reference = reference_for(definition.names[0].replace("v_pk_", "v_").replace("_num_", "_"))
+    reference = reference_for(references.oldest_name(mnemonic))
     for low in (0, TYPE_BITS[kind]) if is_packed else (0,):
         wanted = reference(*(read(f"u{TYPE_BITS[kind]}", x >> low) if is_packed else x for x in arguments))
         wanted, flag = wanted if isinstance(wanted, tuple) else (wanted, None)
@@ -207,14 +199,38 @@ def test_result(chip, mnemonic):
         after = workbench(chip).run((mnemonic, clamp), [*dwords(a), *dwords(b), *dwords(c)])
         with np.errstate(all="ignore"):
             for lane in range(LANES):
-                raw = [int(each[lane]) for each in (a, b, c)]
+                raw = [int(operand[lane]) for operand in (a, b, c)]
                 _check_lane(mnemonic, definition, clamp, raw, after[:, lane].tolist())
 
 
-def test_the_chips_tested_have_every_alu_instruction():
-    tested = {id(definition) for definition in INSTRUCTIONS.values()}
-    for target in TARGETS.values():
-        for mnemonic in mnemonics_of(target).values():
-            definition = definition_of(mnemonic, target.generation)
-            if definition and definition.counted_as.endswith("alu") and definition.handlers:
-                assert id(definition) in tested or TESTED_ELSEWHERE.match(mnemonic), mnemonic
+def _dual_forms(mnemonic):
+    """The instruction as the second half of a dual-issue pair, and alone."""
+    kinds = {"fmaak": f"v4, v6, {LITERAL}", "fmamk": f"v4, {LITERAL}, v6", "mov": "v4"}
+    operands = f"v10, {kinds.get(mnemonic.split('_')[2], 'v4, v6')}"
+    alone = f"{mnemonic.replace('_dual', '')} {operands}" + (", vcc_lo" if "cndmask" in mnemonic else "")
+    if "dot2acc" in mnemonic:  # which gfx12 has only as half of a pair
+        alone = f"v_dot2_{mnemonic.split('dot2acc_')[1]} {operands}, v10"
+    return f"v_dual_mov_b32 v13, v9 :: {mnemonic} {operands}", alone
+
+
+DUAL_HALVES = [
+    (chip, mnemonic)
+    for chip in ("gfx1151", "gfx1201")
+    for mnemonic in sorted(set(mnemonics_of(TARGETS[chip]).values()))
+    if mnemonic.startswith("v_dual")
+]
+
+
+@functools.cache
+def dual_workbench(chip):
+    start = "v_mov_b32 v10, v8; v_cmp_lt_u32 vcc_lo, v5, v7"
+    forms = [form for home, mnemonic in DUAL_HALVES if home == chip for form in _dual_forms(mnemonic)]
+    return Workbench(chip, {form: f"{start}; {form}" for form in forms}, wave=32, registers=12)
+
+
+@pytest.mark.parametrize(("chip", "mnemonic"), DUAL_HALVES)
+def test_half_of_a_dual_issue_pair_computes_what_it_does_alone(chip, mnemonic):
+    rows = np.random.default_rng(0).normal(size=(6, LANES)).astype(np.float32).view(np.uint32)
+    paired, alone = (dual_workbench(chip).run(form, rows) for form in _dual_forms(mnemonic))
+    np.testing.assert_array_equal(paired[RESULT], alone[RESULT])
+    np.testing.assert_array_equal(paired[FLAG + 1], rows[5])

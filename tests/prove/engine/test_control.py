@@ -7,7 +7,7 @@ import pytest
 from prove.engine.harness import fault_of
 from prove.engine.workbench import Workbench
 
-from anygfx.prove.engine import Status
+from anygfx.prove.engine import Counts, Status
 
 LANE = np.arange(128)
 TAKEN, NOT_TAKEN = 1, 2
@@ -47,6 +47,14 @@ WAITS = [
     ("gfx1201", "s_wait_storecnt 0", set()),
     ("gfx1201", "s_wait_loadcnt_dscnt 0", {FROM_MEMORY, FROM_LDS}),
     ("gfx1201", "s_wait_storecnt_dscnt 0", {FROM_LDS}),
+    # These wait for other things, so they vouch for no load.
+    ("gfx1103", "s_waitcnt_expcnt null, 0", set()),
+    ("gfx1103", "s_waitcnt_depctr 0", set()),
+    ("gfx1201", "s_wait_alu 0", set()),
+    ("gfx1201", "s_wait_event 0", set()),
+    ("gfx1201", "s_wait_expcnt 0", set()),
+    ("gfx1201", "s_wait_samplecnt 0", set()),
+    ("gfx1201", "s_wait_bvhcnt 0", set()),
 ]
 SUBROUTINE = "s_branch 2f; 1:; v_add_u32 v5, 1, v5; s_setpc_b64 s[10:11]; 2:; v_mov_b32 v5, 0"
 ELAPSED = "s_waitcnt 0; s_sub_u32 s8, s10, s8; s_cmp_lt_u32 s8, 0x40000000; v_mov_b32 v5, src_scc"
@@ -92,17 +100,38 @@ CASES = [
     ("gfx906", "v_div_scale_f64 v[4:5], vcc, 2.0, 2.0, 4.0", 0x40000000),
     ("gfx906", "s_mov_b64 vcc, 0; v_div_fmas_f64 v[4:5], 2.0, 0.5, 2.0", 0x40080000),
     ("gfx906", "v_div_fixup_f64 v[4:5], 2.0, -0.5, 1.0", 0xC0000000),
-    # These change nothing that a kernel can see.
-    *(
-        (chip, f"v_mov_b32 v5, v4; {instruction}", LANE)
-        for chip, instructions in {
-            "gfx906": "s_nop 3; v_nop; v_clrexcp; ds_nop; s_sleep 2; buffer_wbinvl1; s_dcache_inv",
-            "gfx1030": "v_pipeflush; buffer_gl0_inv; s_gl1_inv; s_sendmsg sendmsg(MSG_INTERRUPT)",
-            "gfx1201": "s_sleep_var 1; global_inv; global_wb",
-        }.items()
-        for instruction in instructions.split("; ")
-    ),
+    ("gfx906", "v_mov_b32 v5, 9; s_endpgm_saved", 0),  # the wave ends before the workbench stores v5
 ]
+# These change nothing that a kernel can see. By chip, and by the class that they are counted in.
+_INERT = {
+    ("gfx906", "other"): "s_nop 3; s_sleep 2; s_wakeup; s_setprio 3; s_icache_inv; s_incperflevel 1; "
+    "s_decperflevel 1; s_ttracedata; s_sethalt 0; s_setkill 0",
+    ("gfx906", "vector_alu"): "v_nop; v_clrexcp",
+    ("gfx906", "lds"): "ds_nop",
+    ("gfx906", "vector_memory"): "buffer_wbinvl1; buffer_wbinvl1_vol",
+    ("gfx906", "scalar_memory"): "s_dcache_inv; s_dcache_inv_vol; s_dcache_wb; s_dcache_wb_vol",
+    ("gfx90a", "vector_memory"): "buffer_wbl2; buffer_invl2",
+    ("gfx942", "vector_memory"): "buffer_inv sc1; buffer_wbl2 sc0 sc1",
+    ("gfx1030", "other"): "s_sendmsg sendmsg(MSG_INTERRUPT); s_version 4; s_inst_prefetch 1; s_clause 1; "
+    "s_ttracedata_imm 1; s_waitcnt_expcnt null, 0; s_waitcnt_depctr 0",
+    ("gfx1030", "vector_alu"): "v_pipeflush",
+    ("gfx1030", "vector_memory"): "buffer_gl0_inv; buffer_gl1_inv",
+    ("gfx1030", "scalar_memory"): "s_gl1_inv",
+    ("gfx1103", "other"): "s_set_inst_prefetch_distance 1; s_delay_alu instid0(VALU_DEP_1)",
+    ("gfx1201", "vector_memory"): "global_inv; global_wb; global_wbinv",
+    # A prefetch doesn't fault, though s[8:11] points nowhere.
+    (
+        "gfx1201",
+        "other",
+    ): "s_sleep_var 1; s_prefetch_inst s[8:9], 0, null, 7; s_prefetch_data s[8:9], 0, null, 7; "
+    "s_buffer_prefetch_data s[8:11], 0, null, 7; s_prefetch_inst_pc_rel 0x7fff00, null, 7; "
+    "s_prefetch_data_pc_rel 0x7fff00, null, 7",
+}
+INERT = [(chip, line, kind) for (chip, kind), lines in _INERT.items() for line in lines.split("; ")]
+AROUND = (
+    "s_mov_b32 s8, 3; s_mov_b64 vcc, 0; s_cmp_eq_u32 0, 0; {}; "
+    "s_cselect_b32 s9, s8, 0; s_add_u32 s9, s9, vcc_lo; v_mad_u32_u24 v5, v4, s9, 0"
+)
 FAULTS = [
     *(
         (chip, load.format(wait), Status.MISSING_WAIT)
@@ -111,6 +140,9 @@ FAULTS = [
         if load not in covered
     ),
     ("gfx1030", "s_trap 2", Status.TRAP),
+    ("gfx1030", "s_sethalt 1", Status.TRAP),
+    ("gfx1030", "s_setkill 1", Status.TRAP),
+    ("gfx1030", "s_sendmsghalt sendmsg(MSG_INTERRUPT)", Status.TRAP),
     ("gfx1030", "s_code_end", Status.ILLEGAL_INSTRUCTION),
     ("gfx1030", "v_illegal", Status.ILLEGAL_INSTRUCTION),
 ]
@@ -118,7 +150,9 @@ FAULTS = [
 
 @functools.cache
 def workbench(chip):
-    return Workbench(chip, {body: body for home, body, _ in CASES + FAULTS if home == chip}, wave=64)
+    bodies = [body for home, body, _ in CASES + FAULTS if home == chip]
+    bodies += [AROUND.format(line) for home, line, _ in [(chip, "", ""), *INERT] if home == chip]
+    return Workbench(chip, {body: body for body in bodies}, wave=64)
 
 
 def run(chip, body):
@@ -128,6 +162,14 @@ def run(chip, body):
 @pytest.mark.parametrize(("chip", "body", "expected"), CASES)
 def test_result(chip, body, expected):
     np.testing.assert_array_equal(run(chip, body), expected)
+
+
+@pytest.mark.parametrize(("chip", "instruction", "instruction_class"), INERT)
+def test_an_inert_instruction_is_counted_and_changes_no_register(chip, instruction, instruction_class):
+    run(chip, AROUND.format(""))
+    without = workbench(chip).counts
+    np.testing.assert_array_equal(run(chip, AROUND.format(instruction)), 3 * LANE)
+    assert workbench(chip).counts - without == Counts(**{instruction_class: 2})  # one for each wave
 
 
 @pytest.mark.parametrize(("chip", "body", "status"), FAULTS)

@@ -4,21 +4,18 @@ from __future__ import annotations
 
 from functools import cache
 
-from anygfx.isa.semantics import control, eight_bit, floating, integer, matrix, memory, packed, scalar
 from anygfx.isa.semantics.definition import Definition
 from anygfx.targets import Generation
-
-DEFINITIONS: tuple[Definition, ...] = tuple(
-    definition
-    for module in (scalar, control, integer, floating, eight_bit, packed, matrix, memory)
-    for definition in module.TABLE
-)
 
 
 @cache
 def _by_mnemonic(generation: Generation) -> dict[str, Definition]:
+    # The tables are built on first use, since `check` decodes code and never needs them.
+    from anygfx.isa.semantics import control, eight_bit, floating, integer, matrix, memory, packed, scalar
+
     index: dict[str, Definition] = {}
-    for definition in DEFINITIONS:
+    modules = (scalar, control, integer, floating, eight_bit, packed, matrix, memory)
+    for definition in (definition for module in modules for definition in module.TABLE):
         for name in definition.names if definition.applies_to(generation) else ():
             if index.setdefault(name, definition) is not definition:
                 raise AssertionError(f"{name} is defined twice for {generation.name}")

@@ -5,7 +5,7 @@
 - The names are LLVM's. Several mean that generations spell one instruction differently.
 - The signature gives the type of the result and of the sources `a`, `b`, `c` and `e`. These come from the
   fields src0, src1 and src2 in turn, unless `:origin` says otherwise (see `ORIGINS`).
-- The effect is a C expression for one lane, and may call what `engine/arithmetic.h` offers.
+- The effect is a C expression for one lane, and may call what the engine's `arithmetic.h` offers.
 - `undefined` is for strict mode. Given `sa`, `sb`, `sc` and `se`, the bits of each source that nothing wrote,
   it yields those of the result. By default one such bit spoils the whole result.
 
@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from anygfx.targets import Generation
 
@@ -38,7 +38,14 @@ TYPE_BITS = {
     "i64": 64,
     "f64": 64,
 }
-ORIGINS = ("src0", "src1", "src2", "dst", "literal", "simm16", "neg", "table", "eights", "vcc", "scc", "exec")
+ORIGINS = (
+    *("src0", "src1", "src2", "dst", "vaddr", "data", "saddr", "soffset"),  # what these fields name
+    *("literal", "simm16", "neg", "table", "eights"),  # constants in the instruction or in the mode
+    *("vcc", "scc", "exec", "m0"),  # implied registers
+)
+InstructionClass: TypeAlias = Literal[
+    "scalar_alu", "vector_alu", "matrix", "scalar_memory", "vector_memory", "lds", "branch", "other"
+]
 SOURCE_NAMES = "abce"  # `d` is the result
 _OLDEST, _NEWEST = min(Generation), max(Generation)
 
@@ -63,6 +70,13 @@ class Trait(Flag):
     NONE = 0
     WRITES_EXEC = auto()  # the result goes to EXEC
     SAVES_EXEC = auto()  # and the destination gets the old EXEC
+    WRITES_SCC = auto()
+    WRITES_M0 = auto()
+    IGNORES_EXEC = auto()  # a vector instruction that runs whatever EXEC is
+    SCALAR_RESULT = auto()  # a vector instruction whose destination is an SGPR
+    FROM_AGPR = auto()
+    TO_AGPR = auto()
+    SWAPS = auto()  # src0 is written too
     KEEPS_HIGH_HALF = auto()  # a 16-bit result that spares the register's other half on gfx9 too
     ANY_DENORMAL_MODE = auto()  # it sees denormals even where the mode flushes them
     LOW_HALF = auto()  # the data is the register's low 16 bits; the rest is spared
@@ -80,6 +94,9 @@ class Trait(Flag):
     B_IS_BF8 = auto()
 
 
+LANE_TO_SCALAR = Trait.SCALAR_RESULT | Trait.IGNORES_EXEC
+
+
 class Source(NamedTuple):
     type: str
     origin: str
@@ -90,12 +107,11 @@ class Definition:
     names: tuple[str, ...]
     lowering: str
     """The engine's `lower_*` function that turns the instruction into steps."""
-    counted_as: str
-    """A field of `Counts`."""
+    instruction_class: InstructionClass
     result: str = "none"
     sources: tuple[Source, ...] = ()
     handlers: dict[str, str] = field(default_factory=dict)
-    """By role: the name of a hand-written step, or a call of a macro in `engine/effects.h` that makes one."""
+    """By role: the name of a hand-written step, or a call of a macro in `effects.h` that makes one."""
     traits: Trait = Trait.NONE
     argument: str = "0"
     """A C constant for the lowering function."""
@@ -108,6 +124,13 @@ class Definition:
 
     def applies_to(self, generation: Generation) -> bool:
         return self.first <= generation <= self.last
+
+    def bits(self, kind: str) -> int:
+        """The width of an operand of this type. A packed instruction has two values in each."""
+        return TYPE_BITS[kind] * (2 if self.lowering == "packed" else 1)
+
+    def dwords(self, kind: str, wave: int) -> int:
+        return wave // 32 if kind == "lane" else max(self.bits(kind) // 32, 1)
 
     def since(self, generation: Generation) -> Definition:
         return replace(self, first=generation)
@@ -130,7 +153,7 @@ def parse_signature(signature: str) -> tuple[str, tuple[Source, ...]]:
 
 def _macro(name: str, result: str, sources: tuple[Source, ...], *expressions: str) -> str:
     types = [source.type for source in sources] + ["none"] * (len(SOURCE_NAMES) - len(sources))
-    return f"{name}(@, {', '.join([result, *types, *(f'({each})' for each in expressions)])})"
+    return f"{name}(@, {', '.join([result, *types, *(f'({code})' for code in expressions)])})"
 
 
 def _raw(kind: str) -> str:
@@ -189,7 +212,7 @@ def scalar(
     if scc is None:
         condition, condition_undefined = "KEEP_SCC", "KEEP_SCC"
     else:
-        condition = f"SET_SCC({scc})"
+        condition, traits = f"SET_SCC({scc})", traits | Trait.WRITES_SCC
         condition_undefined = "SET_SCC(sd && !(d & ~sd))" if scc == NONZERO else "SET_SCC(sa | sb | sc)"
     handlers = {
         "effect": _macro("SCALAR_EFFECT", result, sources, effect, condition),
@@ -198,6 +221,16 @@ def scalar(
     return Definition(tuple(names.split()), "scalar", "scalar_alu", result, sources, handlers, traits)
 
 
-def special(names: str, lowering: str, counted_as: str, argument: str | int = 0) -> Definition:
-    """An instruction that is no function of its operands, and has a lowering function of its own."""
-    return Definition(tuple(names.split()), lowering, counted_as, argument=str(argument))
+def special(
+    names: str,
+    lowering: str,
+    instruction_class: InstructionClass,
+    signature: str = "",
+    argument: str | int = 0,
+    traits: Trait = Trait.NONE,
+) -> Definition:
+    """An instruction with a lowering function of its own. The signature gives the registers that it uses."""
+    result, sources = parse_signature(signature)
+    return Definition(
+        tuple(names.split()), lowering, instruction_class, result, sources, {}, traits, str(argument)
+    )

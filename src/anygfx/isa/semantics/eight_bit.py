@@ -1,4 +1,4 @@
-"""Conversions and dot products of 8-bit floats. `engine/eight_bit.h` has the formats."""
+"""Conversions and dot products of 8-bit floats. The engine's `eight_bit.h` has the formats."""
 
 from __future__ import annotations
 

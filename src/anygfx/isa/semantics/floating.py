@@ -6,7 +6,7 @@ product, quotient or root correctly, since a `float` has more than twice the dig
 
 from __future__ import annotations
 
-from anygfx.isa.semantics.definition import Definition, Trait, vector
+from anygfx.isa.semantics.definition import LANE_TO_SCALAR, Definition, Trait, vector
 from anygfx.isa.semantics.integer import comparison
 
 FLOAT_COMPARISONS = {
@@ -102,11 +102,11 @@ def _transcendental(
     definitions = [
         vector(f"v_{name}_f32" + (" v_rcp_iflag_f32" if name == "rcp" else ""), "f32 = f32", in_f32),
         vector(f"v_{name}_f16", "f16 = f16", in_f16),
-        vector(f"v_s_{name}_f32", "f32 = f32", in_f32, lowering="vector_to_scalar"),
-        vector(f"v_s_{name}_f16", "f16 = f16", in_f16, lowering="vector_to_scalar"),
+        vector(f"v_s_{name}_f32", "f32 = f32", in_f32, lowering="vector_to_scalar", traits=LANE_TO_SCALAR),
+        vector(f"v_s_{name}_f16", "f16 = f16", in_f16, lowering="vector_to_scalar", traits=LANE_TO_SCALAR),
         *([vector(f"v_{name}_f64", "f64 = f64", formula.format("a"))] if has_f64 else []),
     ]
-    return [each.within(1 << 29 if each.result == "f64" else 1, absolute_error) for each in definitions]
+    return [form.within(1 << 29 if form.result == "f64" else 1, absolute_error) for form in definitions]
 
 
 def _division(f: str) -> list[Definition]:

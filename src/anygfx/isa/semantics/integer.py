@@ -4,7 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from anygfx.isa.semantics.definition import AND, CARRIES_UP, OR, SAME_BITS, Definition, Trait, shifted, vector
+from anygfx.isa.semantics.definition import (
+    AND,
+    CARRIES_UP,
+    OR,
+    SAME_BITS,
+    SPOILS_ALL,
+    Definition,
+    Trait,
+    shifted,
+    vector,
+)
 from anygfx.targets import Generation
 
 _UNARY = "u32 = u32"
@@ -14,6 +24,9 @@ _WITH_CARRY = "u32 = u32 u32 lane"
 _KEEPS = Trait.KEEPS_HIGH_HALF
 _SELECTED = "sc ? sa | sb | (a ^ b) : c ? sb : sa"
 _PRODUCT_24 = "upward(((sa | sb) & 0xffffff) | sc)"
+# A byte of `b` that is zero adds nothing, so the same byte of `a` is cleared.
+_NONZERO_BYTES = "((((b & 0x7f7f7f7f) + 0x7f7f7f7f) | b) >> 7 & 0x01010101) * 0xff"
+_MASKED_SAD = f"(i64)sum_of_differences(a & {_NONZERO_BYTES}, b, 8) + c"
 _COMPARISONS = {
     "f": "0",
     "lt": "a < b",
@@ -213,14 +226,11 @@ TABLE = [
     vector("v_ffbh_i32 v_cls_i32", "u32 = i32", "leading_zeros32(a < 0 ? ~a : a)"),
     vector("v_mbcnt_lo_u32_b32", _BINARY, "count_ones(a & (lane < 32 ? (1u << lane) - 1 : ~0u)) + b"),
     vector("v_mbcnt_hi_u32_b32", _BINARY, "count_ones(a & (lane < 32 ? 0 : (1u << (lane - 32)) - 1)) + b"),
-    saturating("v_sad_u32", _TERNARY, "(i64)(MAX(a, b) - MIN(a, b)) + c", undefined="all_if(sa | sb | sc)"),
-    saturating(
-        "v_sad_u16", _TERNARY, "(i64)sum_of_differences(a, b, 16) + c", undefined="all_if(sa | sb | sc)"
-    ),
-    saturating(
-        "v_sad_u8", _TERNARY, "(i64)sum_of_differences(a, b, 8) + c", undefined="all_if(sa | sb | sc)"
-    ),
+    saturating("v_sad_u32", _TERNARY, "(i64)(MAX(a, b) - MIN(a, b)) + c", undefined=SPOILS_ALL),
+    saturating("v_sad_u16", _TERNARY, "(i64)sum_of_differences(a, b, 16) + c", undefined=SPOILS_ALL),
+    saturating("v_sad_u8", _TERNARY, "(i64)sum_of_differences(a, b, 8) + c", undefined=SPOILS_ALL),
     saturating("v_sad_hi_u8", _TERNARY, "((i64)sum_of_differences(a, b, 8) << 16) + c"),
+    saturating("v_msad_u8", _TERNARY, _MASKED_SAD, undefined=SPOILS_ALL),
     vector("v_lerp_u8", _TERNARY, "(a & b) + ((a ^ b) >> 1 & 0x7f7f7f7f) + ((a ^ b) & c & 0x01010101)"),
     *(
         vector(

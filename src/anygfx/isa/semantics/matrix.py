@@ -1,4 +1,4 @@
-"""Matrix multiply-adds, D = A B + C, by a whole wave. `engine/matrix.c` knows where the elements lie."""
+"""Matrix multiply-adds, D = A B + C, by a whole wave. The engine's `matrix.c` places the elements."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from anygfx.isa.semantics.definition import Definition, Source, Trait, sum_ulps
+from anygfx.isa.semantics.definition import TYPE_BITS, Definition, Source, Trait, sum_ulps
+from anygfx.targets import Generation
 
 # By the name that a mnemonic gives its inputs: their type and their bits.
 _ELEMENTS = {
@@ -54,7 +55,7 @@ _WMMA = (
 
 
 class Shape(NamedTuple):
-    """As `MATRIX_SHAPE` in `engine/arguments.h`."""
+    """As `MATRIX_SHAPE` in the engine's `arguments.h`."""
 
     side: int
     depth: int
@@ -64,6 +65,14 @@ class Shape(NamedTuple):
 
 def shape_of(definition: Definition) -> Shape:
     return Shape(*map(int, re.findall(r"\d+", definition.argument)))
+
+
+def register_counts(definition: Definition, generation: Generation, wave: int) -> tuple[int, int]:
+    """How many registers hold A or B, and how many hold C or D."""
+    side, depth, blocks, bits = shape_of(definition)
+    # gfx11 repeats A and B in each group of 16 lanes, and gives each result a whole dword.
+    lanes, sum_bits = (16, 32) if generation is Generation.GFX11 else (wave, TYPE_BITS[definition.result])
+    return max(side * depth * blocks * bits // 32 // lanes, 1), side * side * blocks * sum_bits // 32 // wave
 
 
 def _matrix(names: list[str], lowering: str, result: str, inputs: str, shape: tuple[int, ...]) -> Definition:
@@ -81,7 +90,7 @@ def _mfma() -> Iterator[Definition]:
     for result, inputs, per_lane, suffix, shapes in _MFMA:
         for side, depth in shapes:
             blocks = 64 * per_lane // (side * depth)
-            stem, counted = f"v_mfma_{result}_{side}x{side}x{depth}", f"_{blocks}b" * (blocks > 1)
+            stem, counted = f"v_mfma_{result}_{side}x{side}x{depth}", f"_{blocks}b" if blocks > 1 else ""
             names = [f"{stem}{counted}_{inputs}", f"{stem}{inputs}{suffix}"]
             yield _matrix(names, "mfma", result, inputs, (side, depth, blocks))
     for side, depth in _FIRST_BF16_SHAPES:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from anygfx.isa.semantics.definition import TYPE_BITS, Definition, Trait
+from anygfx.isa.semantics.definition import TYPE_BITS, Definition, InstructionClass, Trait
 
 _SPACES = ("flat", "global", "scratch", "buffer")
 _LOW, _HIGH = Trait.LOW_HALF, Trait.HIGH_HALF
@@ -55,9 +55,8 @@ _INTEGER_ATOMICS = (
 
 
 def _access(names: list[str], step: str, size: int, traits: Trait, result: str = "none") -> Definition:
-    in_lds = names[0].startswith("ds_")
-    lowering, counted_as = ("lds", "lds") if in_lds else ("vector_memory", "vector_memory")
-    return Definition(tuple(names), lowering, counted_as, result, (), {"effect": step}, traits, str(size))
+    kind: InstructionClass = "lds" if names[0].startswith("ds_") else "vector_memory"
+    return Definition(tuple(names), kind, kind, result, (), {"effect": step}, traits, str(size))
 
 
 def _transfers() -> Iterator[Definition]:
@@ -67,9 +66,9 @@ def _transfers() -> Iterator[Definition]:
     ):
         for old, new, step, size, half in rows:
             spellings = [old, *new.split()]
-            names = [f"{space}_{verb}_{each}" for space in _SPACES for each in spellings]
+            names = [f"{space}_{verb}_{spelling}" for space in _SPACES for spelling in spellings]
             yield _access(names, step, size, direction | half)
-            names = [f"ds_{either}_{each}" for either in (verb, lds_verb) for each in spellings]
+            names = [f"ds_{either}_{spelling}" for either in (verb, lds_verb) for spelling in spellings]
             yield _access(names, step, size, direction | half)
             if direction is Trait.LOADS and not half and size <= 4:
                 names = [f"{space}_load_lds_{old}" for space in ("global", "scratch")]
@@ -87,7 +86,7 @@ def _atomic(names: list[str], kind: str, effect: str, traits: Trait) -> Definiti
 
 
 def _memory_atomic(spellings: str, kind: str, effect: str, traits: Trait = Trait.NONE) -> Definition:
-    names = [f"{space}_atomic_{each}" for space in _SPACES for each in spellings.split()]
+    names = [f"{space}_atomic_{spelling}" for space in _SPACES for spelling in spellings.split()]
     return _atomic(names, kind, effect, traits)
 
 
@@ -101,7 +100,7 @@ def _lds_atomics(
 
 
 def _atomics(bits: int) -> Iterator[Definition]:
-    x2, u, f, b = "_x2" * (bits == 64), f"u{bits}", f"f{bits}", f"b{bits}"
+    x2, u, f, b = "_x2" if bits == 64 else "", f"u{bits}", f"f{bits}", f"b{bits}"
     for old, new, letter, effect in _INTEGER_ATOMICS:
         kind = f"i{bits}" if letter == "i" else u
         yield _memory_atomic(f"{old}{x2} {new}_{letter}{bits}", kind, effect)
@@ -129,11 +128,11 @@ def _packed_atomics(suffix: str, name: str) -> list[Definition]:
 
 
 def _scalar_loads() -> Iterator[Definition]:
-    sizes = {f"dword{f'x{n}' * (n > 1)} b{32 * n}": (4 * n, "u32") for n in (1, 2, 3, 4, 8, 16)}
+    sizes = {"dword b32": (4, "u32")} | {f"dwordx{n} b{32 * n}": (4 * n, "u32") for n in (2, 3, 4, 8, 16)}
     sizes |= {"u8": (1, "u32"), "i8": (1, "i32"), "u16": (2, "u32"), "i16": (2, "i32")}
     for spellings, (size, kind) in sizes.items():
         for verb, traits in (("load", Trait.NONE), ("buffer_load", Trait.BUFFER)):
-            names = tuple(f"s_{verb}_{each}" for each in spellings.split())
+            names = tuple(f"s_{verb}_{spelling}" for spelling in spellings.split())
             yield Definition(names, "scalar_load", "scalar_memory", kind, traits=traits, argument=str(size))
 
 

@@ -8,7 +8,7 @@ from anygfx.isa.semantics import floating, integer
 from anygfx.isa.semantics.definition import SPOILS_ALL, Definition, Trait, special, sum_ulps, vector
 from anygfx.isa.semantics.integer import saturating
 
-_ORDINARY = {name: each for each in (*integer.TABLE, *floating.TABLE) for name in each.names}
+_ORDINARY = {name: row for row in (*integer.TABLE, *floating.TABLE) for name in row.names}
 
 # `v_pk_X` is `v_X` done twice, once for each half of the result.
 _PACKED = (
@@ -44,7 +44,7 @@ TABLE = [
         replace(_ORDINARY[f"v_{name}"], names=(f"v_pk_{name}",), lowering="packed")
         for name in _PACKED.split()
     ),
-    special("v_pk_mov_b32", "packed_move", "vector_alu"),
+    special("v_pk_mov_b32", "packed_move", "vector_alu", "u64 = u64 u64"),
     *_mixed("v_fma_mix", "fma_f32(a, b, c)"),
     *_mixed("v_mad_mix", "flush_f32(flush_f32(flush_f32(a) * flush_f32(b)) + flush_f32(c))"),
     _float_dot("v_dot2_f32_f16", "f32 = f16x2 f16x2 f32", _DOT_F16),

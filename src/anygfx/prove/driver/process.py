@@ -43,7 +43,7 @@ _READ_REPORTS_SECONDS = 0.1
 @dataclass(frozen=True)
 class Options:
     strict: bool = False
-    """Look for missing waits and LDS races."""
+    """Look for missing waits, LDS races and LDS overruns."""
     statistics: bool = False
     threads: int | None = None
     timeout_seconds: float | None = None
@@ -170,7 +170,8 @@ def _passing_signals(
             process.send_signal(number)
 
     numbers = [signal.SIGINT, signal.SIGTERM]
-    numbers += [signal.SIGHUP] * (signal.getsignal(signal.SIGHUP) != signal.SIG_IGN)  # as under nohup
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup ignores it, and so must the program
+        numbers.append(signal.SIGHUP)
     is_main = threading.current_thread() is threading.main_thread()
     before = {number: signal.signal(number, pass_on) for number in numbers if is_main}
     try:
@@ -183,8 +184,8 @@ def _passing_signals(
                 process.kill()
                 raise
     finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _owns_terminal() -> bool:

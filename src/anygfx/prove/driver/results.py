@@ -17,7 +17,7 @@ from anygfx.targets import Target
 
 @dataclass(frozen=True)
 class Problem:
-    """A fault or a finding. What it has no place for is None."""
+    """A fault or a finding. A field that doesn't apply to it is None."""
 
     kind: str
     message: str
@@ -76,9 +76,8 @@ class Run:
         if kinds:
             return ", ".join(kinds)
         ending = f"signal {self.signal}" if self.signal else f"exit status {self.program_status}"
-        return ", ".join(
-            [ending] * bool(self.program_status) + ["never opened the GPU"] * (not self.opened_gpu)
-        )
+        parts = (ending if self.program_status else "", "" if self.opened_gpu else "never opened the GPU")
+        return ", ".join(filter(None, parts))
 
     def take(self, record: Record, text: str, say: Callable[[str], None]) -> None:
         """Faults and notices are said at once, and findings are only kept."""
@@ -93,7 +92,7 @@ class Run:
                 say(self.faults[-1].message)
             case Kind.FINDING:
                 found = _problem(record, text)
-                if not any(_place(each) == _place(found) for each in self.findings):
+                if _place(found) not in map(_place, self.findings):
                     self.findings.append(found)
             case Kind.DISPATCH:
                 self._count(record, text)

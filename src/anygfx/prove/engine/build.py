@@ -98,6 +98,6 @@ def _compile_all(cc: Callable[..., object], sources: list[Path], folder: Path) -
 def _show_progress(done: int, total: int) -> None:
     message = "anygfx: building the virtual GPU for this CPU, once"
     if sys.stderr.isatty():
-        print(f"\r{message}: {done}/{total}", end="\n" * (done == total), file=sys.stderr, flush=True)
+        print(f"\r{message}: {done}/{total}", end="\n" if done == total else "", file=sys.stderr, flush=True)
     elif done == 0:
         print(message, file=sys.stderr, flush=True)

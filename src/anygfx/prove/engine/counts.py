@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass, fields
+from typing import get_args
 
-INSTRUCTION_CLASSES = 8  # the first fields of Counts
+from anygfx.isa.semantics.definition import InstructionClass
+
+INSTRUCTION_CLASSES = len(get_args(InstructionClass))  # the first fields of Counts
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from anygfx.isa import formats
-from anygfx.isa.formats import Field, formats_of
+from anygfx.isa.formats import EXTENSION_FIELDS, Field, Format, SourceCode, always_has_literal, formats_of
 from anygfx.isa.opcodes import opcode_table
 from anygfx.isa.semantics import definition_of
 from anygfx.isa.semantics.definition import ORIGINS, TYPE_BITS, Definition, Trait
@@ -13,8 +12,7 @@ from anygfx.prove.engine.counts import COUNT_NAMES, INSTRUCTION_CLASSES
 from anygfx.targets import Feature, Generation
 
 _EFFECT_FILES = 8  # so that they compile side by side
-_EXTENSION_FIELDS = {"SDWA": formats.SDWA_FIELDS, "DPP16": formats.DPP16_FIELDS, "DPP8": formats.DPP8_FIELDS}
-_EXTENSION_OF_CODE = {formats.SDWA: "SDWA", formats.DPP16: "DPP16", formats.DPP8: "DPP8"}
+_EXTENSIONS = (SourceCode.SDWA, SourceCode.DPP16, SourceCode.DPP8)
 _LAYOUTS = [layout for generation in Generation for layout in formats_of(generation)]
 _FORMAT_NAMES = sorted({layout.name for layout in _LAYOUTS})
 
@@ -27,7 +25,7 @@ def generate() -> dict[str, str]:
     tables = [
         '#include "arithmetic.h"\n#include "instruction.h"',
         *(f"STEP({name});" for name in steps.values()),
-        _array("static const Definition DEFINITIONS", (_definition(each, steps) for each in definitions)),
+        _array("static const Definition DEFINITIONS", (_definition(row, steps) for row in definitions)),
         _array("const Opcode OPCODES", opcodes),
         "const u32 OPCODE_COUNT = COUNT_OF(OPCODES);",
         *_format_tables(),
@@ -49,20 +47,19 @@ def _array(declaration: str, items: Iterable[str]) -> str:
 
 
 def _header(definitions: list[Definition]) -> str:
-    layouts = [*(layout.fields for layout in _LAYOUTS), *_EXTENSION_FIELDS.values()]
-    codes = ("LITERAL", "SDWA", "DPP16", "DPP8", "DPP8_FETCH_INACTIVE")
+    layouts = [*(layout.fields for layout in _LAYOUTS), *EXTENSION_FIELDS.values()]
     lowerings = {"dual", *(definition.lowering for definition in definitions)}
     return "\n".join(
         [
             '#pragma once\n#include "base.h"',
-            _enum("Generation", (f"{each.name} = {each.value}" for each in Generation)),
-            _enum("Feature", (f"FEATURE_{each.name}" for each in Feature)),
+            _enum("Generation", (f"{member.name} = {member.value}" for member in Generation)),
+            _enum("Feature", (f"FEATURE_{feature.name}" for feature in Feature)),
             _enum("Format", [*(f"FORMAT_{name}" for name in _FORMAT_NAMES), "FORMAT_COUNT"]),
-            _enum("Extension", (f"EXTENSION_{name}" for name in ("NONE", *_EXTENSION_FIELDS))),
-            _enum("SourceCode", (f"CODE_{name} = {getattr(formats, name)}" for name in codes)),
+            _enum("Extension", ["EXTENSION_NONE", *(f"EXTENSION_{code.name}" for code in _EXTENSIONS)]),
+            _enum("SourceCode", (f"CODE_{code.name} = {code.value}" for code in SourceCode)),
             _enum("Count", [*(f"COUNT_{name}" for name in COUNT_NAMES), "COUNT_KINDS"]),
             f"enum {{ INSTRUCTION_CLASSES = {INSTRUCTION_CLASSES} }};",
-            _enum("Trait", (f"TRAIT_{each.name} = {each.value}" for each in Trait)),
+            _enum("Trait", (f"TRAIT_{trait.name} = {trait.value}" for trait in Trait)),
             _enum("Origin", (f"ORIGIN_{name}" for name in ORIGINS)),
             _enum("Type", (f"TYPE_{name}" for name in TYPE_BITS)),
             _array("static const u8 TYPE_BITS", map(str, TYPE_BITS.values())),
@@ -90,7 +87,7 @@ def _opcode_rows() -> tuple[list[str], list[Definition]]:
                     definitions.append(definition)
                 place = places[id(definition)]
                 sets_by_place[place] = sets_by_place.get(place, 0) | opcode.sets & sets
-        literal = int(any(part in opcode.mnemonic for part in formats.ALWAYS_LITERAL))
+        literal = int(always_has_literal(opcode.mnemonic))
         rows += [
             f'{{FORMAT_{opcode.format}, {opcode.number}, {sets:#x}, {literal}, "{opcode.mnemonic}", {place}}}'
             for place, sets in sets_by_place.items()
@@ -114,7 +111,7 @@ def _definition(definition: Definition, steps: Mapping[str, str]) -> str:
         **{role: steps[handler] for role, handler in definition.handlers.items()},
         "traits": definition.traits.value,
         "argument": definition.argument,
-        "counted_as": f"COUNT_{definition.counted_as}",
+        "instruction_class": f"COUNT_{definition.instruction_class}",
         "result": f"TYPE_{definition.result}",
         "source_count": len(definition.sources),
         "types": "{" + ", ".join(f"TYPE_{source.type}" for source in definition.sources) + "}",
@@ -128,11 +125,11 @@ def _field_list(fields: Mapping[str, Field]) -> str:
     return "{" + "".join(rows) + "{0}}"
 
 
-def _format_row(layout: formats.Format) -> str:
-    allowed = [_EXTENSION_OF_CODE[code] for code in layout.extensions if code in _EXTENSION_OF_CODE]
+def _format_row(layout: Format) -> str:
+    allowed = [code.name for code in _EXTENSIONS if code in layout.extensions]
     extensions = " | ".join(f"1 << EXTENSION_{name}" for name in allowed) or "0"
     literals = {name: layout.fields[name] for name in layout.literal_fields}
-    lists = ", ".join(f"(const FieldLayout[]){_field_list(each)}" for each in (layout.fields, literals))
+    lists = ", ".join(f"(const FieldLayout[]){_field_list(part)}" for part in (layout.fields, literals))
     pattern = f"{layout.mask:#x}, {layout.match:#x}"
     return f"{{FORMAT_{layout.name}, {layout.words}, {extensions}, {pattern}, {lists}}}"
 
@@ -144,17 +141,15 @@ def _switch(declaration: str, values: Mapping[Generation, object]) -> str:
 
 def _format_tables() -> Iterator[str]:
     yield _array("const char *const FORMAT_NAMES", (f'"({name})"' for name in [*_FORMAT_NAMES, "unknown"]))
-    for name, fields in _EXTENSION_FIELDS.items():
-        yield f"const FieldLayout {name}_FIELDS[] = {_field_list(fields)};"
+    for code in _EXTENSIONS:
+        yield f"const FieldLayout {code.name}_FIELDS[] = {_field_list(EXTENSION_FIELDS[code])};"
     for generation in Generation:
         rows = [*map(_format_row, formats_of(generation)), "{0}"]
         yield _array(f"static const FormatLayout {generation.name}_FORMATS", rows)
-    yield _switch("const FormatLayout *formats_of", {each: f"{each.name}_FORMATS" for each in Generation})
+    yield _switch("const FormatLayout *formats_of", {key: f"{key.name}_FORMATS" for key in Generation})
     table = opcode_table()
     families = {
-        generation: sum(
-            table.sets_of_generation(each) for each in Generation if each // 10 == generation // 10
-        )
+        generation: sum(table.sets_of_generation(kin) for kin in Generation if kin // 10 == generation // 10)
         for generation in Generation
     }
     yield _switch("u64 sets_of_family", families)

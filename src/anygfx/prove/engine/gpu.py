@@ -54,8 +54,8 @@ class LoadedCode:
 class VirtualGpu:
     """Executes a target's machine code on the CPU. Every method may be called from any thread.
 
-    `strict` adds the checks for missing waits, LDS races and unwritten values. A kernel whose waves have all
-    gone round in circles for `deadlock_seconds` is stopped.
+    `strict` adds the checks for missing waits, LDS races, LDS loads out of bounds and unwritten values.
+    A kernel whose waves have all made no progress for `deadlock_seconds` is stopped.
     """
 
     def __init__(

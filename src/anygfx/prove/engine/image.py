@@ -20,7 +20,8 @@ def image_size(elf: Elf) -> int:
 
 def read_only_size(elf: Elf) -> int:
     """Linkers put constants and code first, then what kernels may write."""
-    return min((each.address for each in elf.loaded_segments if each.writable), default=image_size(elf))
+    writable = (segment.address for segment in elf.loaded_segments if segment.writable)
+    return min(writable, default=image_size(elf))
 
 
 def lay_out(elf: Elf, base: int, image: memoryview) -> None:

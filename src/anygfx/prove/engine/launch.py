@@ -37,9 +37,9 @@ class Launcher:
     def __init__(self, kernel: KernelInfo, descriptor_address: int) -> None:
         self.kernel = kernel
         self._descriptor_address = descriptor_address
-        self._hidden = [(each.kind, each.offset, each.size) for each in kernel.arguments if each.hidden]
+        self._hidden = [(arg.kind, arg.offset, arg.size) for arg in kernel.arguments if arg.hidden]
         self._explicit_bytes = max(
-            (each.offset + each.size for each in kernel.arguments if not each.hidden), default=0
+            (arg.offset + arg.size for arg in kernel.arguments if not arg.hidden), default=0
         )
         self._scratch_bytes = kernel.scratch_bytes + _DYNAMIC_STACK_BYTES * kernel.uses_dynamic_stack
         # Compilers merge the loads of neighbouring arguments, and may read up to a cache line too far.

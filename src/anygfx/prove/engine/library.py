@@ -1,4 +1,4 @@
-"""The binding of `engine/anygfx_engine.h`."""
+"""The binding of `core/anygfx_engine.h`."""
 
 from __future__ import annotations
 

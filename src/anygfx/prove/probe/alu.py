@@ -48,23 +48,15 @@ def plain(target: Target, wave: int, mnemonic: str, definition: Definition, suff
         instruction,
         tuple(lines),
         partial(_operands, definition),
-        result=range(_RESULT, _RESULT + _dwords(bits_of(definition, definition.result))),
+        result=range(_RESULT, _RESULT + definition.dwords(definition.result, 32)),
         result_type=definition.result,
         ulps=definition.ulps,
         absolute_error=definition.absolute_error,
     )
 
 
-def bits_of(definition: Definition, kind: str) -> int:
-    return TYPE_BITS[kind] * (2 if definition.lowering == "packed" else 1)
-
-
 def operand_types(definition: Definition) -> list[str]:
     return [*(source.type for source in definition.sources), "u32", "u32", "u32"][:3]
-
-
-def _dwords(bits: int) -> int:
-    return 2 if bits == 64 else 1
 
 
 def _operands(definition: Definition, generator: np.random.Generator) -> Rows:
@@ -85,12 +77,15 @@ def _vector(
     target: Target, wave: int, mnemonic: str, definition: Definition, suffix: str
 ) -> tuple[str, list[str]]:
     def register(number: int, kind: str) -> str:
-        bits = bits_of(definition, kind)
-        is_half = bits == 16 and Feature.TRUE16 in target.features and definition.lowering != "mixed"
-        return span("v", number, _dwords(bits)) + (".l" if is_half else "")
+        is_half = (
+            definition.bits(kind) == 16
+            and Feature.TRUE16 in target.features
+            and definition.lowering != "mixed"
+        )
+        return span("v", number, definition.dwords(kind, wave)) + (".l" if is_half else "")
 
     vcc, exec_ = lane_mask("vcc", wave), lane_mask("exec", wave)
-    to_scalar, is_dual = definition.lowering == "vector_to_scalar", mnemonic.startswith("v_dual_")
+    to_scalar, is_dual = Trait.SCALAR_RESULT in definition.traits, mnemonic.startswith("v_dual_")
     writes_exec = Trait.WRITES_EXEC in definition.traits
     if definition.result == "lane":
         operands = [] if writes_exec and target.generation >= Generation.GFX10_1 else [vcc]
@@ -121,11 +116,11 @@ def _scalar(
 ) -> tuple[str, list[str]]:
     """Each lane's operands go to s[8:13] in turn, and the result is in s[14:15]. SCC starts as bit 0 of c."""
     bits, origins = TYPE_BITS[definition.result], [source.origin for source in definition.sources]
-    operands = [span("s", 14, _dwords(bits))] if bits or "dst" in origins else []
+    operands = [span("s", 14, definition.dwords(definition.result, wave))] if bits or "dst" in origins else []
     before = [*(f"v_readlane_b32 s{8 + n}, v{4 + n}, m0" for n in range(6)), "s_mov_b64 s[14:15], 0"]
     after, results = ["s_cselect_b32 s16, 1, 0"], 3
     for index, (kind, origin) in enumerate(definition.sources):
-        source = span("s", 8 + 2 * index, _dwords(TYPE_BITS[kind]))
+        source = span("s", 8 + 2 * index, definition.dwords(kind, wave))
         if origin == "dst":
             before.append(f"s_mov_b64 s[14:15], {span('s', 8 + 2 * index, 2)}")
         elif origin == "exec":

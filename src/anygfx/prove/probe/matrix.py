@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from anygfx.isa.semantics.definition import TYPE_BITS, Definition
-from anygfx.isa.semantics.matrix import shape_of
+from anygfx.isa.semantics.matrix import register_counts, shape_of
 from anygfx.prove.probe import values
 from anygfx.prove.probe.experiment import (
     FIRST_REGISTER,
@@ -25,11 +25,8 @@ _REGISTERS = 3 * REGISTER_GROUP
 
 
 def experiments(target: Target, wave: int, mnemonic: str, definition: Definition) -> Iterator[Experiment]:
-    side, depth, blocks, bits = shape_of(definition)
-    # gfx11 wants A and B repeated in each group of 16 lanes, and gives each result a whole dword.
-    repeats = target.generation is Generation.GFX11
-    factors = max(side * depth * blocks * bits // 32 // (16 if repeats else wave), 1)
-    sums = side * side * blocks * (32 if repeats else TYPE_BITS[definition.result]) // 32 // wave
+    factors, sums = register_counts(definition, target.generation, wave)
+    repeats = target.generation is Generation.GFX11  # it needs A and B repeated in each group of 16 lanes
     # Before CDNA2, C and D must be in the accumulation registers.
     in_agprs = Feature.MFMA in target.features and Feature.CDNA2_INSTS not in target.features
     c = span("a", 0, sums) if in_agprs else span("v", _C, sums)

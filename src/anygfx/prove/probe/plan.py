@@ -39,7 +39,7 @@ def plan_for(target: Target, wave: int) -> Plan:
         elif reason := _reason_to_skip(mnemonic, definition, wave):
             reasons[mnemonic] = reason
         else:
-            kind = matrix if definition.counted_as == "matrix" else alu
+            kind = matrix if definition.instruction_class == "matrix" else alu
             candidates += kind.experiments(target, wave, mnemonic, definition)
 
     lines = dict.fromkeys(line for experiment in candidates for line in experiment.lines)
@@ -59,11 +59,11 @@ def plan_for(target: Target, wave: int) -> Plan:
 
 
 def _reason_to_skip(mnemonic: str, definition: Definition, wave: int) -> str | None:
-    if definition.counted_as in ("scalar_memory", "vector_memory", "lds"):
+    if definition.instruction_class in ("scalar_memory", "vector_memory", "lds"):
         return "it works on memory, where a mistake could harm other programs"
-    if definition.counted_as in ("branch", "other"):
+    if definition.instruction_class in ("branch", "other"):
         return "it steers, delays or stops the wave, where a mistake could hang the card"
-    if definition.counted_as != "matrix" and not definition.handlers:
+    if definition.instruction_class != "matrix" and not definition.handlers:
         return "it is no function of its operands"
     if mnemonic.startswith("v_dual_") and wave != 32:
         return "it needs wave32"

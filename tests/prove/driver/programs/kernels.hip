@@ -22,6 +22,14 @@ KERNEL race(int* values) {
   values[threadIdx.x % 64] = shared[127 - threadIdx.x];
 }
 
+// The launch has 512 bytes of LDS, so the last work-item's store and load are out of range.
+KERNEL past_lds(int* values) {
+  extern __shared__ int dynamic[];
+  dynamic[threadIdx.x + 1] = 7;
+  __syncthreads();
+  values[blockIdx.x * 128 + threadIdx.x] = dynamic[128 - threadIdx.x];
+}
+
 KERNEL illegal(int* values) { asm volatile(".long 0xbfff0000"); }
 
 namespace planted {

@@ -19,7 +19,7 @@ typedef struct {
   uint32_t vgpr_file_bytes;
   uint32_t threads;
   uint32_t deadlock_milliseconds;  // how long all waves may go round in circles; 0 is for ever
-  bool checks_order;               // missing waits and LDS races
+  bool checks_order;               // missing waits, LDS races and LDS loads out of bounds
   bool checks_unwritten;           // needs checks_order
 } AnygfxConfig;
 
@@ -75,7 +75,8 @@ typedef struct {
 // For a caller that plays the driver. Any function may be NULL; all are called from a job's threads.
 typedef struct {
   void (*interrupt)(void);  // a wave has asked for the host's attention
-  // If set, a missing wait or an LDS race doesn't stop the kernel. It comes here, once for each instruction.
+  // If set, a missing wait, an LDS race or an LDS overrun doesn't stop the kernel. It comes here, once for
+  // each instruction.
   void (*finding)(uint64_t descriptor_address, const AnygfxOutcome *finding);
   // A vector instruction is about to access `bytes` of global memory at addresses[lane], for each bit of
   // `lanes`. An atomic both loads and stores.

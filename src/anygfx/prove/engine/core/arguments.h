@@ -1,10 +1,9 @@
-// The constants that virtual/semantics/ passes to lowering functions as a definition's `argument`.
+// The constants that isa/semantics/ passes to lowering functions as a definition's `argument`.
 #pragma once
 
 enum { ALWAYS, IF_SCC_ZERO, IF_SCC_SET, IF_VCC_ZERO, IF_VCC_SET, IF_EXEC_ZERO, IF_EXEC_SET };
 enum { ARRIVE = 1, WAIT = 2 };
 enum { FOR_VECTOR_MEMORY = 1, FOR_LDS = 2, FOR_SCALAR_MEMORY = 4, FOR_STORES = 8 };
-enum { FROM_ACCUMULATOR = 1, TO_ACCUMULATOR = 2 };
 enum { INDEX_SRC0 = 1, INDEX_DST = 8 };  // as s_set_gpr_idx_on numbers them
 enum { MODE_ROUND_SHIFT = 0, MODE_DENORMAL_SHIFT = 4 };
 

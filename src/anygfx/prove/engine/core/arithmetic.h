@@ -1,4 +1,4 @@
-// What the effects in virtual/semantics/ may call.
+// What the effects in isa/semantics/ may call.
 #pragma once
 
 #include <math.h>

@@ -121,6 +121,11 @@ void lower_trap(Translator *t) {
   t->ends_block = true;
 }
 
+// The lowest bit is the new value of the wave's HALT or KILL flag, so 0 lets the wave go on.
+void lower_set_stop_flag(Translator *t) {
+  if (t->in.f.simm16 & 1) lower_trap(t);
+}
+
 void lower_code_end(Translator *t) { illegal(t, "the program counter has run past the end of the kernel"); }
 void lower_illegal(Translator *t) { illegal(t, "these are zeros, which the chip refuses to run"); }
 void lower_nothing(Translator *t) {}

@@ -1,4 +1,4 @@
-// From bytes to named fields, by the same tables as binary/decoder.py.
+// From bytes to named fields, by the same tables as isa/decoder.py.
 #include "instruction.h"
 
 void init_decoder(Decoder *decoder, const AnygfxConfig *config) {

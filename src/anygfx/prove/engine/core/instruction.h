@@ -1,4 +1,4 @@
-// Decoded instructions, and the tables that are generated from binary/ and virtual/semantics/.
+// Decoded instructions, and the tables that are generated from isa/.
 #pragma once
 
 #include "arguments.h"
@@ -10,7 +10,7 @@ typedef struct {
   Handler effect, shadow, clamped, carry, carry_shadow;
   u32 traits;
   u32 argument;
-  u8 counted_as;
+  u8 instruction_class;
   u8 result, source_count, types[4], origins[4];
 } Definition;
 

@@ -137,8 +137,8 @@ static _Noreturn void report_deadlock(Worker *worker) {
   while (oldest->next) oldest = oldest->next;
   Wave *wave = NULL;
   for (u32 index = oldest->wave_count; index--;) {
-    Wave *each = oldest->waves[index];
-    if (each->state == WAVE_YIELDED || (!wave && each->state != WAVE_ENDED)) wave = each;
+    Wave *candidate = oldest->waves[index];
+    if (candidate->state == WAVE_YIELDED || (!wave && candidate->state != WAVE_ENDED)) wave = candidate;
   }
   fault(
       wave, wave->resume, ANYGFX_DEADLOCK, NO_LANE,

@@ -102,28 +102,39 @@ static void check_races(Wave *wave, const Step *step, const u32 *addresses, u64 
 }
 
 // ---- Addresses
-
-// A card's load from beyond LDS gives zeros. Hand-written kernels use that to clear registers, with an
-// address so far off that no mistaken index is likely to land on it.
-static bool asks_for_zeros(const Step *step, u32 address) {
-  enum { FAR_BEYOND = 0xf00000, LARGEST_OFFSET = 0xffff };
-  return !(step->e & ACCESS_STORES) && address - FAR_BEYOND <= LARGEST_OFFSET;
+//
+// An access beyond the workgroup's allocation is no fault on a card (the manuals' "Out-of-Range Behavior").
+// If any of its bytes is out of range, a load or an atomic gets zeros and nothing is stored.
+//
+// It is still a mistake, unless the kernel counts on that. Such a kernel uses an address far beyond any LDS:
+// a load from one clears registers. So strict mode spares only a load whose lanes all use one far address.
+// Other modes report only a store or an atomic that isn't far, since it loses data that the kernel meant to
+// keep.
+static bool is_finding(Wave *wave, const Step *step, const u32 *addresses, u64 lanes, u32 address) {
+  const AnygfxConfig *config = &wave->worker->job->gpu->config;
+  bool is_far = (i32)address >= (i32)(2 * config->lds_bytes), stores = step->e & ACCESS_STORES;
+  if (!config->checks_order) return stores && !is_far;
+  FOR_LANES_IN(lanes)
+    if (addresses[lane] != address) return true;
+  return stores || !is_far;
 }
 
 // Inactive lanes of `addresses` must hold something steady, or the cost patterns would never repeat.
 void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lanes) {
   const Workgroup *group = wave->group;
   u32 bytes = access_bytes(step);
-  FOR_LANES_IN(lanes) {
-    if (asks_for_zeros(step, addresses[lane])) {
+  const u64 asking = lanes;
+  FOR_LANES_IN(asking) {
+    u64 end = (u64)addresses[lane] + bytes;
+    if (end > group->lds_bytes && is_finding(wave, step, addresses, asking, addresses[lane]))
+      note_finding(wave, step, ANYGFX_MEMORY_FAULT, lane,
+                   "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step),
+                   bytes, (i32)addresses[lane], group->lds_bytes);
+    if (end > group->allocated_lds_bytes) {
       wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
       lanes &= ~(1ull << lane);
       continue;
     }
-    if ((u64)addresses[lane] + bytes > group->lds_bytes)
-      fault(wave, step, ANYGFX_MEMORY_FAULT, lane,
-            "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step), bytes,
-            (i32)addresses[lane], group->lds_bytes);
     check_alignment(wave, step, lane, addresses[lane]);
     wave->pointers[lane] = group->lds + addresses[lane];
     if (wave->shadow) wave->shadow_pointers[lane] = group->lds_shadow + addresses[lane];

@@ -8,7 +8,7 @@
 
 static bool is_float(u32 type) { return type == TYPE_f16 || type == TYPE_f32 || type == TYPE_f64; }
 static u32 mode_for(const Translator *t, u32 shift, u32 type) {
-  return bits_of(t->mode, shift + 2 * (type != TYPE_f32), 2);
+  return bits_of(t->mode, shift + (type == TYPE_f32 ? 0 : 2), 2);
 }
 
 enum { DENORMALS_IN = 1, DENORMALS_OUT = 2 };

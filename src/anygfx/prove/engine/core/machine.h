@@ -119,7 +119,8 @@ struct Workgroup {
   u32 id[3];
   u32 wave_count, live_waves;
   u32 arrived_waves, barrier_phase;
-  u32 lds_bytes;
+  u32 lds_bytes;            // what the launch asked for
+  u32 allocated_lds_bytes;  // that, rounded up as a card rounds it
   u8 *lds;
   u8 *lds_shadow, *lds_writers, *lds_readers;  // in strict mode; see lds.c
   bool circling;  // it has come back to a state it was in, so only another workgroup can help it on

@@ -263,9 +263,8 @@ void lower_swap(Translator *t) {
 
 void lower_accumulator_move(Translator *t) {
   const Fields *f = &t->in.f;
-  u32 direction = t->definition->argument;
-  Offset to = vector_registers(t, f->dst + (direction & TO_ACCUMULATOR ? FIRST_AGPR : 0), 1, WRITE);
-  Offset from = direction & FROM_ACCUMULATOR ? vector_registers(t, FIRST_AGPR + f->src0 % CODE_VGPR, 1, READ)
-                                             : vector_source(t, f->src0, TYPE_u32);
+  Offset to = vector_registers(t, f->dst + (has_trait(t, TRAIT_TO_AGPR) ? FIRST_AGPR : 0), 1, WRITE);
+  Offset from = has_trait(t, TRAIT_FROM_AGPR) ? vector_registers(t, FIRST_AGPR + f->src0 % CODE_VGPR, 1, READ)
+                                              : vector_source(t, f->src0, TYPE_u32);
   copy_rows(t, to, from, 1);
 }

@@ -6,18 +6,6 @@
 #include "arithmetic.h"
 #include "translate.h"
 
-enum {
-  CODE_LARGEST_INTEGER = 192,
-  CODE_SMALLEST_INTEGER = 208,
-  CODE_LDS_BASE = 235,
-  CODE_SCRATCH_LIMIT = 238,
-  CODE_FIRST_FLOAT = 240,
-  CODE_LAST_FLOAT = 248,
-  CODE_VCCZ = 251,
-  CODE_EXECZ = 252,
-  CODE_SCC = 253,
-};
-
 void note_operand(Translator *t, Use use, const char *pattern, ...) {
   if (!t->describing) return;
   char operand[32], *list = use == READ ? t->sources : t->results;
@@ -126,7 +114,7 @@ static bool constant_of(Translator *t, u32 code, u32 type, u64 *value) {
     *value = type == TYPE_f64 ? (u64)literal << 32 : type == TYPE_i64 ? (u64)(i32)literal : literal;
     note_operand(t, READ, "%#x", literal);
     if (t->generation < GFX10_1 && t->in.format != FORMAT_VOP1 && t->in.format != FORMAT_VOP2 &&
-        t->in.format != FORMAT_VOPC && t->definition->counted_as != COUNT_scalar_alu)
+        t->in.format != FORMAT_VOPC && t->definition->instruction_class != COUNT_scalar_alu)
       illegal(t, "%s allows no literal in this encoding", t->gpu->config.name);
   } else {
     return false;

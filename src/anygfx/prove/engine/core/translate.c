@@ -128,7 +128,7 @@ static void translate_instruction(Translator *t, const u8 *code, u64 code_bytes,
     EMIT(t, refuse, .e = t->problem, .data = attach(t, t->reason, sizeof t->reason));
     t->ends_block = true;
   } else {
-    counts[t->definition->counted_as]++;
+    counts[t->definition->instruction_class]++;
   }
 }
 

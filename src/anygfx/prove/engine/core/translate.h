@@ -3,8 +3,7 @@
 
 #include "machine.h"
 
-enum { CODE_ZERO = 128, CODE_VGPR = 256 };  // source codes: the constant 0, and v0
-enum { FIRST_AGPR = 256 };                  // in vector register numbers
+enum { FIRST_AGPR = 256 };  // in vector register numbers
 
 struct Translator {
   const Program *program;
@@ -86,7 +85,7 @@ Offset extract_bits(Translator *t, Offset row, u32 low, u32 width, bool sign_ext
 // In the active lanes, to = (to & kept) | (from << low & placed).
 void insert_bits(Translator *t, Offset to, Offset from, u32 low, u32 placed, u32 kept);
 INLINE void insert_half(Translator *t, Offset to, Offset from, bool high) {
-  insert_bits(t, to, from, 16 * high, 0xffffu << 16 * high, 0xffff0000u >> 16 * high);
+  insert_bits(t, to, from, high ? 16 : 0, high ? 0xffff0000 : 0xffff, high ? 0xffff : 0xffff0000);
 }
 Offset change_signs(Translator *t, Offset row, u32 dwords, u32 cleared, u32 flipped);  // of the last dword
 Offset spread_mask(Translator *t, Offset mask);            // to a row of zeros and ones

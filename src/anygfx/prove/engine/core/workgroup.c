@@ -25,6 +25,13 @@ static size_t scratch_bytes(const AnygfxJob *job) {
 }
 static size_t lds_stride(u32 lds_bytes) { return round_up_to(lds_bytes + LDS_PADDING, 64); }
 
+static u32 allocated_lds_bytes(const AnygfxJob *job) {
+  u32 block = job->gpu->config.generation >= GFX10_3       ? 1024
+              : has_feature(job->gpu, FEATURE_CDNA4_INSTS) ? 1280
+                                                           : 512;
+  return round_up_to(job->packet.lds_bytes, block);
+}
+
 Workgroup *new_workgroup(Worker *worker) {
   const AnygfxJob *job = worker->job;
   const Program *program = job->program;
@@ -32,7 +39,7 @@ Workgroup *new_workgroup(Worker *worker) {
   size_t scratch = slot_offset(0) + register_bytes(program) + GAP,
          scoreboard = scratch + copies(job) * scratch_bytes(job) + GAP;
   size_t wave_bytes = round_up_to(scoreboard + (strict ? sizeof(Scoreboard) : 0), 64) + GAP;
-  size_t header = round_up_to(sizeof(Workgroup), 64), lds = lds_stride(job->packet.lds_bytes);
+  size_t header = round_up_to(sizeof(Workgroup), 64), lds = lds_stride(allocated_lds_bytes(job));
   if (lds > LDS_PADDING && !worker->lds_patterns) {
     if (!(worker->lds_patterns = allocate_aligned(LDS_PATTERNS * sizeof(LdsPattern)))) return NULL;
     for (u32 index = 0; index < LDS_PATTERNS; index++) worker->lds_patterns[index].bytes = 0;
@@ -42,6 +49,7 @@ Workgroup *new_workgroup(Worker *worker) {
 
   Workgroup *group = (Workgroup *)memory;
   *group = (Workgroup){.lds_bytes = job->packet.lds_bytes,
+                       .allocated_lds_bytes = allocated_lds_bytes(job),
                        .lds = memory + header + job->waves_per_group * wave_bytes};
   if (strict)
     group->lds_shadow = group->lds + lds, group->lds_writers = group->lds + 2 * lds,
@@ -155,7 +163,8 @@ static void start_wave(Wave *wave, const AnygfxJob *job, const Block *entry, con
 }
 
 static void forget_lds_accesses(Workgroup *group) {
-  if (group->lds_writers) memset(group->lds_writers, 0, 2 * lds_stride(group->lds_bytes));  // and the readers
+  // The readers follow the writers in memory.
+  if (group->lds_writers) memset(group->lds_writers, 0, 2 * lds_stride(group->allocated_lds_bytes));
 }
 
 bool start_workgroup(Worker *worker, Workgroup *group, u64 number) {
@@ -172,7 +181,7 @@ bool start_workgroup(Worker *worker, Workgroup *group, u64 number) {
       round_up_to(size[0] * size[1] * size[2], job->program->lanes) / job->program->lanes;
   group->arrived_waves = group->yields = 0;
   group->circling = false;
-  memset(group->lds, GARBAGE, copies(job) * lds_stride(group->lds_bytes));
+  memset(group->lds, GARBAGE, copies(job) * lds_stride(group->allocated_lds_bytes));
   forget_lds_accesses(group);
   for (u32 index = 0; index < group->wave_count; index++) start_wave(group->waves[index], job, entry, size);
   return true;
