@@ -15,7 +15,7 @@ import msgpack
 from anygfx._support import limits
 from anygfx._support.collector import collector_paused
 from anygfx._support.errors import BadBinary, Error
-from anygfx.binary.region import Region
+from anygfx.binary.region import Region, RegionFile
 
 T = TypeVar("T")
 
@@ -67,15 +67,6 @@ def fields_in(data: Region) -> dict[Any, Region]:
     return fields
 
 
-class _Stream:
-    def __init__(self, data: Region) -> None:
-        self._data, self._at = data, 0
-
-    def read(self, size: int) -> bytes:
-        self._at += size
-        return self._data[self._at - size : self._at]
-
-
 class _Reader:
     def __init__(self, data: Region) -> None:
         # A list is allocated as soon as its length is read, so first prove every length true.
@@ -98,7 +89,7 @@ class _Reader:
 def _unpacker(data: Region, **hooks: Any) -> Any:
     longest = limits.MESSAGEPACK_VALUES.most
     return msgpack.Unpacker(
-        _Stream(data),
+        RegionFile(data),
         read_size=min(len(data) + 1, _READ_BYTES),
         strict_map_key=False,
         max_array_len=longest,

@@ -15,7 +15,7 @@ import zstandard
 
 from anygfx._support.errors import BadBinary
 from anygfx.binary.compression import refuse_bomb
-from anygfx.binary.region import CHUNK_BYTES, Region
+from anygfx.binary.region import CHUNK_BYTES, Region, RegionFile
 
 _LARGEST_ZSTD_WINDOW = 1 << 31
 _DECODERS: dict[bytes, Callable[[Any], Any]] = {
@@ -82,20 +82,6 @@ def opened(packed: Region) -> Iterator[Payload]:
     """The first bytes tell the kind of compression, if there is any."""
     start = packed[:8]
     decoder = next((decoder for magic, decoder in _DECODERS.items() if start.startswith(magic)), None)
-    file = io.BufferedReader(_RegionFile(packed), 1 << 20)
+    file = io.BufferedReader(RegionFile(packed), 1 << 20)
     with decoder(file) if decoder else file as stream:
         yield Payload(stream, len(packed))
-
-
-class _RegionFile(io.RawIOBase):
-    def __init__(self, region: Region) -> None:
-        self._region, self._position = region, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._region[self._position : self._position + len(buffer)]
-        buffer[: len(data)] = data
-        self._position += len(data)
-        return len(data)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import stat
 import struct
@@ -79,6 +80,20 @@ class Region:
                 while 0 <= at < CHUNK_BYTES:
                     yield offset + at
                     at = chunk.find(needle, at + 1)
+
+
+class RegionFile(io.RawIOBase):
+    def __init__(self, region: Region) -> None:
+        self._region, self._position = region, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._region[self._position : self._position + len(buffer)]
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
 
 
 def round_up(number: int, step: int) -> int:

@@ -11,6 +11,7 @@ import typer
 
 from anygfx._support import files
 from anygfx._support.errors import BadValue
+from anygfx._support.wording import command_line
 from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.compute.ops import store
@@ -109,12 +110,9 @@ def _summary(
         lines += [reports.COUNTED] if method == "counted" else []
     lines += [f"{unreached} problems have no result yet."] if unreached else []
     lines += ["The budget ran out. Run this again to go on."] if is_finished is False else []
-    usage = (
-        f"stored in {store.folder()}"
-        if install
-        else f"add --install, or set ANYGFX_TUNING_DIR={output / 'choices'}"
-    )
+    choices, logic = command_line(output / "choices"), command_line(output / "logic")
+    usage = f"stored in {store.folder()}" if install else f"add --install, or set ANYGFX_TUNING_DIR={choices}"
     lines += [f"Report: {output / 'report.html'}", f"For `import anygfx`: {usage}"]
     if (output / "logic").is_dir():
-        lines.append(f"For rocBLAS: anygfx tensile create --complete --rocblas PATH {output / 'logic'} OUT")
+        lines.append(f"For rocBLAS: anygfx tensile create --complete --rocblas PATH {logic} OUT")
     return lines
