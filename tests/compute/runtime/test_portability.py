@@ -26,7 +26,7 @@ for module, names in (
         vars(module).pop(name, None)
 
 import anygfx
-for package in "cli", "compiler", "stack", "tensile", "virtual":
+for package in "cli", "compiler", "enable", "isa", "prove.engine":
     folders = importlib.import_module(f"anygfx.{package}").__path__
     for module in pkgutil.walk_packages(folders, f"anygfx.{package}."):
         importlib.import_module(module.name)

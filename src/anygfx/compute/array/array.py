@@ -151,7 +151,7 @@ class Array(Buffer):
 
     @property
     def mT(self) -> Array:
-        """With the last two axes swapped."""
+        """A view with the last two axes swapped."""
         if self.ndim < 2:
             raise BadValue(f"an array of shape {self.shape} holds no matrices; expected at least 2 axes")
         return self.transpose(*range(self.ndim - 2), -1, -2)

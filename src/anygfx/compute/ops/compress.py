@@ -141,7 +141,7 @@ class CompressCase(Case):
     operation = "compress"
 
     shape: Shape
-    share: float  # that is kept
+    share: float  # the fraction of the slices that is kept
     axis: int = 0
     dtype: DType = dtypes.FLOAT32
     condition_type: DType = dtypes.BOOL

@@ -8,7 +8,6 @@ from functools import partial
 from typing import NamedTuple
 
 from anygfx._support.errors import CompileError
-from anygfx.binary.code_object import CodeObject
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.plan import KernelSource, Plan
 from anygfx.compute.ops.program import Program, built
@@ -69,6 +68,8 @@ def method_of(device: Device) -> str:
 
 def build_objection(device: Device, kernel: KernelSource) -> str | None:
     """Compiles the kernel into the cache, and says why it isn't worth measuring, if it isn't."""
+    from anygfx.binary.code_object import CodeObject  # loads msgpack, which only a search needs
+
     try:
         code = built(device, kernel)
     except CompileError as error:

@@ -51,7 +51,7 @@ _SHORTEST_TILED_LINE = 4096
 _SHORTEST_CHUNK = 64
 _NARROW_ROWS = 16  # where the layout rules out the widest accesses
 _THREADS_TO_FILL_A_UNIT = 1024
-_TICKET_ROOM = 32  # mailboxes, so that the counter has a cache line to itself
+_TICKET_ROOM = 32  # in status words, so that the counter has a cache line to itself
 
 
 class ScanTile(NamedTuple):
@@ -127,7 +127,7 @@ def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
     tiles = divide_up(along.length, tile.threads * rows * vector)
     nodes = tiles + tiles // (plan.chip.wave_size - 1)
     workspace = None
-    if tiles > 1:  # a mailbox takes a 64-bit word for each 32 bits of a sum
+    if tiles > 1:  # a tile's status takes a 64-bit word for each 32 bits of a sum
         words = (_TICKET_ROOM + lines * nodes) * scan.total.itemsize // 4
         workspace = cleared_temporary(plan, words, dtypes.UINT64)
     parameters = Parameters(scan.x, scan.out)

@@ -37,20 +37,20 @@ from anygfx.compute.runtime.stream import Stream
 _DIGITS = 256  # as in kernels/thread/sort_keys.h
 _SHORT_ITEMS = 8
 _LONGEST_SHORT_LINE = 512 * _SHORT_ITEMS
-_LONGEST_NARROW_LINE = 2**30 - 2**20  # a notice keeps two bits for its state
+_LONGEST_NARROW_LINE = 2**30 - 2**20  # a look-back status word keeps two bits for its state
 _PASS_THREADS = _DIGITS
 _LDS_FOR_SCANS = 256  # bytes
 _MOST_LDS_BYTES = 48 * 1024
 _COUNT_THREADS, _COUNT_UNROLL = 512, 8
 _COUNT_LDS_WORDS = 8192
 _MOST_IN_A_COPY = 2**16 - 1
-_LEAST_COUNT_STEPS = 4  # to repay clearing and summing the copies
+_LEAST_COUNT_STEPS = 4  # fewer would not repay clearing and summing the copies
 _COUNTERS_PER_UNIT = 4
 
 
 class RadixTile(NamedTuple):
     items: int  # for each thread
-    look_back: int  # how many earlier tiles' notices are read at once
+    look_back: int  # how many earlier tiles' status words are read at once
     occupancy: int  # workgroups that a compute unit should have room for
 
 
@@ -131,7 +131,7 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
     has_origins = lines.indices is not None
     tile = default_tile(plan.chip, source.dtype.itemsize, counter.itemsize, has_origins)
     tiles = divide_up(lines.length, _PASS_THREADS * tile.items)
-    # Each line's totals of digits, then the tickets, then each tile's notices.
+    # Each line's totals of digits, then the tickets, then each tile's status words.
     workspace = cleared_temporary(plan, (lines.number * (places + tiles) + 1) * _DIGITS, counter)
     _plan_digit_counts(plan, lines, places, workspace, wide)
 

@@ -28,12 +28,12 @@ class WalkPolicy:
     threads: int = 256
     long_row_threads: int = 512  # fewer rows are then in flight, and one that is read twice stays in cache
     unroll: int = 4  # loads that a thread has in flight, where they are 16 bytes wide
-    narrow_unroll: int = 8  # and where they are less
+    narrow_unroll: int = 8  # the same, for narrower loads
     row_loads: int = 8  # a short row gets so few lanes that each has about this many loads
     column_bytes: int = 512  # a long column is read at least this many bytes wide
     fills: float = 8  # work is split until there is this many times what the GPU holds at once
-    unsplit_fills: float = 1  # unless there is this much without splitting
-    split_loads: int = 16  # or a thread would have fewer loads than this
+    unsplit_fills: float = 1  # work is not split if it already fills the GPU this many times
+    split_loads: int = 16  # work is not split so far that a thread has fewer loads
     most_splits: int = 1 << 20
     most_results: int = 8  # per thread. They meet in LDS, which must hold them for a whole workgroup
     most_terms: int = 16  # of one result, in one load

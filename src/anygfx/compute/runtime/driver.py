@@ -27,7 +27,7 @@ class Staging(threading.local):
         self._extra = (ctypes.c_void_p * 5)(
             buffer_pointer, ctypes.addressof(buffer), buffer_size, ctypes.addressof(size), end_mark
         )
-        self.parts = buffer, size, ctypes.addressof(self._extra)  # in one, as a thread's lookups are slow
+        self.parts = buffer, size, ctypes.addressof(self._extra)  # thread-local lookups are slow
 
 
 class DriverBackend(Backend):

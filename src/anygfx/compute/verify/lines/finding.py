@@ -16,7 +16,7 @@ _CONTINUATION = re.compile(rf"[\\^`](?:(?<=\\)|(?<=[ \t].))[ \t]*+\n\s*+(?!\Z|(?
 _WRAP = re.compile(rf"\n\n?[ \t]*+(?={_FLAG}|\d[\d.,]*+ ++{_FLAG})")
 _OPERATION = r"""["']?\w++["']?[ \t]*+(?:(?<=\s)["']?[-#\\^]|[|;&`\n]|\Z)"""
 # A command has a flag or an operation after the name. A folder or a sentence may hold the name too.
-# It ends at the shell's own business, unless its flags go on after that.
+# It ends at a pipe, a redirection or a comment, unless its flags go on after that.
 _COMMAND = re.compile(
     rf"""(?ai:{ROCBLAS_BENCH}(?:\.exe)?["']?[ \t]++(?=["']?-)"""
     rf"""|{MIOPEN_DRIVER}(?:\.exe)?["']?[ \t]++(?={_OPERATION}))"""
