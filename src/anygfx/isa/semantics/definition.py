@@ -9,7 +9,7 @@
 - `undefined` is for strict mode. Given `sa`, `sb`, `sc` and `se`, the bits of each source that nothing wrote,
   it yields those of the result. By default one such bit spoils the whole result.
 
-Fetching operands, modifiers, DPP, SDWA, denormal and rounding modes and EXEC are the engine's business.
+Fetching operands, modifiers, DPP, SDWA, denormal and rounding modes and EXEC are left to the engine.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ TYPE_BITS = {
 }
 ORIGINS = (
     *("src0", "src1", "src2", "dst", "vaddr", "data", "saddr", "soffset"),  # what these fields name
-    *("literal", "simm16", "neg", "table", "eights"),  # constants in the instruction or in the mode
+    *("literal", "simm16", "neg", "table", "fp8_variant"),  # constants in the instruction or in the mode
     *("vcc", "scc", "exec", "m0"),  # implied registers
 )
 InstructionClass: TypeAlias = Literal[
@@ -77,9 +77,9 @@ class Trait(Flag):
     FROM_AGPR = auto()
     TO_AGPR = auto()
     SWAPS = auto()  # src0 is written too
-    KEEPS_HIGH_HALF = auto()  # a 16-bit result that spares the register's other half on gfx9 too
+    KEEPS_HIGH_HALF = auto()  # a 16-bit result that keeps the register's other half on gfx9 too
     ANY_DENORMAL_MODE = auto()  # it sees denormals even where the mode flushes them
-    LOW_HALF = auto()  # the data is the register's low 16 bits; the rest is spared
+    LOW_HALF = auto()  # the data is the register's low 16 bits; the rest is kept
     HIGH_HALF = auto()
     LOADS = auto()
     STORES = auto()  # with LOADS: an atomic

@@ -10,24 +10,24 @@ FORMATS = {"fp8": "EIGHT_FP8", "bf8": "EIGHT_BF8"}
 
 
 def _definitions() -> Iterator[Definition]:
-    """The source `eights` is what the chip and the mode add to the format."""
+    """The source `fp8_variant` is what the chip and the mode add to the format."""
     for name, kind in FORMATS.items():
         yield vector(
             f"v_cvt_f32_{name}",
-            "f32 = u32 u32:eights",
+            "f32 = u32 u32:fp8_variant",
             f"from_eight(a, {kind} | b)",
             undefined="all_if((u8)sa)",
             lowering="byte_source",
         )
         yield vector(
             f"v_cvt_pk_f32_{name}",
-            "u64 = u16 u32:eights",
+            "u64 = u16 u32:fp8_variant",
             f"two_from_eight(a, {kind} | b)",
             undefined="(u32)all_if((u8)sa) | (u64)all_if(sa >> 8) << 32",
         )
         yield vector(
             f"v_cvt_pk_{name}_f32",
-            "u16 = f32 f32 u32:eights",
+            "u16 = f32 f32 u32:fp8_variant",
             f"to_eight(a, {kind} | c) | to_eight(b, {kind} | c) << 8",
             undefined="(u8)all_if(sa) | all_if(sb) << 8",
             traits=Trait.KEEPS_HIGH_HALF,

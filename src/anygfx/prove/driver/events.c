@@ -8,7 +8,7 @@ static const u64 EMPTY_MAILBOX = UINT64_MAX, MILLISECOND = 1000 * 1000;
 typedef struct {
   bool has_mailbox, resets_itself, is_set;
   u32 waiters;
-  u64 age;  // one more than the times it has been set
+  u64 age;  // 1 at first, and 1 more each time that it is set
 } Event;
 
 static struct Events {

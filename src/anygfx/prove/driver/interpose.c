@@ -1,4 +1,4 @@
-// The C library's functions that the driver stands in front of. Paths that belong to a GPU driver lead into
+// The C library's functions that the driver intercepts. Paths that belong to a GPU driver lead into
 // the run's folder, which also hides any real GPU.
 #include <dlfcn.h>
 #include <limits.h>

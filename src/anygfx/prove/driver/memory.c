@@ -137,7 +137,7 @@ int unmap_memory(struct kfd_ioctl_unmap_memory_from_gpu_args *request) {
   return error;
 }
 
-// Only if this thread has just made the allocation: else it is a part of an older one.
+// This applies only to an allocation that this thread has just made. Any other range is part of an older one.
 void narrow_allocation(u64 address, u64 bytes) {
   LOCK_FOR_SCOPE(&memory.lock);
   Allocation *allocation = find(latest_handle);

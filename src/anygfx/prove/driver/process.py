@@ -63,7 +63,7 @@ def run_program(
     stderr: IO[Any] | int | None = None,
     say: Callable[[str], None] = lambda message: None,
 ) -> Run:
-    """Runs a command to its end, on a virtual GPU. `say` hears of faults and notices as they happen."""
+    """Runs a command to its end, on a virtual GPU. `say` gets faults and notices as they happen."""
     options = options or Options()
     environment = dict(os.environ if environment is None else environment)
     require_runnable(command, environment)

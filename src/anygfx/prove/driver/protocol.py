@@ -49,7 +49,7 @@ class Record(ctypes.Structure):
 
 
 def new_records(file: BinaryIO) -> Iterator[tuple[Record, str]]:
-    """Each with its text. One that is still being written is left for the next call."""
+    """Yields each record with its text. One that is still being written is left for the next call."""
     while True:
         start, head = file.tell(), file.read(ctypes.sizeof(Record))
         if len(head) == ctypes.sizeof(Record):

@@ -69,7 +69,7 @@ bool await_progress(u64 deadline) {
   return is_busy;
 }
 
-// Ringing a doorbell is a plain store, which nothing can hear. So a queue looks for work: often after it has
+// Ringing a doorbell is a plain store, which notifies nobody. So a queue polls for work: often after it has
 // had some, then less and less often, and whenever the host is about to wait.
 void pause_queue(Queue *queue, u32 *idle_rounds) {
   enum { NAP_STEP = 50 * 1000, MOST_STEPS = 40 };  // in nanoseconds
@@ -134,7 +134,7 @@ int create_queue(struct kfd_ioctl_create_queue_args *request) {
     return free(queue), ENOMEM;
   }
   request->queue_id = number;
-  request->doorbell_offset = DOORBELLS_OFFSET;  // nobody listens, so all may share one
+  request->doorbell_offset = DOORBELLS_OFFSET;  // doorbells are never read, so all queues share one
   return 0;
 }
 

@@ -1,4 +1,4 @@
-"""What came of running a program, gathered from the driver's records."""
+"""The results of running a program, gathered from the driver's records."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class Run:
     """As a shell gives it: 128 more than the signal's number, if one ended the program."""
     signal: int | None = None
     interrupting_signal: int | None = None
-    """The one by which this process was itself asked to stop."""
+    """The signal that asked this process itself to stop."""
     seconds: float = 0
     opened_gpu: bool = False
     faults: list[Problem] = field(default_factory=list)
@@ -66,12 +66,12 @@ class Run:
 
     @property
     def status(self) -> int:
-        """The program's own, unless that is 0 though the GPU found something."""
+        """The program's exit status, or 1 if that is 0 and there was a fault or a finding."""
         return self.program_status or int(bool(self.faults or self.findings))
 
     @property
     def summary(self) -> str:
-        """What is amiss, in a few words."""
+        """What went wrong, in a few words."""
         kinds = dict.fromkeys(problem.kind.replace("_", " ") for problem in (*self.faults, *self.findings))
         if kinds:
             return ", ".join(kinds)
@@ -80,7 +80,7 @@ class Run:
         return ", ".join(filter(None, parts))
 
     def take(self, record: Record, text: str, say: Callable[[str], None]) -> None:
-        """Faults and notices are said at once, and findings are only kept."""
+        """Faults and notices go to `say` at once. Findings are kept for the end."""
         match Kind(record.kind):
             case Kind.OPENED:
                 self.opened_gpu = True

@@ -1,4 +1,4 @@
-// Calls within ROCm's runtime that the driver listens in on. Programs work without this, as they must
+// Calls within ROCm's runtime that the driver intercepts. Programs work without this, as they must
 // when the runtime is linked statically, but are checked less exactly and run slower.
 #include <dlfcn.h>
 #include <sys/syscall.h>
@@ -20,7 +20,7 @@ static void *find_for(void *return_address, const char *name) {
   if (!real) real = find_for(__builtin_return_address(0), #name); \
   if (!real || real == name) end_with_error("the program called " #name " without ROCm's runtime")
 
-// The kernel hears of whole pages only. This makes an allocation's bounds exact to the byte.
+// The kernel driver is told only of whole pages. This makes an allocation's bounds exact to the byte.
 EXPORTED int hsa_amd_memory_pool_allocate(u64 pool, size_t bytes, u32 flags, void **pointer) {
   FIND_IN_RUNTIME(hsa_amd_memory_pool_allocate);
   int status = real(pool, bytes, flags, pointer);

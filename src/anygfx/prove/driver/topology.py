@@ -1,6 +1,6 @@
 """The files of /sys and /dev by which a program finds one CPU node and one GPU.
 
-What the target table doesn't hold (clocks, caches, the memory bus) is a plausible value, and no card's own.
+Clocks, caches and the memory bus aren't in the target table, so their values here are only plausible.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ def memory_bytes() -> int:
 
 
 def device_id(target: Target) -> int:
-    # The runtime believes an old chip's PCI id over its version, so a chip with none gets one that it lacks.
+    # The runtime trusts a known PCI id over the version, so a chip with no id gets one that it doesn't know.
     return target.pci_ids[0] if target.pci_ids else 0xFFFE
 
 
@@ -139,7 +139,7 @@ def _waves_per_simd(target: Target) -> int:
 def _capability(target: Target) -> int:
     if target.generation < Generation.GFX9:
         return 1 << _DOORBELL_TYPE_SHIFT | _DOUBLE_MAPPED_RING
-    return 2 << _DOORBELL_TYPE_SHIFT | _SRAM_ECC * (Feature.SRAMECC in target.features)
+    return 2 << _DOORBELL_TYPE_SHIFT | (_SRAM_ECC if Feature.SRAMECC in target.features else 0)
 
 
 def _gpu_node(target: Target) -> dict[str, str]:

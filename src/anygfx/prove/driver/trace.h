@@ -51,7 +51,7 @@ typedef struct {
   u32 pending_bytes;
 } Hash;
 
-// A digest in the making. It doesn't depend on the pieces in which the bytes come.
+// A digest that is being computed. It doesn't depend on the pieces in which the bytes come.
 typedef struct {
   Hash exact, relocated;
   u64 bytes, gap_bytes;

@@ -19,12 +19,12 @@ _MOST_KEPT_BYTES = 128 << 20  # of all processes
 
 
 class Digest(NamedTuple):
-    """Stands for some bytes. They equal others if either of the two hashes does."""
+    """Two hashes of some bytes. The bytes count as equal to others if either hash matches."""
 
     size: int = 0
     exact: int = 0
     relocated: int = 0
-    """With each pointer among the bytes made the same in every run."""
+    """The hash after each pointer among the bytes has been replaced by a value that every run shares."""
     start: bytes = b""
 
 
@@ -65,7 +65,7 @@ class Trace:
     files: set[Path] = field(default_factory=set)
     """What the processes that launched kernels had mapped or opened."""
     other_files: set[Path] = field(default_factory=set)
-    """What the other processes had."""
+    """What the other processes had mapped or opened."""
 
 
 class _Kind(IntEnum):

@@ -1,4 +1,4 @@
-"""What a kernel did, counted. These are never a card's time."""
+"""Counts of a kernel's instructions and memory traffic. They are not timings."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Counts:
     """Waits, barriers and hints."""
 
     global_bytes_read: int = 0
-    """As the active lanes and scalar loads ask for them, before any cache or coalescing."""
+    """The bytes that active lanes and scalar loads ask for, before any cache or coalescing."""
     global_bytes_written: int = 0
     scratch_bytes: int = 0
     lds_cycles: int = 0

@@ -41,7 +41,9 @@ class Launcher:
         self._explicit_bytes = max(
             (arg.offset + arg.size for arg in kernel.arguments if not arg.hidden), default=0
         )
-        self._scratch_bytes = kernel.scratch_bytes + _DYNAMIC_STACK_BYTES * kernel.uses_dynamic_stack
+        self._scratch_bytes = kernel.scratch_bytes + (
+            _DYNAMIC_STACK_BYTES if kernel.uses_dynamic_stack else 0
+        )
         # Compilers merge the loads of neighbouring arguments, and may read up to a cache line too far.
         self.block_bytes = _ARGUMENTS_OFFSET + kernel.kernarg_bytes + -kernel.kernarg_bytes % 16 + 64
 

@@ -27,7 +27,7 @@ class Experiment:
     fill: Callable[[np.random.Generator], Rows]
     """Gives the first registers' values. The others start as zeros."""
     condition: str = ""
-    """What sets this apart from other experiments on the same instruction."""
+    """What distinguishes this from other experiments on the same instruction."""
     registers: int = REGISTER_GROUP
     result: range = range(0)
     """The VGPRs that get floats of `result_type`. All else must agree bit for bit."""

@@ -1,4 +1,4 @@
-"""Experiments on what no definition spells: moves between lanes, and operand modifiers.
+"""Hand-written experiments, which no definition can generate: moves between lanes, and operand modifiers.
 
 The engine treats a modifier alike for all instructions, so a few stand for the rest. Each chip runs the forms
 that its assembler accepts. Operands and results lie as in `alu`.

@@ -13,7 +13,7 @@ void point_nowhere(Wave *wave) {
 }
 
 // For data that isn't there: loads get zeros, and stores go to the sink.
-u8 *void_for(Wave *wave, const Step *step) { return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS; }
+u8 *zeros_or_sink(Wave *wave, const Step *step) { return step->e & ACCESS_STORES ? wave->sink : (u8 *)ZEROS; }
 
 void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address) {
   if (is_atomic(step) && address % access_bytes(step))
@@ -55,7 +55,7 @@ static void point_each_into_global(Wave *wave, const Step *step, const u64 *addr
       fault(wave, step, ANYGFX_MEMORY_FAULT, lane, "%s to read-only memory at %#llx", access_name(step),
             (unsigned long long)address);
     wave->pointers[lane] = region->host + offset;
-    wave->shadow_pointers[lane] = region->shadow ? region->shadow + offset : void_for(wave, step);
+    wave->shadow_pointers[lane] = region->shadow ? region->shadow + offset : zeros_or_sink(wave, step);
     check_alignment(wave, step, lane, address);
   }
   count_global(wave, step, lanes);
@@ -77,7 +77,7 @@ INLINE bool point_all_into_one_region(Wave *wave, const Step *step, const u64 *a
   }
   if (outside >> 63) return false;
   if (wave->shadow) {
-    u8 *none = void_for(wave, step);
+    u8 *none = zeros_or_sink(wave, step);
     FOR_EACH_LANE(lanes)
       wave->shadow_pointers[lane] = shadow ? (u8 *)(shadow + (addresses[lane] - base)) : none;
   }
@@ -200,7 +200,7 @@ static Buffer read_descriptor(const u32 *words, u32 generation, bool has_index) 
   return buffer;
 }
 
-// How many of a lane's bytes are in range. Each dword of a longer access is judged by itself.
+// How many of a lane's bytes are in range. Each dword of a longer access is checked by itself.
 INLINE u32 bytes_in_range(const Buffer *buffer, u32 index, u64 offset, u32 scalar_offset, u32 bytes) {
   i64 room = bytes;
   if (buffer->checks_index && index >= buffer->records) return 0;
@@ -254,7 +254,7 @@ static void point_into_buffer(Wave *wave, const Step *step) {
     wave->addresses[lane] = buffer.base + scalar_offset + (u64)index * buffer.stride + offset;
     if (in_range == bytes) whole_lanes |= 1ull << lane;
     else if (in_range && !(step->e & ACCESS_STORES)) point_at_padded_copy(wave, step, lane, in_range);
-    else wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
+    else wave->pointers[lane] = wave->shadow_pointers[lane] = zeros_or_sink(wave, step);
   }
   point_each_into_global(wave, step, wave->addresses, whole_lanes);
 }

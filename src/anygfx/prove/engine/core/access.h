@@ -36,7 +36,7 @@ STEP(address_buffer);         // data: BufferOperands
 STEP(load_scalars);           // a: the base or the descriptor; b: a scalar offset; e: bytes, with these:
 enum { SCALAR_SIGNED = 1 << 8, SCALAR_FROM_BUFFER = 1 << 9 };
 void point_nowhere(Wave *wave);
-u8 *void_for(Wave *wave, const Step *step);
+u8 *zeros_or_sink(Wave *wave, const Step *step);
 void check_alignment(Wave *wave, const Step *step, u32 lane, u64 address);
 
 // lds.c

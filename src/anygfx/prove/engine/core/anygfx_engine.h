@@ -18,7 +18,7 @@ typedef struct {
   uint32_t lds_bytes;
   uint32_t vgpr_file_bytes;
   uint32_t threads;
-  uint32_t deadlock_milliseconds;  // how long all waves may go round in circles; 0 is for ever
+  uint32_t deadlock_milliseconds;  // how long all waves may spin; 0 is no limit
   bool checks_order;               // missing waits, LDS races and LDS loads out of bounds
   bool checks_unwritten;           // needs checks_order
 } AnygfxConfig;
@@ -72,7 +72,7 @@ typedef struct {
   char reason[384];
 } AnygfxOutcome;
 
-// For a caller that plays the driver. Any function may be NULL; all are called from a job's threads.
+// For a caller that acts as the driver. Any function may be NULL; all are called from a job's threads.
 typedef struct {
   void (*interrupt)(void);  // a wave has asked for the host's attention
   // If set, a missing wait, an LDS race or an LDS overrun doesn't stop the kernel. It comes here, once for

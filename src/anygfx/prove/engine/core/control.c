@@ -130,12 +130,12 @@ void lower_code_end(Translator *t) { illegal(t, "the program counter has run pas
 void lower_illegal(Translator *t) { illegal(t, "these are zeros, which the chip refuses to run"); }
 void lower_nothing(Translator *t) {}
 
-static STEP(give_way) {
+static STEP(yield_turn) {
   wave->resume = step + 1;
   return WAVE_YIELDED;
 }
 
-void lower_sleep(Translator *t) { EMIT(t, give_way); }
+void lower_sleep(Translator *t) { EMIT(t, yield_turn); }
 
 static STEP(arrive) {
   arrive_at_barrier(wave);
@@ -170,7 +170,7 @@ static void wait_for(Translator *t, u32 counters, u32 outstanding) {
 #endif
   if (counters & FOR_VECTOR_MEMORY) note_wait(t, QUEUE_VECTOR_MEMORY, outstanding);
   if (counters & FOR_LDS) note_wait(t, QUEUE_LDS, outstanding);
-  // Scalar loads return in any order, so only a count of 0 vouches for one.
+  // Scalar loads return in any order, so only a count of 0 proves that one has arrived.
   if (counters & FOR_SCALAR_MEMORY && outstanding == 0) note_wait(t, QUEUE_SCALAR_MEMORY, 0);
 }
 

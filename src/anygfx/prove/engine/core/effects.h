@@ -110,8 +110,8 @@ OPERAND_TYPE(f64, f64, u64, BIT_CAST(f64, bits), to_bits(value))
     NEXT;                                                          \
   }
 
-// Lanes take their turns in order. Row `d` gets the old values. A lane that points at the sink is out of its
-// buffer's range, and gets 0.
+// Lanes take their turns in order. Row `d` gets the old values. A lane that points at the sink is out of
+// range, and gets 0.
 #define ATOMIC_EFFECT(name, T, effect)                                                              \
   STEP(name) {                                                                                      \
     LOCATE_SOURCES;                                                                                 \

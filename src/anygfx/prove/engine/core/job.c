@@ -39,7 +39,7 @@ static bool is_running(AnygfxJob *job) {
   return atomic_load_explicit(&job->status, memory_order_relaxed) == ANYGFX_RUNNING;
 }
 
-// True for the first caller, who fills in the outcome.
+// Returns true to the first caller, which fills in the outcome.
 static bool stop_job(AnygfxJob *job, AnygfxStatus status) {
   return atomic_compare_exchange_strong(&job->status, &(u32){ANYGFX_RUNNING}, status);
 }
@@ -119,7 +119,7 @@ static bool run_residents(Worker *worker) {
   bool all_circling = true;
   for (Workgroup **link = &worker->resident, *group; (group = *link) && is_running(worker->job);) {
     worker->yields_since_admission += run_workgroup(group);
-    all_circling &= group->circling && group->live_waves;
+    all_circling &= group->spinning && group->live_waves;
     if (group->live_waves) {
       link = &group->next;
       continue;

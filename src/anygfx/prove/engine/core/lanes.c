@@ -23,7 +23,7 @@ static Offset routed(Translator *t, Offset row, u32 dwords) {
 // What happens when a lane's source is inactive, or there is none.
 enum {
   FETCH_INACTIVE = 1,   // an inactive lane is read all the same
-  ZERO_IF_MISSING = 2,  // the lane gets 0; otherwise it sits the instruction out
+  ZERO_IF_MISSING = 2,  // the lane gets 0; otherwise it is disabled for this instruction
 };
 
 // Applies those rules to `wave->route`. `sourced` is the lanes that have a source at all.
@@ -84,7 +84,7 @@ enum {
   ROW_XMASK = 0x160,
 };
 
-// A control less its amount, where it has one.
+// The DPP controls. One that has an amount is listed with an amount of 0.
 static u32 dpp_kind(u32 control) {
   return control < ROW_SHL                            ? QUAD_PERM
          : control >= WAVE_SHL && control < ROW_SHARE ? control

@@ -119,7 +119,8 @@ static bool is_finding(Wave *wave, const Step *step, const u32 *addresses, u64 l
   return stores || !is_far;
 }
 
-// Inactive lanes of `addresses` must hold something steady, or the cost patterns would never repeat.
+// Inactive lanes of `addresses` must hold repeatable values, or the cache of conflict patterns would never
+// hit.
 void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lanes) {
   const Workgroup *group = wave->group;
   u32 bytes = access_bytes(step);
@@ -131,7 +132,7 @@ void point_into_lds(Wave *wave, const Step *step, const u32 *addresses, u64 lane
                    "out-of-bounds LDS %s of %u bytes at %d; the workgroup has %u bytes", access_name(step),
                    bytes, (i32)addresses[lane], group->lds_bytes);
     if (end > group->allocated_lds_bytes) {
-      wave->pointers[lane] = wave->shadow_pointers[lane] = void_for(wave, step);
+      wave->pointers[lane] = wave->shadow_pointers[lane] = zeros_or_sink(wave, step);
       lanes &= ~(1ull << lane);
       continue;
     }

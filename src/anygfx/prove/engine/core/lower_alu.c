@@ -273,7 +273,7 @@ static void fetch_all(Translator *t, const Operands *o, Offset *rows) {
     if (origin == ORIGIN_dst)
       implied.code = CODE_VGPR + o->dst, implied.part = is_16_bits(type) ? o->dst_part : WHOLE;
     if (origin == ORIGIN_neg) rows[index] = vector_constant(t, f->neg, 1);
-    else if (origin == ORIGIN_eights) rows[index] = vector_constant(t, eight_bit_variant(t), 1);
+    else if (origin == ORIGIN_fp8_variant) rows[index] = vector_constant(t, eight_bit_variant(t), 1);
     else if (origin == ORIGIN_table) rows[index] = vector_constant(t, f->omod << 6 | f->abs << 3 | f->neg, 1);
     else rows[index] = fetch(t, origin <= ORIGIN_src2 ? &o->sources[origin] : &implied, type, origin);
   }

@@ -202,7 +202,7 @@ void lower_vector_memory(Translator *t) {
   if (into_lds) emit_store_at_m0(t, access.result);
   if (f->offset) note_operand(t, READ, "offset:%d", f->offset);
 
-  // From gfx10, what returns nothing has a counter of its own.
+  // From gfx10, an access that returns no data is counted by the store counter.
   if (access.result || !has_feature(t->gpu, FEATURE_STORE_COUNTER))
     note_request(t, is_flat ? QUEUE_FLAT : QUEUE_VECTOR_MEMORY, access.result, access.result ? rows : 0);
   else if (is_flat) note_request(t, QUEUE_LDS, 0, 0);

@@ -123,7 +123,7 @@ struct Workgroup {
   u32 allocated_lds_bytes;  // that, rounded up as a card rounds it
   u8 *lds;
   u8 *lds_shadow, *lds_writers, *lds_readers;  // in strict mode; see lds.c
-  bool circling;  // it has come back to a state it was in, so only another workgroup can help it on
+  bool spinning;  // its state has repeated, so only another workgroup can let it go on
   u32 yields;
   u64 past_states[REMEMBERED_STATES];
   Workgroup *next;

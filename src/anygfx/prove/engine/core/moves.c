@@ -66,7 +66,7 @@ void copy_scalars(Translator *t, Offset to, Offset from, u32 dwords) {
   for (u32 byte = 0; byte < 4 * dwords; byte += 4) EMIT_MOVE(t, copy_dword, .d = to + byte, .a = from + byte);
 }
 
-// ---- Rows. Steps that write only temporaries pay no heed to EXEC.
+// ---- Rows. Steps that write only temporaries ignore EXEC.
 
 static STEP(broadcast_dword) {
   u32 *to = at(wave, step->d), value = *at(wave, step->a), lanes = wave->lanes;

@@ -76,12 +76,12 @@ void note_wait(Translator *t, Queue queue, u32 outstanding) {
 
 // ---- Unwritten values. They may be copied and computed with; it is an error to let one decide anything.
 
-static _Noreturn void report_unwritten(Wave *wave, const Step *step, Need need, int lane) {
+static _Noreturn void report_unwritten(Wave *wave, const Step *step, ValueUse use, int lane) {
   static const char *const USES[] = {
       [AS_ADDRESS] = "an address", [AS_BRANCH] = "a branch", [AS_STORED_DATA] = "a store to global memory"};
   fault(wave, step, ANYGFX_UNWRITTEN_VALUE, lane,
         "unwritten value: %s depends on a register, LDS, scratch or global memory that nothing wrote",
-        USES[need]);
+        USES[use]);
 }
 
 static STEP(require_row_written) {
@@ -94,10 +94,10 @@ static STEP(require_row_written) {
   NEXT;
 }
 
-void check_rows_written(Translator *t, Offset row, u32 bytes, Need need) {
+void check_rows_written(Translator *t, Offset row, u32 bytes, ValueUse use) {
   for (u32 done = 0; t->shadow && done < bytes; done += 4)
     EMIT(t, require_row_written, .a = row_after(t, row, done / 4) + t->shadow,
-         .b = ~0u >> (32 - 8 * MIN(bytes, 4)), .e = need);
+         .b = ~0u >> (32 - 8 * MIN(bytes, 4)), .e = use);
 }
 
 static STEP(require_scalars_written) {
@@ -110,8 +110,8 @@ static STEP(require_scalars_written) {
   NEXT;
 }
 
-void check_scalars_written(Translator *t, Offset scalar, u32 dwords, Need need) {
-  if (t->shadow) EMIT(t, require_scalars_written, .a = scalar, .b = dwords, .e = need);
+void check_scalars_written(Translator *t, Offset scalar, u32 dwords, ValueUse use) {
+  if (t->shadow) EMIT(t, require_scalars_written, .a = scalar, .b = dwords, .e = use);
 }
 
 // One written bit that is set settles whether a mask is zero.

@@ -110,7 +110,7 @@ void jump_to(Translator *t, u64 address);
 void check_arrived(Translator *t, u32 first, u32 count);  // registers as the scoreboard numbers them
 void note_request(Translator *t, Queue queue, Offset destination, u32 count);  // count may be 0
 void note_wait(Translator *t, Queue queue, u32 outstanding);
-typedef enum { AS_ADDRESS, AS_BRANCH, AS_STORED_DATA } Need;
-void check_rows_written(Translator *t, Offset row, u32 bytes, Need need);
-void check_scalars_written(Translator *t, Offset scalar, u32 dwords, Need need);
+typedef enum { AS_ADDRESS, AS_BRANCH, AS_STORED_DATA } ValueUse;
+void check_rows_written(Translator *t, Offset row, u32 bytes, ValueUse use);
+void check_scalars_written(Translator *t, Offset scalar, u32 dwords, ValueUse use);
 void check_condition_written(Translator *t, Offset mask, u64 bits);

@@ -180,7 +180,7 @@ bool start_workgroup(Worker *worker, Workgroup *group, u64 number) {
   group->wave_count = group->live_waves =
       round_up_to(size[0] * size[1] * size[2], job->program->lanes) / job->program->lanes;
   group->arrived_waves = group->yields = 0;
-  group->circling = false;
+  group->spinning = false;
   memset(group->lds, GARBAGE, copies(job) * lds_stride(group->allocated_lds_bytes));
   forget_lds_accesses(group);
   for (u32 index = 0; index < group->wave_count; index++) start_wave(group->waves[index], job, entry, size);
@@ -215,7 +215,7 @@ static u64 hash_of(u64 hash, const void *memory, size_t bytes) {
   return hash;
 }
 
-static void look_for_circling(Workgroup *group) {
+static void detect_spinning(Workgroup *group) {
   const AnygfxJob *job = group->waves[0]->worker->job;
   u64 state = hash_of(0, group->lds, group->lds_bytes);
   for (u32 index = 0; index < group->wave_count; index++) {
@@ -226,9 +226,9 @@ static void look_for_circling(Workgroup *group) {
                     4 * wave->lanes * (program->vgprs + program->agprs));
     state = hash_of(state, wave->scratch, scratch_bytes(job));
   }
-  group->circling = false;
+  group->spinning = false;
   for (u32 index = 0; index < MIN(group->yields, REMEMBERED_STATES); index++)
-    group->circling |= group->past_states[index] == state;
+    group->spinning |= group->past_states[index] == state;
   group->past_states[group->yields++ % REMEMBERED_STATES] = state;
 }
 
@@ -248,6 +248,6 @@ bool run_workgroup(Workgroup *group) {
       open_barrier_if_full(group);
     }
   }
-  if (yielded || !ran) look_for_circling(group);
+  if (yielded || !ran) detect_spinning(group);
   return yielded || !ran;
 }
