@@ -24,6 +24,8 @@ from typing import Any, NamedTuple
 
 from anygfx._support import files
 from anygfx.compiler.zig import run_zig
+from anygfx.targets import lookup
+from anygfx.targets.ids import override_version
 
 SOURCES = Path(__file__).resolve().with_name("programs")
 LIBRARIES = Path("usr/lib", f"{platform.machine()}-linux-gnu")
@@ -81,7 +83,8 @@ class Trial:
         launcher = filter(None, [self.fixed.get("launcher")])
         output = self.stack.parent / "output"
         words = ["sh", "-c", 'exec "$@" >"$0" </dev/null', output, "env", *unset, *assigned, *launcher]
-        options = ("--gpu", self.gpu, "--stats", "--timeout", 3600, "--json")
+        # With one thread, atomic sums come in the same order each time, and so round alike.
+        options = ("--gpu", self.gpu, "--threads", 1, "--stats", "--timeout", 3600, "--json")
         (run,) = self.anygfx("run", *options, "--", *words, self.stack / "run", *command, folder=folder)[
             "runs"
         ]
@@ -153,14 +156,16 @@ def llama(trial: Trial) -> tuple[Path, str]:
     program = trial.stack / "usr/bin/llama-completion"
     donor = trial.anygfx("fix", program, "--gpu", trial.gpu, "--dry-run", "--json")["donor"]
     wanted = {MONTHS: generated(replace(trial, gpu=CONTROL), MONTHS)}
-    wanted |= {STORY: generated(replace(trial, gpu=donor), STORY)} if donor else {}
+    if donor:  # on the same GPU, since ggml also splits its sums by the number of compute units
+        overridden = trial.variables | {"HSA_OVERRIDE_GFX_VERSION": override_version(lookup(donor))}
+        wanted[STORY] = generated(replace(trial, variables=overridden), STORY)
     before = generated(trial, MONTHS)
     trial.fix(program)
     for prompt, text in wanted.items():
         if (after := generated(trial, prompt)) is None or after != text:
             raise Failure(f"the GPU wrote {after!r}, and the control {text!r}")
     summary = trial.summary(before == wanted[MONTHS])
-    return program, f"{summary}; the story is {donor}'s" if donor else summary
+    return program, f"{summary}; the story is that of {donor}'s code" if donor else summary
 
 
 def stand_ins_for_cupy(stack: Path, folder: Path) -> None:

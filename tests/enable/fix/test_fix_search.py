@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 from enable.fix.fixing import app, executable, needing_rocblas, opening, rocblas
 from enable.samples import bundle, kpack, kpack_user, library, linux_only, tensile, tree
+from stacks import STACK_NAMES, stack
 
+from anygfx.enable.fix.machine import Machine
 from anygfx.enable.fix.program import find_program
 from anygfx.enable.fix.shell_scripts import started_by
 from anygfx.enable.port.kernel_folders import tensile_folder_of
@@ -211,3 +213,13 @@ def test_a_launcher_that_tells_nothing(computer, text):
     computer.install("", {"start": b"#!/bin/sh\n" + text})
     done = computer.fix("./start", "--yes")
     assert (done.status, "name that one" in done.out) == (1, True)
+
+
+@pytest.mark.parametrize("name", STACK_NAMES)
+def test_a_stock_program_leads_to_its_stacks_rocblas_and_kernels(name):
+    stock = stack(name)
+    bench = next(stock.root.glob("usr/libexec/**/rocblas-bench"))
+    program = find_program(str(bench), Machine({}, []))
+    (blas,) = {path.resolve() for path in stock.library_folder.glob("librocblas.so.*")}
+    assert (program.tensile_folders, program.missing) == ({blas: stock.tensile_folder.resolve()}, [])
+    assert all(path.is_relative_to(stock.root.resolve()) for path in program.files)
