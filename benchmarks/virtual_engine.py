@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from anygfx.binary.code_object import CodeObject
-from anygfx.compiler import compile_source
+from anygfx.compiler import Clang
 from anygfx.prove.engine import Counts, VirtualGpu
 from anygfx.targets import lookup
 
@@ -73,7 +73,7 @@ def main() -> None:
     options = parser.parse_args()
     target, n = lookup(options.gpu), options.size
     gpu = VirtualGpu(target, options.strict, options.threads)
-    code = gpu.load(CodeObject(compile_source(SOURCE, target)))
+    code = gpu.load(CodeObject(Clang(target, target.wave_sizes[0]).build(SOURCE, "kernel.hip")))
     a, b, c = np.random.default_rng(0).uniform(1, 2, (3, n, n)).astype(np.float32)
     addresses = [gpu.map_host(each.ctypes.data, each.nbytes).address for each in (a, b, c)]
 

@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from anygfx.compiler.cache import DiskCache
 from anygfx.compiler.sources import Defines, translation_unit
 
-__all__ = ["Builder", "Compiler", "Defines"]
-
 
 class Builder(ABC):
     name: str

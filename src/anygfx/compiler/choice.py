@@ -7,9 +7,10 @@ import warnings
 
 from anygfx._support.errors import AnygfxWarning, BadValue, CompileError
 from anygfx.compiler.amd import AmdCompiler
-from anygfx.compiler.base import Builder, Defines
+from anygfx.compiler.base import Builder
 from anygfx.compiler.clang import Clang
 from anygfx.compiler.rocm import Comgr, HipRtc
+from anygfx.compiler.sources import Defines
 from anygfx.targets import Target
 
 # A compiler falls back to those listed after it.

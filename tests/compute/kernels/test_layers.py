@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from anygfx.compiler import compile_source
+from anygfx.compiler import Clang
 from anygfx.compute import kernels
 from anygfx.compute.kernels import LAYERS, with_headers
 from anygfx.targets import TARGETS
@@ -57,4 +57,4 @@ def test_a_kernel_written_for_the_first_release_compiles(own_min):
     using namespace anygfx;
     extern "C" __global__ void mine(int* x) {{ *x = min(wave_shuffle(*x, 1), block_reduce<64>(*x, Plus())); }}
     """
-    assert b"mine" in compile_source(with_headers(source, "mine.hip"), TARGETS["gfx1031"])
+    assert b"mine" in Clang(TARGETS["gfx1031"], 32).build(with_headers(source, "mine.hip"), "mine.hip")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from anygfx._support.errors import CompileError
 from anygfx.compute.ops.axes import divide_up
-from anygfx.compute.ops.plan import KernelSource, Plan
+from anygfx.compute.ops.plan import Plan
 from anygfx.compute.ops.program import Program, built
 from anygfx.compute.runtime.buffer import Buffer, address_of
 from anygfx.compute.runtime.device import Device
@@ -66,16 +66,16 @@ def method_of(device: Device) -> str:
     return "counted" if device.is_virtual else "timed"
 
 
-def build_objection(device: Device, kernel: KernelSource) -> str | None:
-    """Compiles the kernel into the cache, and says why it isn't worth measuring, if it isn't."""
+def build_objection(device: Device, plan: Plan) -> str | None:
+    """Compiles the plan's kernels into the cache, and says why it isn't worth measuring, if it isn't."""
     from anygfx.binary.code_object import CodeObject  # loads msgpack, which only a search needs
 
     try:
-        code = built(device, kernel)
+        codes = [built(device, launch.kernel) for launch in plan.launches]
     except CompileError as error:
         return str(error)
-    spills = device.target and any(compiled.vgpr_spills for compiled in CodeObject(code).kernels.values())
-    return "it spills registers" if spills else None
+    kernels = (kernel for code in codes for kernel in CodeObject(code).kernels.values())
+    return "it spills registers" if device.target and any(kernel.vgpr_spills for kernel in kernels) else None
 
 
 def ranking(costs: Mapping[str, float], default: str = DEFAULT) -> list[str]:

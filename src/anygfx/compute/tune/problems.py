@@ -91,13 +91,8 @@ class GemmProblem(TuningProblem):
         return f"gemm {types} {self.transposes} {self.m}x{self.n}x{self.k}{batch}"
 
     def for_tensile(self) -> dict[str, Any]:
-        sizes = [self.m, self.n, self.batch, self.k]
-        return {
-            "inputs": self.dtype.name,
-            "outputs": self.result_type.name,
-            "transposes": self.transposes,
-            "sizes": sizes,
-        }
+        types = {"inputs": self.dtype.name, "outputs": self.result_type.name}
+        return {**types, "transposes": self.transposes, "sizes": [self.m, self.n, self.batch, self.k]}
 
     def layouts(self) -> list[Layout]:
         """The layouts of op(a), op(b) and the result."""
@@ -175,11 +170,10 @@ class _GemmBench(Bench):
         return self._problem.plan(chip_of(self._device), candidate)
 
     def mistake_of(self, candidate: str) -> str | None:
-        out = self._out
-        out[...] = poison(out.dtype)
+        self._out[...] = poison(self._out.dtype)
         self.run(candidate)
-        wrong = total(elementwise.not_equal(out, self._expected)).item()
-        return f"{wrong:,} of {out.size:,} results are wrong" if wrong else None
+        wrong = total(elementwise.not_equal(self._out, self._expected)).item()
+        return f"{wrong:,} of {self._out.size:,} results are wrong" if wrong else None
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from anygfx.compute.tune.journal import Journal
 
 COUNTED = "Ranked by counted work on a virtual GPU. Counts are not a card's time."
+_UNITS = {"timed": "seconds", "counted": "wave-instructions of the busiest compute unit"}
 _WIDTH, _HEIGHT, _MARGIN = 720, 320, 56
 _STYLE = """
 body { font: 15px system-ui, sans-serif; margin: 2em auto; max-width: 70em; padding: 0 1em }
@@ -52,9 +53,7 @@ def rows_of(journal: Journal) -> list[Row]:
                     winner.description,
                     winner.flops,
                     winner.candidate,
-                    "seconds"
-                    if winner.method == "timed"
-                    else "wave-instructions of the busiest compute unit",
+                    _UNITS[winner.method],
                     before,
                     winner.cost,
                     before and before / winner.cost,
@@ -82,12 +81,10 @@ def as_html(rows: Sequence[Row]) -> str:
     for (gpu, method), group in groupby(rows, lambda row: (row.gpu, row.method)):
         own = list(group)
         parts.append(f"<h2>{html.escape(gpu)}, {method}</h2>")
-        parts += [
-            f"<p><b>{html.escape(COUNTED)}</b></p>" if method == "counted" else "",
-            '<p><span class="before">○ before</span> &nbsp; <span class="after">● after</span></p>',
-            *_plot(own),
-            *_table(own),
-        ]
+        if method == "counted":
+            parts.append(f"<p><b>{html.escape(COUNTED)}</b></p>")
+        parts.append('<p><span class="before">○ before</span> &nbsp; <span class="after">● after</span></p>')
+        parts += [*_plot(own), *_table(own)]
     return "\n".join([*parts, "" if rows else "<p>Nothing has been measured yet.</p>", "</html>\n"])
 
 

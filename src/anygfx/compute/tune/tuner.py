@@ -6,15 +6,14 @@ import math
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
 from anygfx.compute.ops import store
 from anygfx.compute.ops.measure import DEFAULT, build_objection, method_of
-from anygfx.compute.ops.plan import KernelSource
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune.journal import Journal, Record, Standing
 from anygfx.compute.tune.problems import Candidate, TuningProblem
@@ -24,8 +23,6 @@ _LEAST_TURN = 4  # candidates
 _KEPT_LISTS = 64  # of candidates
 _MIN_TIMEOUT_SECONDS = 30
 _TIMEOUT_OVER_DEFAULT = 50
-
-_Build = Future[str | None]  # the objection to a kernel, if any
 
 
 def most_promising(candidates: Sequence[Candidate], standing: Standing, count: int) -> list[str]:
@@ -55,8 +52,9 @@ class Tuner:
     def run(self, problems: Sequence[TuningProblem]) -> bool:
         """Searches until the budget is spent. Returns whether every candidate has been measured."""
         self._start, self._worker = time.monotonic(), Worker(self.device)
-        self._compilers, self._compiled = ThreadPoolExecutor(self.jobs), dict[KernelSource, _Build]()
-        self._candidates_of = lru_cache(_KEPT_LISTS)(lambda problem: problem.candidates(chip_of(self.device)))
+        self._compilers, self._chip = ThreadPoolExecutor(self.jobs), chip_of(self.device)
+        self._gpu, self._method = store.gpu_name(self._chip), method_of(self.device)
+        self._candidates_of = lru_cache(_KEPT_LISTS)(lambda problem: problem.candidates(self._chip))
         self._default_seconds: dict[TuningProblem, float] = {}
         # Problems with the fewest measurements go first, and small ones before large ones.
         waiting = sorted(problems, key=lambda problem: (len(self._standing(problem).records), problem.flops))
@@ -73,71 +71,45 @@ class Tuner:
         return self.budget_seconds - (time.monotonic() - self._start)
 
     def _standing(self, problem: TuningProblem) -> Standing:
-        return self.journal.standing(
-            store.gpu_name(chip_of(self.device)), method_of(self.device), problem.key()
-        )
+        return self.journal.standing(self._gpu, self._method, problem.key())
 
     def _take_turn(self, problem: TuningProblem) -> bool:
         """Measures a few candidates. Returns whether the problem needs another turn."""
-        chip, standing = chip_of(self.device), self._standing(problem)
+        standing = self._standing(problem)
         if DEFAULT in standing.records and standing.records[DEFAULT].status == "failed":
             return False  # the problem can't run at all, as when it is too large for the memory
         names = [] if DEFAULT in standing.records else [DEFAULT]
         names += most_promising(self._candidates_of(problem), standing, max(self.jobs, _LEAST_TURN))
-        builds = {
-            name: [self._compile(launch.kernel) for launch in problem.plan(chip, name).launches]
-            for name in names
-        }
+        plans = [problem.plan(self._chip, name) for name in names]
+        objections = self._compilers.map(partial(build_objection, self.device), plans)
         for name in names:
             if self._left <= 0:
                 break
             self.show(self.budget_seconds - self._left, problem.describe())
-            objection = next(filter(None, (build.result() for build in builds[name])), None)
-            result = (
-                Result("failed", detail=objection)
-                if objection and name != DEFAULT
-                else self._measure(problem, name)
-            )
-            if result:
+            if (objection := next(objections)) and name != DEFAULT:
+                self._record(problem, name, Result("failed", detail=objection))
+            elif result := self._measure(problem, name):
                 self._record(problem, name, result)
         return bool(names)
-
-    def _compile(self, kernel: KernelSource) -> _Build:
-        """Starts to compile the kernel into the cache, where the worker finds it."""
-        if kernel not in self._compiled:
-            self._compiled[kernel] = self._compilers.submit(build_objection, self.device, kernel)
-        return self._compiled[kernel]
 
     def _measure(self, problem: TuningProblem, name: str) -> Result | None:
         """Returns None if the budget ran out before the answer came."""
         best = min(self._standing(problem).costs().values(), default=math.inf)
-        # Until the first answer comes, the timeout follows from the problem's size alone.
-        usual = self._default_seconds.get(problem)
-        timeout = (
-            max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_OVER_DEFAULT * usual)
-            if usual
-            else self._first_timeout(problem)
-        )
-        left, start = max(self._left, 0.1), time.monotonic()
+        timeout, left, start = self._timeout(problem), max(self._left, 0.1), time.monotonic()
         result = self._worker.measure(problem, name, best, min(timeout, left, threading.TIMEOUT_MAX))
         if result.status == "ok":
             self._default_seconds.setdefault(problem, time.monotonic() - start)
         return None if result.status == "hang" and left < timeout else result
 
-    def _first_timeout(self, problem: TuningProblem) -> float:
+    def _timeout(self, problem: TuningProblem) -> float:
+        if usual := self._default_seconds.get(problem):
+            return max(_MIN_TIMEOUT_SECONDS, _TIMEOUT_OVER_DEFAULT * usual)
+        # Until the first answer comes, the timeout follows from the problem's size alone.
         slowest_flops_per_second = 1e8 if self.device.is_virtual else 1e10
         return 4 * _MIN_TIMEOUT_SECONDS + problem.flops / slowest_flops_per_second
 
     def _record(self, problem: TuningProblem, name: str, result: Result) -> None:
-        gpu, method = store.gpu_name(chip_of(self.device)), method_of(self.device)
-        about = (
-            gpu,
-            method,
-            problem.key(),
-            problem.describe(),
-            problem.name,
-            problem.flops,
-            problem.for_tensile(),
-        )
+        about = (problem.key(), problem.describe(), problem.name, problem.flops, problem.for_tensile())
         outcome = (result.status, result.cost, result.detail[:1000], *result.reading, result.clock_dropped)
-        self.journal.append(Record(*about, name, *outcome))
+        fields = (self._gpu, self._method, *about, name, *outcome)
+        self.journal.append(Record(*fields))

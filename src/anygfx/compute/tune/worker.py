@@ -11,7 +11,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import IO, Any, NamedTuple
 
 from anygfx._support.errors import AnygfxWarning, DiskError, Error, KernelFault
@@ -52,26 +52,17 @@ class Timer:
         return Result("ok", seconds, reading=reading, clock_dropped=True)
 
 
-class _Measurer:
-    def __init__(self, device: Device) -> None:
-        backend = backend_of(device)
-        self._timer = Timer(sensors_of(backend.pci_address, is_amd=backend.chip.target is not None))
-        self._bench_for: Callable[[TuningProblem], Bench] = lru_cache(_KEPT_BENCHES)(
-            lambda problem: problem.bench(device)
-        )
-
-    def __call__(self, problem: TuningProblem, candidate: str, best: float) -> Result:
-        try:
-            bench = self._bench_for(problem)
-            if mistake := bench.mistake_of(candidate):
-                return Result("wrong", detail=mistake)
-            return self._timer(lambda: bench.measure(candidate, best).cost)
-        except KernelFault as error:
-            return Result("fault", detail=str(error))
-        except DiskError:
-            raise  # a full disk is no fault of the candidate's
-        except (Error, MemoryError) as error:
-            return Result("failed", detail=str(error) or "the host is out of memory")
+def _measure(bench: Callable[[], Bench], timer: Timer, candidate: str, best: float) -> Result:
+    try:
+        if mistake := bench().mistake_of(candidate):
+            return Result("wrong", detail=mistake)
+        return timer(lambda: bench().measure(candidate, best).cost)
+    except KernelFault as error:
+        return Result("fault", detail=str(error))
+    except DiskError:
+        raise  # a full disk is no fault of the candidate's
+    except (Error, MemoryError) as error:
+        return Result("failed", detail=str(error) or "the host is out of memory")
 
 
 def _serve(requests: queue.SimpleQueue[Any], replies: IO[bytes]) -> None:
@@ -86,9 +77,12 @@ def _serve(requests: queue.SimpleQueue[Any], replies: IO[bytes]) -> None:
         spec, options, stand_ins = requests.get()
         cache.stand_ins |= stand_ins
         with warnings.catch_warnings(action="ignore", category=AnygfxWarning):  # the parent has shown them
-            measure = _Measurer(open_device(spec, **options))
+            device = open_device(spec, **options)
+        timer = Timer(sensors_of(backend_of(device).pci_address, is_amd=device.target is not None))
+        bench_for = lru_cache(_KEPT_BENCHES)(lambda problem: problem.bench(device))
         while True:
-            reply(tuple(measure(*requests.get())))
+            problem, candidate, best = requests.get()
+            reply(tuple(_measure(partial(bench_for, problem), timer, candidate, best)))
     except Error as error:
         reply(error)
 

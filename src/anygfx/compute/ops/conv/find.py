@@ -21,7 +21,7 @@ from anygfx.compute.ops.conv.bench import ConvBench
 from anygfx.compute.ops.conv.problem import DIRECTIONS, Convolution, Direction
 from anygfx.compute.ops.conv.solvers import SOLVERS
 from anygfx.compute.ops.measure import build_objection, method_of, ranking
-from anygfx.compute.ops.plan import Launch, Plan
+from anygfx.compute.ops.plan import Plan
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.buffer import layout_of
 from anygfx.compute.runtime.device import Device, chip_of
@@ -111,13 +111,27 @@ def _search(device: Device, problem: Convolution, settings: Settings) -> list[Ca
         return list(candidates.values())
     default = choosing.by_rule(problem, chip, _limit(settings))
     bench = ConvBench(device, problem)
-    plans = {name: bench.plan(name).launches for name in names if not candidates[name].objection}
+    plans = {name: bench.plan(name) for name in names if not candidates[name].objection}
     # The default is usually one of the configurations, and is then measured under that name alone.
-    launches = bench.plan(default).launches
-    default = next((name for name in plans if plans[name] == launches), default)
-    candidates[default], plans[default] = _candidate(default, problem, chip, settings), launches
+    usual = bench.plan(default)
+    default = next((name for name, plan in plans.items() if plan.launches == usual.launches), default)
+    candidates[default], plans[default] = _candidate(default, problem, chip, settings), usual
+    with ThreadPoolExecutor(os.cpu_count()) as compilers:
+        objections = compilers.map(partial(build_objection, device), plans.values())
+        reasons = dict(zip(plans, objections, strict=True))
 
-    costs = _measure(bench, device, plans, default, candidates)
+    costs: dict[str, float] = {}
+    for name in sorted(plans, key=lambda name: name != default):  # the default sets the time to beat
+        if reasons[name] and name != default:
+            candidates[name] = replace(candidates[name], objection=reasons[name])
+            continue
+        try:
+            costs[name], total = bench.measure(name, min(costs.values(), default=math.inf))
+        except (CompileError, LaunchError, OutOfMemory) as error:
+            candidates[name] = replace(candidates[name], objection=str(error))
+        else:
+            seconds = None if device.is_virtual else costs[name]
+            candidates[name] = replace(candidates[name], seconds=seconds, wave_instructions=total)
 
     # A check costs far more than a timing, so only the best are checked, until one is right.
     ranked = ranking(costs, default)
@@ -132,30 +146,3 @@ def _search(device: Device, problem: Convolution, settings: Settings) -> list[Ca
     device.release_pooled_memory()  # or a framework's own allocator could never have it
     usable = [candidates[name] for name in ranked if not candidates[name].objection]
     return usable + [candidate for candidate in candidates.values() if candidate.objection]
-
-
-def _measure(
-    bench: ConvBench,
-    device: Device,
-    plans: dict[str, list[Launch]],
-    default: str,
-    candidates: dict[str, Candidate],
-) -> dict[str, float]:
-    """Returns the costs of the plans that run, and puts each one's figure or objection in `candidates`."""
-    kernels = list({launch.kernel for launches in plans.values() for launch in launches})
-    with ThreadPoolExecutor(os.cpu_count()) as compilers:
-        objections = dict(zip(kernels, compilers.map(partial(build_objection, device), kernels), strict=True))
-    costs: dict[str, float] = {}
-    for name in sorted(plans, key=lambda name: name != default):  # the default sets the time to beat
-        reason = next(filter(None, (objections[launch.kernel] for launch in plans[name])), None)
-        if reason and name != default:
-            candidates[name] = replace(candidates[name], objection=reason)
-            continue
-        try:
-            costs[name], total = bench.measure(name, min(costs.values(), default=math.inf))
-        except (CompileError, LaunchError, OutOfMemory) as error:
-            candidates[name] = replace(candidates[name], objection=str(error))
-        else:
-            seconds = None if device.is_virtual else costs[name]
-            candidates[name] = replace(candidates[name], seconds=seconds, wave_instructions=total)
-    return costs
