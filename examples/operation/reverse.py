@@ -6,7 +6,8 @@ from anygfx._support.errors import BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import Input, Sample, Storage
+from anygfx.compute.ops.case_data import Storage
+from anygfx.compute.ops.cases import Input, Sample
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.dtypes import INT8
@@ -32,8 +33,7 @@ _REVERSE = Operation(_plan, ("x", "out"), required=1)
 
 def reverse(x: Any, *, out: Any = None, stream: Stream | None = None) -> Array:
     """A vector's elements in the opposite order."""
-    result: Array = _REVERSE((x, out), (), (), stream)[0]
-    return result
+    return _REVERSE((x, out), (), (), stream)[0]
 
 
 declare(

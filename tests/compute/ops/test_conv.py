@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import anygfx
-from anygfx.compute.ops.cases import DENSE, Storage
+from anygfx.compute.ops.case_data import DENSE, Storage
 from anygfx.compute.ops.conv import reference
 from anygfx.compute.ops.conv.cases import ConvCase, channels_last
 from anygfx.compute.ops.conv.problem import DIRECTIONS, Geometry

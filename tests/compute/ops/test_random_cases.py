@@ -6,7 +6,7 @@ import random
 import pytest
 
 from anygfx.compute.ops.batch_norm.cases import BatchNormCase
-from anygfx.compute.ops.cases import Storage
+from anygfx.compute.ops.case_data import Storage
 from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.ops.reduce.cases import ReduceCase

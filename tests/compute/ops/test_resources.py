@@ -14,7 +14,7 @@ from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
 from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.batch_norm.functions import TRAIN, TRAIN_BACKWARD
-from anygfx.compute.ops.cases import random_values
+from anygfx.compute.ops.case_data import random_values
 from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.choices import tiling_named
 from anygfx.compute.ops.gemm.functions import GEMM, MATMUL

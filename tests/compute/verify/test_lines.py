@@ -1,6 +1,6 @@
 import pytest
 
-from anygfx.compute.ops.cases import Storage
+from anygfx.compute.ops.case_data import Storage
 from anygfx.compute.verify.lines import parse_line
 
 GEMM = "rocblas-bench -f gemm -r d -m 30 -n 20 -k 10 --transposeA T --alpha -1.5"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +17,6 @@ from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import DType, as_dtype
 from anygfx.compute.runtime.layout import Shape, as_integers, checked_shape, dense, within
 from anygfx.compute.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
-
 
 FUNCTIONS: DispatchTable[Array] = DispatchTable()
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
@@ -26,7 +27,7 @@ def asarray(source: Any, device: DeviceLike = None, *, dtype: Any = None) -> Arr
     home = device_of(source)
     device = home if device is None and home else open_device(device)
     if home is None:
-        return _upload("source", source, device, None if dtype is None else as_dtype("dtype", dtype))
+        return _upload("source", source, device, dtype)
     result = operand("source", source, home)
     if home is not device:
         result = _upload("source", result.numpy(), device)
@@ -51,9 +52,7 @@ def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = N
 def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:
     """An Array of `fill_value`, by default in that value's type."""
     shape = checked_shape(shape)
-    value = _upload(
-        "fill_value", fill_value, open_device(device), None if dtype is None else as_dtype("dtype", dtype)
-    )
+    value = _upload("fill_value", fill_value, open_device(device), dtype)
     return value.broadcast_to(shape).copy()
 
 
@@ -103,11 +102,18 @@ def _share(name: str, source: Any, device: Device) -> Array:
     return dlpack.borrow(Array, name, source, device)
 
 
-def _upload(name: str, source: Any, device: Device, dtype: Any = None) -> Array:
+def host_array(name: str, source: Any, dtype: Any = None) -> NDArray[Any]:
+    """`source`, which is on the host, as a NumPy array of a supported dtype."""
     if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
         source = dlpack.host_copy(name, source)
     try:
         host = np.asarray(source, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise BadValue(f"{name} cannot be made an array: {error}") from None
-    return upload(Array, device, host.astype(as_dtype(name, host.dtype), copy=False))
+    return host.astype(as_dtype(name, host.dtype), copy=False)
+
+
+def _upload(name: str, source: Any, device: Device, dtype: Any = None) -> Array:
+    if dtype is not None:
+        dtype = as_dtype("dtype", dtype)
+    return upload(Array, device, host_array(name, source, dtype))

@@ -66,17 +66,7 @@ class Expected:
             return Comparison(name, math.inf, f"{name} has shape {got.shape}; expected {self.values.shape}")
         with np.errstate(all="ignore"):
             ratios = self._ratios(got)
-        wrong = int(np.count_nonzero(ratios > 1))
-        worst = float(ratios.max(initial=0))
-        if not wrong:
-            return Comparison(name, worst)
-        where = tuple(map(int, np.unravel_index(ratios.argmax(), got.shape)))
-        return Comparison(
-            name,
-            worst,
-            f"{wrong:,} of {got.size:,} elements of {name} are wrong; "
-            f"at {where} it has {got[where]}, expected {self.values[where]}",
-        )
+        return _comparison(name, got, self.values, ratios)
 
     def _ratios(self, got: Values) -> Values:
         if dtypes.is_integer(got.dtype):
@@ -88,3 +78,21 @@ class Expected:
         # Where either side isn't finite, they must be alike. Overflow of the result's type is right too.
         alike = (wide == exact(self.values.astype(got.dtype))) | (np.isnan(wide) & np.isnan(self.values))
         return np.where(np.isnan(ratios) | np.isinf(wide), np.where(alike, 0.0, math.inf), ratios)
+
+
+def same_bits(name: str, got: Values, expected: Values) -> Comparison:
+    if (got.shape, got.dtype) != (expected.shape, expected.dtype):
+        problem = f"{name} is {got.dtype} {got.shape}; expected {expected.dtype} {expected.shape}"
+        return Comparison(name, math.inf, problem)
+    differs = got.view(f"V{got.itemsize}") != expected.view(f"V{got.itemsize}")
+    return _comparison(name, got, expected, np.where(differs, math.inf, 0.0))
+
+
+def _comparison(name: str, got: Values, expected: Values, ratios: Values) -> Comparison:
+    """`ratios` holds each element's error as a fraction of its bound."""
+    worst = float(ratios.max(initial=0))
+    if not (wrong := np.count_nonzero(ratios > 1)):
+        return Comparison(name, worst)
+    where = tuple(map(int, np.unravel_index(ratios.argmax(), got.shape)))
+    problem = f"{wrong:,} of {got.size:,} elements of {name} are wrong"
+    return Comparison(name, worst, f"{problem}; at {where} it has {got[where]}, expected {expected[where]}")

@@ -68,7 +68,7 @@ class Operation:
         scalars: Sequence[float],
         options: tuple[Hashable, ...],
         stream: Stream | None,
-    ) -> list[Any]:
+    ) -> list[Array]:
         bound = bind(operands, stream)
         if bound is None or operands[self.required - 1] is None:
             return self._with_host_operands(operands, scalars, options, stream)

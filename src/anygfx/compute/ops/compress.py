@@ -13,8 +13,10 @@ import numpy as np
 from anygfx._support.errors import BadIndex, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up
+from anygfx.compute.ops.bounds import same_bits
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, same_bits, spelled, with_extremes
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
+from anygfx.compute.ops.cases import Case, Trial, spelled
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
@@ -31,7 +33,7 @@ _THREADS = 256
 _PER_LANE = 16  # as in kernels/device/compress_count.hip
 
 
-def plan_count(plan: Plan, condition: Tensor) -> tuple[Tensor, Tensor]:
+def _plan_count(plan: Plan, condition: Tensor, out: None) -> tuple[Tensor, Tensor]:
     """A non-empty vector's truths as bits, and the running count of those set, group by group."""
     (length,), (stride,) = condition.shape, condition.strides
     groups = divide_up(length, _PER_LANE * plan.chip.wave_size)
@@ -57,7 +59,7 @@ def plan_count(plan: Plan, condition: Tensor) -> tuple[Tensor, Tensor]:
     return bits, ends
 
 
-def plan_compaction(plan: Plan, x: Tensor | None, bits: Tensor, ends: Tensor, out: Tensor) -> None:
+def _plan_compaction(plan: Plan, bits: Tensor, ends: Tensor, x: Tensor | None, out: Tensor) -> tuple[Tensor]:
     """Writes the kept elements of `x`, or with no `x` their positions, from the start of `out`."""
     (groups,), stride = ends.shape, x.strides[0] if x else 1
     parameters = Parameters(x, wide=bits.layout.size * _PER_LANE >= 2**31)
@@ -71,6 +73,7 @@ def plan_compaction(plan: Plan, x: Tensor | None, bits: Tensor, ends: Tensor, ou
     }
     workgroups = divide_up(bits.layout.size, _THREADS)
     plan.launch("compress", defines, workgroups, _THREADS, (x, bits, ends, out), parameters.packed())
+    return (out,)
 
 
 _ONE_COUNT = dense((), dtypes.UINT64)
@@ -112,15 +115,6 @@ def _count(mask: Array, stream: Stream | None) -> tuple[int, list[Array]]:
         return 0, []
     bits, ends = _COUNT((mask, None), (), (), stream)
     return download(view_of(ends, _ONE_COUNT, ends.size - 1)).item(), [bits, ends]
-
-
-def _plan_count(plan: Plan, condition: Tensor, out: None) -> tuple[Tensor, Tensor]:
-    return plan_count(plan, condition)
-
-
-def _plan_compaction(plan: Plan, bits: Tensor, ends: Tensor, x: Tensor | None, out: Tensor) -> tuple[Tensor]:
-    plan_compaction(plan, x, bits, ends, out)
-    return (out,)
 
 
 _COUNT = Operation(_plan_count, ("condition", "out"), required=1)

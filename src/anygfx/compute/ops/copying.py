@@ -9,30 +9,13 @@ from anygfx._support.errors import BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray, device_of
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import (
-    COLUMN_MAJOR,
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    filling_trial,
-    random_values,
-    spelled,
-)
+from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.runtime.dtypes import (
-    COMPLEX64,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    DType,
-    bfloat16,
-)
+from anygfx.compute.runtime.dtypes import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT64, DType, bfloat16
 from anygfx.compute.runtime.layout import Shape
 from anygfx.compute.runtime.stream import Stream
 
@@ -50,8 +33,7 @@ COPY = Operation(_plan, ("value", "the destination"), required=1)
 
 
 def converted(source: Array, dtype: DType, stream: Stream | None) -> Array:
-    result: Array = COPY((source, None), (), (dtype,), stream)[0]
-    return result
+    return COPY((source, None), (), (dtype,), stream)[0]
 
 
 def assign(destination: Array, value: Any) -> None:

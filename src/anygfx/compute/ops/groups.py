@@ -14,20 +14,10 @@ from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
-from anygfx.compute.ops.bounds import Comparison
+from anygfx.compute.ops.bounds import Comparison, same_bits
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    filling_trial,
-    random_values,
-    same_bits,
-    spelled,
-    with_extremes,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values, with_extremes
+from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.elementwise.plan import Immediate, Signature, is_same_kind, plan_elementwise
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
@@ -81,10 +71,13 @@ def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
     return groups
 
 
-def plan_scatter_add(plan: Plan, x: Tensor, indices: Tensor, values: Tensor, axis: int, out: Tensor) -> None:
+def _plan_scatter_add(
+    plan: Plan, x: Tensor, indices: Tensor, values: Tensor, given: Tensor | None, axis: int
+) -> tuple[Tensor]:
     """`values` is shaped as `x`, but with one slice along `axis` for each of the indices in C order."""
+    out = plan.destination(given, x.shape, x.dtype)
     if not out.layout.size:
-        return
+        return (out,)
     groups, count = plan_groups(plan, indices, x.shape[axis]), indices.layout.size
     # With chunks of about the square root of the count, no thread adds more than a few times that many terms.
     chunk_log2 = max(math.isqrt(count).bit_length() - 1, _LEAST_CHUNK_LOG2)
@@ -124,6 +117,7 @@ def plan_scatter_add(plan: Plan, x: Tensor, indices: Tensor, values: Tensor, axi
     if partials.layout.size:
         launch(partials.shape, chunks=True)
     launch(out.shape, chunks=False)
+    return (out,)
 
 
 def dynamic_partition(
@@ -164,8 +158,7 @@ def scatter_add(
         raise BadType(f"values has dtype {terms.dtype}; expected one that can be added to x's {source.dtype}")
     require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
     terms = reshaped(view_of(terms, stretched), (*before, given.size, *after), stream)
-    result: Array = SCATTER_ADD((source, positions, terms, out), (), (axis,), stream)[0]
-    return result
+    return SCATTER_ADD((source, positions, terms, out), (), (axis,), stream)[0]
 
 
 def _plan_partition(
@@ -173,16 +166,8 @@ def _plan_partition(
 ) -> tuple[Tensor, Tensor]:
     out = plan.destination(out, x.shape, x.dtype)
     groups = plan_groups(plan, labels, count)
-    plan_take(plan, x, groups.order, 0, out)
+    plan_take(plan, x, groups.order, out, 0, "raise")
     return out, groups.starts
-
-
-def _plan_scatter_add(
-    plan: Plan, x: Tensor, indices: Tensor, values: Tensor, out: Tensor | None, axis: int
-) -> tuple[Tensor]:
-    out = plan.destination(out, x.shape, x.dtype)
-    plan_scatter_add(plan, x, indices, values, axis, out)
-    return (out,)
 
 
 PARTITION = Operation(_plan_partition, ("x", "labels", "out"), required=2)

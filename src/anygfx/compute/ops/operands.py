@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy.typing import NDArray
 
-from anygfx._support.errors import BadType, BadValue
+from anygfx._support.errors import BadType
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import common_device
-from anygfx.compute.runtime import dlpack
 from anygfx.compute.runtime.buffer import layout_of, view_of
-from anygfx.compute.runtime.dtypes import as_dtype
 from anygfx.compute.runtime.stream import Stream
 
 Inspectable: TypeAlias = Array | NDArray[Any]
@@ -27,13 +24,7 @@ def inspectable(name: str, source: Any) -> Inspectable:
         raise BadType(f"{name} is None; expected an array")
     if device := creation.device_of(source):
         return creation.operand(name, source, device)
-    if hasattr(source, "__dlpack__") and not isinstance(source, np.ndarray):
-        source = dlpack.host_copy(name, source)
-    try:
-        host = np.asarray(source)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise BadValue(f"{name} cannot be made an array: {error}") from None
-    return host.astype(as_dtype(name, host.dtype), copy=False)
+    return creation.host_array(name, source)
 
 
 def on_common_device(operands: dict[str, Any], out: Any, stream: Stream | None) -> list[Array]:

@@ -11,7 +11,8 @@ import numpy as np
 from anygfx.compute.array.creation import asarray
 from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.bounds import Comparison, Expected, Values
-from anygfx.compute.ops.cases import Case, Operand, Trial, random_values
+from anygfx.compute.ops.case_data import Operand, random_values
+from anygfx.compute.ops.cases import Case, Trial
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device

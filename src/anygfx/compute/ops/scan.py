@@ -22,17 +22,8 @@ from anygfx.compute.ops.axes import (
 )
 from anygfx.compute.ops.bounds import Expected, chain_roundoff, exact
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    described,
-    filling_trial,
-    random_values,
-    spelled,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, described, filling_trial, spelled
 from anygfx.compute.ops.elementwise.plan import cleared_temporary, plan_clear
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
@@ -210,8 +201,7 @@ def cumulative_sum(
         None if dtype is None else as_dtype("dtype", dtype),
         bool(include_initial),
     )
-    result: Array = SCAN((x, out), (), options, stream)[0]
-    return result
+    return SCAN((x, out), (), options, stream)[0]
 
 
 def _plan(

@@ -12,16 +12,8 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up, power_of_two_above
 from anygfx.compute.ops.bounds import exact
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    filling_trial,
-    spelled,
-    with_extremes,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
+from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.elementwise.plan import cleared_temporary
 from anygfx.compute.ops.operands import on_common_device, reshaped
@@ -205,8 +197,7 @@ def _sort(x: Any, axis: int | None, wants_indices: bool, out: Any, stream: Strea
     if axis is None:
         (x,) = on_common_device({"x": x}, out, stream)
         x, axis = reshaped(x, (x.size,), stream), 0
-    result: Array = SORT((x, out), (), (as_integer("axis", axis), wants_indices), stream)[0]
-    return result
+    return SORT((x, out), (), (as_integer("axis", axis), wants_indices), stream)[0]
 
 
 def _plan(plan: Plan, x: Tensor, out: Tensor | None, axis: int, wants_indices: bool) -> tuple[Tensor]:

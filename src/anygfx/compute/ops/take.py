@@ -12,16 +12,8 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    filling_trial,
-    spelled,
-    with_extremes,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
+from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.operands import Inspectable, inspectable, on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
@@ -41,18 +33,16 @@ def same_size(dtype: DType) -> DType:
     return dtype if dtype.itemsize > 8 else dtypes.as_dtype("dtype", f"u{dtype.itemsize}")
 
 
-def plan_take(plan: Plan, x: Tensor, indices: Tensor, axis: int, out: Tensor, mode: str = "raise") -> None:
+def plan_take(
+    plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int, mode: str
+) -> tuple[Tensor]:
     """The axes of `indices` take the place of x's `axis`."""
+    out = plan.destination(out, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     before, after = x.strides[:axis], x.strides[axis + 1 :]
     x_strides = (*before, *[0] * len(indices.shape), *after)
     index_strides = (*[0] * len(before), *indices.strides, *[0] * len(after))
     _launch(plan, x, indices, axis, out, mode, [out.strides, x_strides, index_strides])
-
-
-def plan_take_along_axis(plan: Plan, x: Tensor, indices: Tensor, axis: int, out: Tensor) -> None:
-    """All three have one rank. An axis of length 1 has a stride of 0, and so broadcasts."""
-    x_strides = (*x.strides[:axis], 0, *x.strides[axis + 1 :])
-    _launch(plan, x, indices, axis, out, "raise", [out.strides, x_strides, indices.strides])
+    return (out,)
 
 
 def _launch(
@@ -84,7 +74,7 @@ def _launch(
     plan.launch("take", defines, workgroups, _THREADS, (x, indices, out), parameters.packed())
 
 
-def plan_index_range(plan: Plan, indices: Tensor) -> Tensor:
+def _plan_range(plan: Plan, indices: Tensor, out: None) -> tuple[Tensor]:
     """A few rows of (least, greatest), which between them cover all of `indices`, at least one."""
     count, widened = indices.layout.size, dtypes.widened(indices.dtype)
     axes = shared_axes(indices.shape, range(len(indices.shape)), [indices.strides])
@@ -102,7 +92,7 @@ def plan_index_range(plan: Plan, indices: Tensor) -> Tensor:
         "UNROLL": _UNROLL,
     }
     plan.launch("index_range", defines, workgroups, _THREADS, (indices, ranges), parameters.packed())
-    return ranges
+    return (ranges,)
 
 
 def take(
@@ -129,8 +119,7 @@ def take(
     length = source.shape[axis]
     if mode == "raise" or not length:
         require_within("indices", given, -length, length, stream)
-    result: Array = TAKE((source, positions, out), (), (axis, mode), stream)[0]
-    return result
+    return TAKE((source, positions, out), (), (axis, mode), stream)[0]
 
 
 def take_along_axis(
@@ -141,8 +130,7 @@ def take_along_axis(
     source, positions = on_common_device({"x": x, "indices": given}, out, stream)
     axis = within("axis", axis, source.ndim)
     require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
-    result: Array = TAKE_ALONG_AXIS((source, positions, out), (), (axis,), stream)[0]
-    return result
+    return TAKE_ALONG_AXIS((source, positions, out), (), (axis,), stream)[0]
 
 
 def integers(name: str, source: Any) -> Inspectable:
@@ -169,14 +157,6 @@ def require_within(name: str, given: Inspectable, start: int, stop: int, stream:
             raise BadIndex(f"{name} holds {value}, which is out of range: {expected}")
 
 
-def _plan_take(
-    plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int, mode: str
-) -> tuple[Tensor]:
-    out = plan.destination(out, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
-    plan_take(plan, x, indices, axis, out, mode)
-    return (out,)
-
-
 def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int) -> tuple[Tensor]:
     lines = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if len(indices.shape) != len(lines) or any(
@@ -187,15 +167,13 @@ def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None,
             f"on every axis but {axis}"
         )
     out = plan.destination(out, np.broadcast_shapes(lines, indices.shape), x.dtype)
-    plan_take_along_axis(plan, x, indices, axis, out)
+    # An axis of length 1 has a stride of 0, and so broadcasts.
+    x_strides = (*x.strides[:axis], 0, *x.strides[axis + 1 :])
+    _launch(plan, x, indices, axis, out, "raise", [out.strides, x_strides, indices.strides])
     return (out,)
 
 
-def _plan_range(plan: Plan, indices: Tensor, out: None) -> tuple[Tensor]:
-    return (plan_index_range(plan, indices),)
-
-
-TAKE = Operation(_plan_take, ("x", "indices", "out"), required=2)
+TAKE = Operation(plan_take, ("x", "indices", "out"), required=2)
 TAKE_ALONG_AXIS = Operation(_plan_along_axis, ("x", "indices", "out"), required=2)
 _RANGE = Operation(_plan_range, ("indices", "out"), required=1)
 

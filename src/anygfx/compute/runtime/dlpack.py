@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.buffer import AnyBuffer, Buffer
+from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.layout import Layout, alignment_of, dense_strides
 from anygfx.compute.runtime.memory import Memory
 from anygfx.compute.runtime.stream import Stream
-
-if TYPE_CHECKING:
-    from anygfx.compute.runtime.device import Device
 
 CPU, CUDA, CUDA_HOST, ROCM = 1, 2, 3, 10
 _NO_ORDERING = -1

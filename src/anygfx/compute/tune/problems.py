@@ -11,7 +11,7 @@ import numpy as np
 
 from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.bounds import Values, exact
-from anygfx.compute.ops.cases import poison
+from anygfx.compute.ops.case_data import poison
 from anygfx.compute.ops.conv import choosing
 from anygfx.compute.ops.conv.arguments import PROBLEMS, Settings
 from anygfx.compute.ops.conv.bench import ConvBench, solver_for

@@ -8,7 +8,7 @@ import numpy as np
 
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.bounds import Expected, Values
-from anygfx.compute.ops.cases import Operand, Storage, random_values
+from anygfx.compute.ops.case_data import Operand, Storage, random_values
 from anygfx.compute.ops.gemm.reference import expected_gemm
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.buffer import address_of, layout_of

@@ -14,24 +14,11 @@ from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.batch_norm.functions import batch_norm, batch_norm_backward
 from anygfx.compute.ops.batch_norm.reference import BatchNormReference, Statistics
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, exact
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    described,
-    random_values,
-    spelled,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, described, spelled
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.runtime.dtypes import (
-    FLOAT16,
-    FLOAT64,
-    DType,
-    bfloat16,
-)
+from anygfx.compute.runtime.dtypes import FLOAT16, FLOAT64, DType, bfloat16
 from anygfx.compute.runtime.layout import Shape
 
 _MOMENTUM = 0.1

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from anygfx.compute.ops.bounds import Comparison
-from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, described, random_values, spelled
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, described, spelled
 from anygfx.compute.ops.conv import functions
 from anygfx.compute.ops.conv.problem import Direction, Geometry
 from anygfx.compute.ops.conv.reference import compare_conv

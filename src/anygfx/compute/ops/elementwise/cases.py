@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from anygfx.compute.ops.bounds import Expected, exact, unit_roundoff
-from anygfx.compute.ops.cases import COLUMN_MAJOR, Case, Input, Sample, SampleCase, Storage
+from anygfx.compute.ops.case_data import COLUMN_MAJOR, Storage
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase
 from anygfx.compute.ops.elementwise import functions
 from anygfx.compute.ops.elementwise.plan import signature_of
 from anygfx.compute.runtime import dtypes

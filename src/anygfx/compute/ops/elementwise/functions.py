@@ -125,8 +125,7 @@ def where(condition: Any, x1: Any, x2: Any, /, *, out: Any = None, stream: Strea
 
 def astype(x: Any, dtype: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
     """The elements converted to `dtype`, in a new array or in `out`."""
-    result: Array = _ASTYPE((x, out), (), (as_dtype("dtype", dtype),), stream)[0]
-    return result
+    return _ASTYPE((x, out), (), (as_dtype("dtype", dtype),), stream)[0]
 
 
 def apply(
@@ -151,8 +150,7 @@ def apply(
             arrays.append(operand)
         else:
             words += _words_of(names[place], operand, signature.casts[place])
-    result: Array = _operation(names, *is_array)((*arrays, out), words, (signature,), stream)[0]
-    return result
+    return _operation(names, *is_array)((*arrays, out), words, (signature,), stream)[0]
 
 
 def _operand(name: str, given: Any) -> Any:

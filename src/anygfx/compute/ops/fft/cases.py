@@ -10,16 +10,8 @@ from typing import Any
 import numpy as np
 
 from anygfx.compute.ops.bounds import Expected, Values, exact, unit_roundoff
-from anygfx.compute.ops.cases import (
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    filling_trial,
-    random_values,
-    spelled,
-)
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.fft import functions
 from anygfx.compute.ops.fft.transform import KINDS, arithmetic_type
 from anygfx.compute.runtime.device import Device

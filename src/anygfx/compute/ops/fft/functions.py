@@ -101,8 +101,7 @@ def _along_axis(name: str, a: Any, n: Any, axis: Any, norm: Any, out: Any, strea
     if n is not None and (n := as_integer("n", n)) < 1:
         raise BadValue(f"n is {n}; expected at least 1")
     options = (name, (n,), (as_integer("axis", axis),), _forward_power(norm))
-    result: Array = TRANSFORM((a, out), (), options, stream)[0]
-    return result
+    return TRANSFORM((a, out), (), options, stream)[0]
 
 
 def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any, out: Any, stream: Stream | None) -> Array:
@@ -118,8 +117,7 @@ def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any, out: Any, strea
         axes,
         _forward_power(norm),
     )
-    result: Array = TRANSFORM((a, out), (), options, stream)[0]
-    return result
+    return TRANSFORM((a, out), (), options, stream)[0]
 
 
 def _forward_power(norm: Any) -> float:

@@ -29,8 +29,7 @@ def matmul(a: Any, b: Any, *, out: Any = None, dtype: Any = None, stream: Stream
 
     16-bit floats are summed in float32, which `dtype` may ask for as the result. int8 gives int32.
     """
-    result: Array = MATMUL((a, b, out), (), (None if dtype is None else as_dtype("dtype", dtype),), stream)[0]
-    return result
+    return MATMUL((a, b, out), (), (None if dtype is None else as_dtype("dtype", dtype),), stream)[0]
 
 
 def gemm(
@@ -60,8 +59,7 @@ def gemm(
         None if dtype is None else as_dtype("dtype", dtype),
         None,
     )
-    result: Array = GEMM((a, b, c, out), (alpha.real, alpha.imag, beta.real, beta.imag), options, stream)[0]
-    return result
+    return GEMM((a, b, c, out), (alpha.real, alpha.imag, beta.real, beta.imag), options, stream)[0]
 
 
 def _transpose(name: str, given: Any) -> str:

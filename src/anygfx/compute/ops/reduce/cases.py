@@ -10,34 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact, unit_roundoff
-from anygfx.compute.ops.cases import (
-    COLUMN_MAJOR,
-    DENSE,
-    Case,
-    Operand,
-    Storage,
-    Trial,
-    described,
-    random_values,
-    spelled,
-)
+from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, described, spelled
 from anygfx.compute.ops.reduce.functions import reduce
 from anygfx.compute.ops.reduce.plan import OPERATIONS, arithmetic_types, result_dtype
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
-from anygfx.compute.runtime.dtypes import (
-    BOOL,
-    COMPLEX64,
-    COMPLEX128,
-    FLOAT16,
-    FLOAT64,
-    INT8,
-    INT32,
-    INT64,
-    UINT8,
-    DType,
-    bfloat16,
-)
+from anygfx.compute.runtime.dtypes import COMPLEX64, FLOAT16, FLOAT64, INT32, DType
 from anygfx.compute.runtime.layout import Shape
 
 
@@ -181,20 +160,20 @@ def cases(compute_units: int) -> list[Case]:
         ReduceCase("add", (1301, 81), (1,), alpha=0.5, beta=2, out=Storage(step=2)),
         ReduceCase("add", (7, 0, 5), (1,)),
         ReduceCase("add", odd, (1, 3), FLOAT16, x=Storage(order=(3, 0, 2, 1), step=-2)),
-        ReduceCase("add", (1000, 48), (0,), INT8),
-        ReduceCase("add", (33, 65), (1,), BOOL),
+        ReduceCase("add", (1000, 48), (0,), dtypes.INT8),
+        ReduceCase("add", (33, 65), (1,), dtypes.BOOL),
         ReduceCase("add", (40, 130), (0,), COMPLEX64),
         ReduceCase("mul", odd, (0, 2), FLOAT64),
-        ReduceCase("mul", (13, 301), (1,), COMPLEX128),
+        ReduceCase("mul", (13, 301), (1,), dtypes.COMPLEX128),
         ReduceCase("mul", (3, 40), (1,), INT32),
         ReduceCase("min", (37, 1000), (1,), indices=True, data="with NaNs"),
         ReduceCase("min", (2100, 12), (0,), indices=True, propagate_nan=False, data="with NaNs"),
-        ReduceCase("min", odd, (2,), INT64),
+        ReduceCase("min", odd, (2,), dtypes.INT64),
         ReduceCase("max", (301, 257), (0, 1), indices=True, x=COLUMN_MAJOR, data="exact"),
-        ReduceCase("max", (19, 264), (1,), bfloat16(), propagate_nan=False, data="with NaNs"),
-        ReduceCase("max", (31, 160), (1,), UINT8, indices=True),
+        ReduceCase("max", (19, 264), (1,), dtypes.bfloat16(), propagate_nan=False, data="with NaNs"),
+        ReduceCase("max", (31, 160), (1,), dtypes.UINT8, indices=True),
         ReduceCase("amax", odd, (0, 1, 3), FLOAT64, indices=True, data="exact"),
-        ReduceCase("avg", (3, 40_000), (1,), bfloat16()),
+        ReduceCase("avg", (3, 40_000), (1,), dtypes.bfloat16()),
         ReduceCase("avg", (50, 21), (0,), INT32),
         ReduceCase("norm1", odd, (0, 3), x=Storage(pad=3, offset=1)),
         ReduceCase("norm1", (6, 99), (1,), COMPLEX64),

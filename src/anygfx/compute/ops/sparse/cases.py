@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Literal
 
 import numpy as np
 
-from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact
-from anygfx.compute.ops.cases import DENSE, Case, Operand, Storage, Trial, described, random_values, spelled
+from anygfx.compute.ops.bounds import Expected, Values, chain_roundoff, exact
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
+from anygfx.compute.ops.cases import Case, Trial, described, filling_trial, spelled
 from anygfx.compute.ops.sparse.functions import csr
 from anygfx.compute.ops.sparse.product import result_dtype
 from anygfx.compute.runtime.device import Device
@@ -72,16 +72,9 @@ class SparseCase(Case):
             SimpleNamespace(format="csr", shape=shape, data=data, indices=indices, indptr=indptr), device
         )
         x = Operand(device, random_values(generator, self.x_shape, self.x_type, self.whole), self.x)
-        out = Operand.poisoned(device, (self.rows, *self.x_shape[1:]), dtype, self.out)
-
-        def check() -> Iterator[Comparison]:
-            expected = expected_product(data, indices, indptr, x.values, dtype)
-            yield (Expected(expected.values) if self.whole else expected).compare(
-                "the result", out.array.numpy()
-            )
-            yield from out.written_gaps("the result")
-
-        return Trial(lambda: matrix.dot(x.array, out=out.array), check)
+        expected = expected_product(data, indices, indptr, x.values, dtype)
+        expected = Expected(expected.values, 0.0 if self.whole else expected.tolerance, dtype)
+        return filling_trial(device, lambda out: matrix.dot(x.array, out=out), expected, self.out)
 
 
 def cases(compute_units: int) -> list[Case]:

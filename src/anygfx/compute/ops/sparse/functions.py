@@ -72,8 +72,7 @@ class CsrMatrix:
         """The product with a dense vector or matrix."""
         if x is None or isinstance(x, CsrMatrix) or hasattr(x, "tocsr"):
             raise BadType(f"x is a {type(x).__name__}; expected a dense vector or matrix")
-        result: Array = PRODUCT((*self._parts, x, out), (), self._options, stream)[0]
-        return result
+        return PRODUCT((*self._parts, x, out), (), self._options, stream)[0]
 
     def __matmul__(self, x: Any) -> Array:
         return self.dot(x)

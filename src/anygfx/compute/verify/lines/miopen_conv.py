@@ -6,7 +6,7 @@ import math
 from dataclasses import replace
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.ops.cases import DENSE, Storage
+from anygfx.compute.ops.case_data import DENSE, Storage
 from anygfx.compute.ops.conv.cases import ConvCase, channels_last
 from anygfx.compute.ops.conv.problem import DIRECTIONS
 from anygfx.compute.ops.conv.reference import is_sampled

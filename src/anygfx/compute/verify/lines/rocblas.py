@@ -7,7 +7,7 @@ import math
 from collections.abc import Sequence
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.ops.cases import Storage
+from anygfx.compute.ops.case_data import Storage
 from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
 from anygfx.compute.runtime.dtypes import DType, as_dtype, widened

@@ -14,7 +14,7 @@ from anygfx._support.errors import DeviceError
 from anygfx.compiler import rocm_libraries
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
-from anygfx.compute.ops.cases import random_values
+from anygfx.compute.ops.case_data import random_values
 from anygfx.compute.runtime.buffer import address_of
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.layout import Shape
