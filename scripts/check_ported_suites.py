@@ -50,9 +50,9 @@ SAMPLES = (
         "quick/csrgemm.*f32_r_647_523_254_*_rand:quick/csrsv.*f32_r_187_*_NT_*_rand_0",
     ),
 )
-# Debian's clang 21 miscompiled this case for gfx11: of 13 flags its kernel never tests the 3 that lie in the
-# high half of a register. It fails on the donor with no port too, so another takes its place.
-SUBSTITUTES = {"forky": ("PartitionTests/0.Flagged", "PartitionTests/1.Flagged")}
+# Debian's clang 21 miscompiled Flagged cases 0 to 2 for gfx11: case 0 never tests the 3 of its 13 flags
+# that lie in the high half of a register. They fail on the donor with no port too, so 3 takes their place.
+SUBSTITUTES = {"forky": ("PartitionTests/0.Flagged", "PartitionTests/3.Flagged")}
 
 
 def expanded(patterns: str) -> Iterator[str]:
