@@ -35,7 +35,9 @@ def command(
     gpu: Annotated[
         list[str], gpu_option(help="Such as gfx1031, 10.3.1 or 780M. Repeat it to run on each in turn.")
     ],
-    strict: Annotated[bool, typer.Option("--strict", help="Also find missing waits and LDS races.")] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Also find missing waits, LDS races and loads beyond the LDS.")
+    ] = False,
     stats: Annotated[bool, typer.Option("--stats", help="Print counts for each kernel.")] = False,
     junit: Annotated[
         Path | None, typer.Option(metavar="FILE", dir_okay=False, help="Write one test case for each GPU.")
