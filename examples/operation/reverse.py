@@ -9,7 +9,7 @@ from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import Storage
 from anygfx.compute.ops.cases import Input, Sample
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime.dtypes import INT8
 from anygfx.compute.runtime.stream import Stream
 
@@ -23,8 +23,8 @@ def _plan(plan: Plan, x: Tensor, out: Tensor | None) -> tuple[Tensor]:
     if count := x.shape[0]:
         parameters = Parameters(x, out)
         parameters.add(count, x.strides[0], out.strides[0])
-        defines: dict[str, Any] = {"WIDE_INDEX": parameters.wide, "ELEMENT": x.dtype, "THREADS": _THREADS}
-        plan.launch("reverse", defines, divide_up(count, _THREADS), _THREADS, (x, out), parameters.packed())
+        defines: Defines = {"ELEMENT": x.dtype, "THREADS": _THREADS}
+        plan.launch("reverse", defines, divide_up(count, _THREADS), _THREADS, (x, out), parameters)
     return (out,)
 
 

@@ -19,7 +19,7 @@ from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
 from anygfx.compute.ops.cases import Case, Trial, spelled
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.scan import plan_scan
 from anygfx.compute.ops.take import TAKE, same_size, take
 from anygfx.compute.runtime import dtypes
@@ -44,17 +44,14 @@ def _plan_count(plan: Plan, condition: Tensor, out: None) -> tuple[Tensor, Tenso
     ends = plan.result((groups,), dtypes.UINT64)
     packed = stride == 1 and condition.layout.alignment == WIDEST_ACCESS
     unroll = 2 if packed and condition.dtype.itemsize == 1 else 1
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "CONDITION_TYPE": condition.dtype,
         "PACKED": packed,
         "THREADS": _THREADS,
         "UNROLL": unroll,
     }
     workgroups = divide_up(bits.layout.size, _THREADS * unroll)
-    plan.launch(
-        "compress_count", defines, workgroups, _THREADS, (condition, bits, counts), parameters.packed()
-    )
+    plan.launch("compress_count", defines, workgroups, _THREADS, (condition, bits, counts), parameters)
     plan_scan(plan, counts, 0, ends)
     return bits, ends
 
@@ -64,15 +61,14 @@ def _plan_compaction(plan: Plan, bits: Tensor, ends: Tensor, x: Tensor | None, o
     (groups,), stride = ends.shape, x.strides[0] if x else 1
     parameters = Parameters(x, wide=bits.layout.size * _PER_LANE >= 2**31)
     parameters.add(groups, stride)
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "ELEMENT": same_size(out.dtype),
         "POSITIONS": x is None,
         "UNIT_STRIDE": stride == 1,
         "THREADS": _THREADS,
     }
     workgroups = divide_up(bits.layout.size, _THREADS)
-    plan.launch("compress", defines, workgroups, _THREADS, (x, bits, ends, out), parameters.packed())
+    plan.launch("compress", defines, workgroups, _THREADS, (x, bits, ends, out), parameters)
     return (out,)
 
 

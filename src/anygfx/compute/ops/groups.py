@@ -21,7 +21,7 @@ from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.elementwise.plan import Immediate, Signature, is_same_kind, plan_elementwise
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.scan import sum_dtype
 from anygfx.compute.ops.sort import plan_sort
 from anygfx.compute.ops.take import integers, plan_take, require_within
@@ -60,14 +60,9 @@ def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
 
     parameters = Parameters(groups.keys, groups.starts)
     parameters.add(size, count)
-    plan.launch(
-        "group_starts",
-        {"WIDE_INDEX": parameters.wide, "KEY_TYPE": key_type, "THREADS": _THREADS},
-        divide_up(count + 1, _THREADS),
-        _THREADS,
-        (groups.keys, groups.starts),
-        parameters.packed(),
-    )
+    defines: Defines = {"KEY_TYPE": key_type, "THREADS": _THREADS}
+    workgroups = divide_up(count + 1, _THREADS)
+    plan.launch("group_starts", defines, workgroups, _THREADS, (groups.keys, groups.starts), parameters)
     return groups
 
 
@@ -99,8 +94,7 @@ def _plan_scatter_add(
         parameters = Parameters(*tensors, groups.order)
         parameters.add_axes(axes, vector)
         parameters.add(vectors, values.strides[axis], partials.strides[axis], chunk_log2)
-        defines: dict[str, int | str | DType] = {
-            "WIDE_INDEX": parameters.wide,
+        defines: Defines = {
             "CHUNKS": chunks,
             "OUT_TYPE": out.dtype,
             "VALUE_TYPE": values.dtype,
@@ -112,7 +106,7 @@ def _plan_scatter_add(
             "UNROLL": _UNROLL,
         }
         workgroups = divide_up(vectors, _THREADS)
-        plan.launch("sum_groups", defines, workgroups, _THREADS, (*tensors, *groups), parameters.packed())
+        plan.launch("sum_groups", defines, workgroups, _THREADS, (*tensors, *groups), parameters)
 
     if partials.layout.size:
         launch(partials.shape, chunks=True)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
@@ -16,6 +16,9 @@ from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE, DType
 from anygfx.compute.runtime.layout import Layout, Shape, dense
+
+if TYPE_CHECKING:
+    from anygfx.compute.ops.axes import Parameters
 
 
 class Tensor(NamedTuple):
@@ -63,6 +66,7 @@ class Bits(NamedTuple):
 
 
 Argument = Tensor | Scalar | Bits | float | None  # an int is a constant 64-bit word
+Defines = dict[str, int | str | DType]  # a kernel's compile-time constants
 Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
 ONE: Factor = (1.0, 0.0)
 ZERO: Factor = (0.0, 0.0)
@@ -103,7 +107,9 @@ class Plan:
 
     def operand(self, layout: Layout | None) -> Tensor | None:
         slot = self.scalar().slot
-        return None if layout is None else Tensor(slot, _normalised(layout))
+        # An axis of length 1 gets a stride of 0, since its own may be too large for a kernel's integers.
+        normalised = layout and layout.broadcast(layout.shape)
+        return None if normalised is None else Tensor(slot, normalised)
 
     def scalar(self) -> Scalar:
         self.slots += 1
@@ -144,24 +150,13 @@ class Plan:
         workgroups: int,
         threads: int,
         arguments: Sequence[Argument],
-        parameters: bytes,
+        parameters: Parameters,
         shared_bytes: int = 0,
     ) -> None:
+        """Besides `defines`, the kernel is compiled with WIDE_INDEX, the width of `parameters`' fields."""
         spelled = tuple(
             (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
-            for key, value in defines.items()
+            for key, value in {"WIDE_INDEX": parameters.wide, **defines}.items()
         )
-        self.launches.append(
-            Launch(
-                KernelSource(name, spelled), workgroups, threads, tuple(arguments), parameters, shared_bytes
-            )
-        )
-
-
-def _normalised(layout: Layout) -> Layout:
-    """An axis of length 1 never uses its stride, which may be too large for a kernel's integers."""
-    return layout._replace(
-        strides=tuple(
-            0 if length == 1 else stride for length, stride in zip(layout.shape, layout.strides, strict=True)
-        )
-    )
+        kernel, packed = KernelSource(name, spelled), parameters.packed()
+        self.launches.append(Launch(kernel, workgroups, threads, tuple(arguments), packed, shared_bytes))

@@ -26,7 +26,7 @@ from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
 from anygfx.compute.ops.cases import Case, Trial, described, filling_trial, spelled
 from anygfx.compute.ops.elementwise.plan import cleared_temporary, plan_clear
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.reduce.plan import result_dtype
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
@@ -34,8 +34,6 @@ from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType, as_dtype
 from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape, as_integer, within
 from anygfx.compute.runtime.stream import Stream
-
-Defines = dict[str, int | str | DType]
 
 _THREADS = 256
 _SHORTEST_TILED_LINE = 4096
@@ -126,7 +124,6 @@ def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
     parameters.add_divisors(tiles)
     parameters.add(lines, along.length, *along.strides, scan.out_start, nodes)
     defines = scan.defines(vector, rows) | {
-        "WIDE_INDEX": parameters.wide,
         "RANK": len(scan.lines),
         "THREADS": tile.threads,
         "OCCUPANCY": tile.occupancy if is_full_width else 1,
@@ -134,7 +131,7 @@ def _plan_tiles(plan: Plan, scan: _Scan, vector: int) -> None:
         "TICKET_ROOM": _TICKET_ROOM,
     }
     arguments = (scan.x, scan.out, workspace)
-    plan.launch("scan", defines, lines * tiles, tile.threads, arguments, parameters.packed())
+    plan.launch("scan", defines, lines * tiles, tile.threads, arguments, parameters)
 
 
 def _plan_across(plan: Plan, scan: _Scan) -> None:
@@ -172,15 +169,9 @@ def _launch_lines(
     parameters = Parameters(scan.x, scan.out)
     parameters.add_axes(axes)
     parameters.add(count_of(axes), along.length, chunk_length, *along.strides, scan.out_start, carry_stride)
-    launch = {"WIDE_INDEX": parameters.wide, "RANK": len(axes), "THREADS": _THREADS, "LANES": lanes}
-    plan.launch(
-        "scan_lines",
-        {"TOTALS": False, **defines, **launch},
-        divide_up(count_of(axes) * lanes, _THREADS),
-        _THREADS,
-        (scan.x, scan.out, carries),
-        parameters.packed(),
-    )
+    defines = {"TOTALS": False, **defines, "RANK": len(axes), "THREADS": _THREADS, "LANES": lanes}
+    workgroups = divide_up(count_of(axes) * lanes, _THREADS)
+    plan.launch("scan_lines", defines, workgroups, _THREADS, (scan.x, scan.out, carries), parameters)
 
 
 def cumulative_sum(

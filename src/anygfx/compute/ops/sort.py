@@ -18,7 +18,7 @@ from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.elementwise.plan import cleared_temporary
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.device import Device
@@ -101,19 +101,10 @@ def _plan_merges(plan: Plan, lines: _Lines) -> None:
     threads = max((1 << room_log2) // _SHORT_ITEMS, 256)
     parameters = Parameters(lines.source)
     parameters.add(lines.number, lines.length, room_log2)
-    plan.launch(
-        "sort_short",
-        {
-            "WIDE_INDEX": parameters.wide,
-            "KEY_TYPE": lines.key_type,
-            "THREADS": threads,
-            "ITEMS": _SHORT_ITEMS,
-        },
-        divide_up(lines.number << room_log2, threads * _SHORT_ITEMS),
-        threads,
-        (lines.source, lines.keys, lines.indices),
-        parameters.packed(),
-    )
+    defines: Defines = {"KEY_TYPE": lines.key_type, "THREADS": threads, "ITEMS": _SHORT_ITEMS}
+    workgroups = divide_up(lines.number << room_log2, threads * _SHORT_ITEMS)
+    arguments = (lines.source, lines.keys, lines.indices)
+    plan.launch("sort_short", defines, workgroups, threads, arguments, parameters)
 
 
 def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
@@ -134,8 +125,7 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
 
     keys = buffers(lines.keys, source.dtype)
     origins = buffers(lines.indices, counter) if lines.indices else [None, None]
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": wide,
+    defines: Defines = {
         "KEY_TYPE": lines.key_type,
         "ORIGINS": has_origins,
         "THREADS": _PASS_THREADS,
@@ -151,17 +141,13 @@ def _plan_radix_passes(plan: Plan, lines: _Lines, places: int) -> None:
         parameters.add_divisors(tiles)
         parameters.add(lines.number, lines.length, place, places)
         arguments = (*inputs, *outputs, workspace)
-        plan.launch(
-            "radix_pass", defines, lines.number * tiles, _PASS_THREADS, arguments, parameters.packed()
-        )
+        plan.launch("radix_pass", defines, lines.number * tiles, _PASS_THREADS, arguments, parameters)
         inputs = outputs[:2]
 
 
 def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, wide: bool) -> None:
-    step, copies = (
-        _COUNT_THREADS * _COUNT_UNROLL,
-        _COUNT_LDS_WORDS // _DIGITS // power_of_two_above(divide_up(places, 2)),
-    )
+    step = _COUNT_THREADS * _COUNT_UNROLL
+    copies = _COUNT_LDS_WORDS // _DIGITS // power_of_two_above(divide_up(places, 2))
     wanted = divide_up(plan.chip.compute_units * _COUNTERS_PER_UNIT, lines.number)
     wanted *= divide_up(lines.length, wanted * (copies * _MOST_IN_A_COPY - step))
     share_length = max(divide_up(lines.length, wanted * step), _LEAST_COUNT_STEPS) * step
@@ -169,8 +155,7 @@ def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, w
     parameters = Parameters(wide=wide)
     parameters.add_divisors(shares)
     parameters.add(lines.number, lines.length, share_length)
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": wide,
+    defines: Defines = {
         "KEY_TYPE": lines.key_type,
         "PLACES": places,
         "THREADS": _COUNT_THREADS,
@@ -178,9 +163,7 @@ def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, w
         "COPIES": copies,
     }
     workgroups = lines.number * shares
-    plan.launch(
-        "radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters.packed()
-    )
+    plan.launch("radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters)
 
 
 def sort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:

@@ -16,7 +16,7 @@ from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
 from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
 from anygfx.compute.ops.operands import Inspectable, inspectable, on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
@@ -60,8 +60,7 @@ def _launch(
     parameters = Parameters(x, indices, out)
     parameters.add_axes(axes, vector)
     parameters.add(vectors, x.shape[axis], x.strides[axis])
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "ELEMENT": same_size(x.dtype),
         "INDEX_TYPE": indices.dtype,
         "MODE": mode,
@@ -71,7 +70,7 @@ def _launch(
         "UNROLL": _UNROLL,
     }
     workgroups = divide_up(vectors, _THREADS * _UNROLL)
-    plan.launch("take", defines, workgroups, _THREADS, (x, indices, out), parameters.packed())
+    plan.launch("take", defines, workgroups, _THREADS, (x, indices, out), parameters)
 
 
 def _plan_range(plan: Plan, indices: Tensor, out: None) -> tuple[Tensor]:
@@ -83,15 +82,14 @@ def _plan_range(plan: Plan, indices: Tensor, out: None) -> tuple[Tensor]:
     parameters = Parameters(indices)
     parameters.add_axes(axes)
     parameters.add(count, workgroups * _THREADS * _UNROLL)
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "INDEX_TYPE": indices.dtype,
         "WIDENED_TYPE": widened,
         "RANK": len(axes),
         "THREADS": _THREADS,
         "UNROLL": _UNROLL,
     }
-    plan.launch("index_range", defines, workgroups, _THREADS, (indices, ranges), parameters.packed())
+    plan.launch("index_range", defines, workgroups, _THREADS, (indices, ranges), parameters)
     return (ranges,)
 
 

@@ -88,9 +88,8 @@ class Walk:
         )
         return widest_vector(layout, operand, along, others, self.vector) == self.vector
 
-    def defines(self, parameters: Parameters) -> dict[str, int]:
+    def defines(self) -> dict[str, int]:
         return {
-            "WIDE_INDEX": parameters.wide,
             "THREADS": self.threads,
             "REDUCED_LANES": self.reduced_lanes,
             "ALONG_KEPT": self.along_kept,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from anygfx.compute.ops.axes import Parameters, count_of, shared_axes
-from anygfx.compute.ops.plan import Argument, Plan, Scalar, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Scalar, Tensor
 from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
@@ -16,8 +16,6 @@ from anygfx.compute.runtime.layout import Shape
 # Splitting a channel costs a second launch, and a second read from memory instead of cache.
 FORWARD_POLICY = WalkPolicy(unroll=8, column_bytes=128, fills=4, unsplit_fills=0.3)
 BACKWARD_POLICY = replace(FORWARD_POLICY, unroll=4)
-
-Defines = dict[str, int | str | DType]
 
 
 @dataclass(frozen=True)
@@ -70,12 +68,9 @@ def plan_forward(plan: Plan, problem: BatchNorm, job: Forward) -> None:
         "RUNNING_TYPE": _type_of(job.running_mean, problem),
         "Y_PACKED": y is None or walk.is_packed(y.layout, 1),
     }
-
-    def arguments(partials: Tensor | None) -> tuple[Argument, ...]:
-        return (x, y, *channels, job.saved_inv_std, partials, job.momentum, problem.epsilon)
-
+    tensors, scalars = (x, y, *channels, job.saved_inv_std), (job.momentum, problem.epsilon)
     moments = 3 if problem.training else 0
-    _launch(plan, "batch_norm_forward", problem, walk, defines, arguments, moments, all_apply=y is not None)
+    _launch(plan, "batch_norm_forward", problem, walk, defines, tensors, scalars, moments, y is not None)
 
 
 def plan_backward(plan: Plan, problem: BatchNorm, job: Backward) -> None:
@@ -87,11 +82,8 @@ def plan_backward(plan: Plan, problem: BatchNorm, job: Backward) -> None:
         "DY_PACKED": walk.is_packed(job.dy.layout, 1),
         "DX_PACKED": walk.is_packed(job.dx.layout, 2),
     }
-
-    def arguments(partials: Tensor | None) -> tuple[Argument, ...]:
-        return (*data, *channels, job.grad_bias, partials, problem.epsilon)
-
-    _launch(plan, "batch_norm_backward", problem, walk, defines, arguments, totals=2, all_apply=True)
+    tensors, scalars = (*data, *channels, job.grad_bias), (problem.epsilon,)
+    _launch(plan, "batch_norm_backward", problem, walk, defines, tensors, scalars, totals=2, all_apply=True)
 
 
 def _type_of(tensor: Tensor | None, problem: BatchNorm) -> DType:
@@ -122,28 +114,27 @@ def _launch(
     problem: BatchNorm,
     walk: Walk,
     defines: Defines,
-    arguments: Callable[[Tensor | None], tuple[Argument, ...]],
+    tensors: Sequence[Tensor | None],
+    scalars: Sequence[Scalar | float],
     totals: int,
     all_apply: bool,
 ) -> None:
     """`totals` numbers are gathered per channel. Without `all_apply`, only statistics are wanted."""
 
     def launch(workgroups: int, partials: Tensor | None, gathers: bool, applies: bool) -> None:
-        parameters = Parameters(
-            *(argument for argument in arguments(partials) if isinstance(argument, Tensor))
-        )
+        parameters = Parameters(*tensors, partials)
         walk.add_to(parameters)
         parameters.add(workgroups, count_of(walk.reduced))
         constants = {
             **defines,
-            **walk.defines(parameters),
+            **walk.defines(),
             "DATA_TYPE": problem.x.dtype,
             "SUM_TYPE": problem.statistics_type,
             "TRAINING": problem.training,
             "GATHERS": gathers,
             "APPLIES": applies,
         }
-        plan.launch(kernel, constants, workgroups, walk.threads, arguments(partials), parameters.packed())
+        plan.launch(kernel, constants, workgroups, walk.threads, (*tensors, partials, *scalars), parameters)
 
     if not walk.workgroups:
         return

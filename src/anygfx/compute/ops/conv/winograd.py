@@ -137,7 +137,6 @@ def _launch(
     parameters.add_axes(axes)
     parameters.add(count_of(axes), *steps, *(origins or (0, 0)), *plain.shape[-2:])
     defines: dict[str, int | str | dtypes.DType] = {
-        "WIDE_INDEX": parameters.wide,
         "IN_TYPE": source.dtype,
         "OUT_TYPE": destination.dtype,
         "SUM_TYPE": changed.dtype,
@@ -152,4 +151,4 @@ def _launch(
         "CLIP_DESTINATION": origins is not None and back,
     }
     workgroups = divide_up(count_of(axes), _THREADS)
-    plan.launch("winograd", defines, workgroups, _THREADS, (source, destination, bias), parameters.packed())
+    plan.launch("winograd", defines, workgroups, _THREADS, (source, destination, bias), parameters)

@@ -10,7 +10,7 @@ import numpy as np
 
 from anygfx._support.errors import BadType
 from anygfx.compute.ops.axes import Axis, Parameters, divide_up, shared_axes, widest_vector
-from anygfx.compute.ops.plan import Argument, Bits, Plan, Tensor
+from anygfx.compute.ops.plan import Argument, Bits, Defines, Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import WIDEST_ACCESS
@@ -107,8 +107,7 @@ def plan_elementwise(
     parameters.add_axes(axes, vector)
     parameters.add(vectors)
 
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "FORMULA": signature.formula,
         "ARITY": len(signature.casts),
         "RESULT_TYPE": signature.result,
@@ -128,7 +127,7 @@ def plan_elementwise(
         }
         arguments += (operand, 0, 0) if isinstance(operand, Tensor) else (None, operand.low, operand.high)
     workgroups = divide_up(vectors, _THREADS * unroll)
-    plan.launch("elementwise", defines, workgroups, _THREADS, arguments, parameters.packed())
+    plan.launch("elementwise", defines, workgroups, _THREADS, arguments, parameters)
 
 
 def _access(operand: Tensor | Immediate, place: int, axes: Sequence[Axis], vector: int) -> str:

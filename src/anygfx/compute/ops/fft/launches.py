@@ -8,7 +8,7 @@ from anygfx.compute.ops.axes import Axis, Parameters, count_of, divide_up, share
 from anygfx.compute.ops.fft import tiles
 from anygfx.compute.ops.fft.passes import Route, schedule
 from anygfx.compute.ops.fft.roots import Roots, plan_roots
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime.dtypes import DType, real_part
 
 Form = Literal["elements", "pairs", "hermitian", "tangled"]  # as in kernels/thread/fft_access.h
@@ -124,8 +124,7 @@ def _launch(
     parameters = Parameters(x, out, wide=2 * whole >= 2**31 or count_of(batch) >= 2**30)
     parameters.add_axes(batch)
     parameters.add(count_of(batch), x.strides[-1], out.strides[-1], signal_length, x.shape[-1], out.shape[-1])
-    defines: dict[str, int | str | DType] = {
-        "WIDE_INDEX": parameters.wide,
+    defines: Defines = {
         "RANK": len(batch),
         "REAL_TYPE": real_part(dtype),
         "IN_TYPE": x.dtype,
@@ -155,7 +154,7 @@ def _launch(
     scale = destination.scale
     factors = (-1.0 if source.conjugated else 1.0, scale, -scale if destination.conjugated else scale)
     workgroups = divide_up(count_of(batch), tile.transforms)
-    plan.launch("fft", defines, workgroups, tile.threads, (x, out, *tables, *factors), parameters.packed())
+    plan.launch("fft", defines, workgroups, tile.threads, (x, out, *tables, *factors), parameters)
 
 
 def _untangle(plan: Plan, spectra: Tensor, pairs: int) -> None:
@@ -165,12 +164,7 @@ def _untangle(plan: Plan, spectra: Tensor, pairs: int) -> None:
     parameters = Parameters(spectra)
     parameters.add_axes(axes)
     parameters.add(count_of(axes), spectra.strides[-1], pairs)
-    defines = {"WIDE_INDEX": parameters.wide, "RANK": len(axes), "THREADS": _UNTANGLE_THREADS}
-    plan.launch(
-        "fft_untangle",
-        {**defines, "REAL_TYPE": real_part(spectra.dtype), "FINE_BITS": roots.fine_bits},
-        divide_up(count_of(axes), _UNTANGLE_THREADS),
-        _UNTANGLE_THREADS,
-        (spectra, roots.table),
-        parameters.packed(),
-    )
+    defines: Defines = {"RANK": len(axes), "THREADS": _UNTANGLE_THREADS}
+    defines |= {"REAL_TYPE": real_part(spectra.dtype), "FINE_BITS": roots.fine_bits}
+    workgroups = divide_up(count_of(axes), _UNTANGLE_THREADS)
+    plan.launch("fft_untangle", defines, workgroups, _UNTANGLE_THREADS, (spectra, roots.table), parameters)

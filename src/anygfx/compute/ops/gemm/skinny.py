@@ -43,7 +43,7 @@ def _launch(plan: Plan, problem: Gemm, walk: Walk) -> None:
     )
     defines = {
         **problem.defines(),
-        **walk.defines(parameters),
+        **walk.defines(),
         "A_CONJUGATE": problem.conjugate_a,
         "B_CONJUGATE": problem.conjugate_b,
         "WINDOWED": problem.windowed == A,
@@ -51,4 +51,4 @@ def _launch(plan: Plan, problem: Gemm, walk: Walk) -> None:
         "B_PACKED": not walk.along_kept and walk.is_packed(b.layout, B) and n.strides[B] % walk.vector == 0,
     }
     arguments = (a, b, c, out, *problem.alpha, *problem.beta)
-    plan.launch("gemm_skinny", defines, walk.workgroups, walk.threads, arguments, parameters.packed())
+    plan.launch("gemm_skinny", defines, walk.workgroups, walk.threads, arguments, parameters)

@@ -249,7 +249,6 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, stream_k: int = 0
         **problem.defines(),
         "A_FORM": source_a.form,
         "B_FORM": source_b.form,
-        "WIDE_INDEX": parameters.wide,
         "STAGED_TYPE": staged,
         "TILE_M": tile.m,
         "TILE_N": tile.n,
@@ -270,4 +269,4 @@ def _launch(plan: Plan, problem: Gemm, tile: Tile, depth: int, stream_k: int = 0
         "OUT_VECTOR": out_vector,
         "C_PACKED": c is not None and widest_vector(c.layout, 0, along, others, out_vector) == out_vector,
     }
-    plan.launch("gemm", defines, workgroups, tile.threads, arguments, parameters.packed(), dynamic_lds_bytes)
+    plan.launch("gemm", defines, workgroups, tile.threads, arguments, parameters, dynamic_lds_bytes)

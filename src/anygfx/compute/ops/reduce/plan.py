@@ -10,7 +10,7 @@ import numpy as np
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.ops.axes import Axis, Parameters, shared_axes
-from anygfx.compute.ops.plan import ONE, ZERO, Factor, Plan, Tensor
+from anygfx.compute.ops.plan import ONE, ZERO, Defines, Factor, Plan, Tensor
 from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
@@ -186,8 +186,8 @@ def _launch(plan: Plan, problem: Reduction, walk: Walk, split_stride: int = 0) -
     parameters = Parameters(x, out, problem.out_index, addend, wide=mean_count >= 2**31)
     walk.add_to(parameters)
     parameters.add(split_stride, mean_count)
-    defines: dict[str, int | str | DType] = {
-        **walk.defines(parameters),
+    defines: Defines = {
+        **walk.defines(),
         "IN_TYPE": x.dtype,
         "WIDENED_TYPE": problem.widened,
         "SUM_TYPE": problem.total,
@@ -202,4 +202,4 @@ def _launch(plan: Plan, problem: Reduction, walk: Walk, split_stride: int = 0) -
         "OUT_PACKED": out is not None and walk.is_packed(out.layout, _OUT),
     }
     arguments = (x, problem.x_index, out, problem.out_index, addend, *problem.alpha, *problem.beta)
-    plan.launch("reduce", defines, walk.workgroups, walk.threads, arguments, parameters.packed())
+    plan.launch("reduce", defines, walk.workgroups, walk.threads, arguments, parameters)

@@ -8,7 +8,7 @@ import numpy as np
 
 from anygfx.compute.ops.axes import Axis, Parameters, divide_up, per_access, widest_vector
 from anygfx.compute.ops.copy import plan_copy
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.sparse import storage
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
@@ -55,7 +55,7 @@ def plan_product(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor) -> Non
     _add_carries(plan, matrix, carries, out)
 
 
-def _types(matrix: TiledMatrix, x: Tensor, out: Tensor, carries: Tensor) -> dict[str, int | str | DType]:
+def _types(matrix: TiledMatrix, x: Tensor, out: Tensor, carries: Tensor) -> Defines:
     return {
         "VALUE_TYPE": matrix.values.dtype,
         "IN_TYPE": x.dtype,
@@ -69,14 +69,13 @@ def _times_vector(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carri
     parameters = Parameters(x, out, carries)
     parameters.add(matrix.tiles, x.strides[0], out.strides[0])
     defines = _types(matrix, x, out, carries) | {
-        "WIDE_INDEX": parameters.wide,
         "THREADS": _THREADS,
         "RUN": _VECTOR_RUN,
         "STEPS": storage.TILE_ENTRIES // (wave * _VECTOR_RUN),
     }
     arguments = (matrix.values, matrix.places, matrix.first_rows, x, out, carries)
     workgroups = divide_up(matrix.tiles * wave, _THREADS)
-    plan.launch("csr_vector", defines, workgroups, _THREADS, arguments, parameters.packed())
+    plan.launch("csr_vector", defines, workgroups, _THREADS, arguments, parameters)
 
 
 def _times_matrix(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carries: Tensor) -> None:
@@ -99,7 +98,6 @@ def _times_matrix(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carri
     parameters.add_divisors(columns // vector)
     parameters.add(tasks, *x.strides, *out.strides)
     defines = _types(matrix, x, out, carries) | {
-        "WIDE_INDEX": parameters.wide,
         "THREADS": _THREADS,
         "TILE": storage.TILE_ENTRIES,
         "RUN": min(_MATRIX_RUN, _MOST_RUN_BYTES // matrix.values.dtype.itemsize),
@@ -107,7 +105,7 @@ def _times_matrix(plan: Plan, matrix: TiledMatrix, x: Tensor, out: Tensor, carri
         "OUT_PACKED": widest(out) >= vector,
     }
     arguments = (matrix.values, matrix.places, matrix.first_rows, x, out, carries)
-    plan.launch("csr_matrix", defines, divide_up(tasks, _THREADS), _THREADS, arguments, parameters.packed())
+    plan.launch("csr_matrix", defines, divide_up(tasks, _THREADS), _THREADS, arguments, parameters)
 
 
 def _add_carries(plan: Plan, matrix: TiledMatrix, carries: Tensor, out: Tensor) -> None:
@@ -118,16 +116,6 @@ def _add_carries(plan: Plan, matrix: TiledMatrix, carries: Tensor, out: Tensor) 
     parameters = Parameters(carries, out)
     parameters.add_divisors(columns)
     parameters.add(long_elements, elements, *out.strides)
-    plan.launch(
-        "csr_carries",
-        {
-            "WIDE_INDEX": parameters.wide,
-            "THREADS": _THREADS,
-            "OUT_TYPE": out.dtype,
-            "SUM_TYPE": carries.dtype,
-        },
-        long_elements + divide_up(elements - long_elements, _THREADS),
-        _THREADS,
-        (matrix.split_rows, carries, out),
-        parameters.packed(),
-    )
+    defines: Defines = {"THREADS": _THREADS, "OUT_TYPE": out.dtype, "SUM_TYPE": carries.dtype}
+    workgroups = long_elements + divide_up(elements - long_elements, _THREADS)
+    plan.launch("csr_carries", defines, workgroups, _THREADS, (matrix.split_rows, carries, out), parameters)
