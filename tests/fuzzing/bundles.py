@@ -3,6 +3,7 @@
 import contextlib
 
 import zstandard
+from enable.port.hosts import ASKING, FAKE_HIP, windows_file
 from enable.samples import bundle, code, compressed, dll, library
 from fuzzing.binaries import check_and_port, folder_of, with_odd_number
 
@@ -20,8 +21,18 @@ def seeds() -> list[bytes]:
         library(packed[1]),
         dll(packed[0], link=("/debug",)),
         dll(plain),
+        library(packed[1], extra=ASKING + "void *relocated = &relocated;", needs=("libamdhip64.so.7",)),
+        _asking_dll(packed[1]),
         b"data" + packed[0] + code("gfx1030"),
     ]
+
+
+def _asking_dll(content):
+    with folder_of({"empty": b""}) as folder:
+        exports = "/dll", "/noentry", "/export:hipGetDevicePropertiesR0600"
+        hip = windows_file(folder / "amdhip64_7.dll", FAKE_HIP, link=exports).with_suffix(".lib")
+        link = "/dll", "/noentry", "/export:NAME", hip
+        return windows_file(folder / "a.dll", ASKING, content, link=link).read_bytes()
 
 
 def mutate(data, chance):

@@ -74,6 +74,8 @@ class ElfCopy:
 
     def next_address(self) -> int:
         """Where a segment that begins at the file's present end may be loaded."""
+        if not self._loaded():
+            raise BadBinary("the file is damaged: it has no segment to load")
         top = max(segment.address + segment.memory_size for segment in self._loaded())
         return round_up(top, self._alignment) + self._file.tell() % self._alignment
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
+from anygfx._support.errors import BadBinary
 from anygfx.binary.bundle import Bundle, BundleWriter, read_bundles, write_in_a_row
 from anygfx.binary.region import Region
 from anygfx.binary.shim import Alias, Shim
@@ -81,6 +82,12 @@ class HostFile:
 
     def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
         """Writes a copy with the bundles, now longer, in a new section at the end, or with other aliases."""
+        try:
+            self._rewrite(file, write, renaming)
+        except struct.error as error:
+            raise BadBinary("the file is damaged: an address or a size in it is out of range") from error
+
+    def _rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None) -> None:
         raise NotImplementedError
 
     def _write_bundles(self, file: BinaryIO, write: BundleWriter) -> dict[int, int]:

@@ -73,7 +73,7 @@ class HostElf(HostFile):
         names = (name for name in self.section_names if name.startswith((".rodata", ".lrodata", ".data")))
         return [content for name in names if (content := self._content(name))]
 
-    def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
+    def _rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None) -> None:
         if self._elf.kind == elf.RELOCATABLE:
             raise BadBinary("an object file can't be ported: link it first")
         fat = self._section(".hip_fatbin") if write else None

@@ -103,7 +103,7 @@ class HostPe(HostFile):
     def constants(self) -> list[Region]:
         return [content for name in (".rdata", ".data") if (content := self._content(name))]
 
-    def rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None = None) -> None:
+    def _rewrite(self, file: BinaryIO, write: BundleWriter | None, renaming: Renaming | None) -> None:
         """The old bundles keep their addresses, since Windows allows no gap, and give up their bytes."""
         base, page, block = self.data.unpack("<QII", self._optional + _IMAGE_BASE)
         (headers_size,) = self.data.unpack("<I", self._optional + _HEADERS_SIZE)

@@ -109,12 +109,8 @@ def overwrite(file: BinaryIO, offset: int, layout: str, *values: Any) -> None:
     end = file.tell()
     if not 0 <= offset <= end - struct.calcsize(layout):
         raise BadBinary(f"the file is damaged: its copy of {end} bytes would refer to byte {offset}")
-    try:
-        data = struct.pack(layout, *values)
-    except struct.error as error:
-        raise BadBinary("the file is damaged: an address or a size in it is out of range") from error
     file.seek(offset)
-    file.write(data)
+    file.write(struct.pack(layout, *values))
     file.seek(end)
 
 
