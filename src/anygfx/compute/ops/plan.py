@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
@@ -16,9 +16,6 @@ from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE, DType
 from anygfx.compute.runtime.layout import Layout, Shape, dense
-
-if TYPE_CHECKING:
-    from anygfx.compute.ops.axes import Parameters
 
 
 class Tensor(NamedTuple):
@@ -77,6 +74,14 @@ class KernelSource(NamedTuple):
 
     name: str
     defines: tuple[tuple[str, int | str], ...]
+
+
+class Structure(Protocol):
+    """A kernel's last argument, as `axes.Parameters` builds it."""
+
+    wide: bool
+
+    def packed(self) -> bytes: ...
 
 
 @dataclass(frozen=True)
@@ -150,7 +155,7 @@ class Plan:
         workgroups: int,
         threads: int,
         arguments: Sequence[Argument],
-        parameters: Parameters,
+        parameters: Structure,
         shared_bytes: int = 0,
     ) -> None:
         """Besides `defines`, the kernel is compiled with WIDE_INDEX, the width of `parameters`' fields."""
