@@ -6,12 +6,13 @@ import pytest
 import anygfx
 from anygfx.compute.ops import axes
 from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.cases import Input
 from anygfx.compute.ops.compress import CompressCase
-from anygfx.compute.ops.groups import ScatterAddCase
-from anygfx.compute.ops.scan import SCAN, ScanCase
-from anygfx.compute.ops.sort import SORT, SortCase
-from anygfx.compute.ops.take import TakeCase
-from anygfx.compute.runtime.dtypes import FLOAT32
+from anygfx.compute.ops.groups import scatter_add_case
+from anygfx.compute.ops.scan import SCAN, scan_case
+from anygfx.compute.ops.sort import SORT, sort_case
+from anygfx.compute.ops.take import take_case
+from anygfx.compute.runtime.dtypes import FLOAT32, INT64
 from anygfx.compute.runtime.layout import dense
 from anygfx.compute.verify.verify import run_case
 
@@ -145,10 +146,10 @@ def test_misuse(gpu, misuse, error, message):
 @pytest.mark.parametrize(
     "case",
     [
-        ScanCase((3, 20_003), 1, whole=True),
-        SortCase((6002,), indices=True),
-        TakeCase((51, 8), (77,)),
-        ScatterAddCase((9, 4), 201),
+        scan_case(Input((3, 20_003)), 1, whole=True),
+        sort_case(Input((6002,)), indices=True),
+        take_case(Input((51, 8)), Input((77,), INT64)),
+        scatter_add_case((9, 4), 201),
         CompressCase((9003,), 0.5),
     ],
     ids=lambda case: case.describe(),

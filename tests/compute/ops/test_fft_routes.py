@@ -6,8 +6,9 @@ import pytest
 import anygfx
 from anygfx.compute.ops import axes, call
 from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.cases import Case
 from anygfx.compute.ops.fft import roots, tiles
-from anygfx.compute.ops.fft.cases import FftCase
+from anygfx.compute.ops.fft.cases import fft_case
 from anygfx.compute.ops.fft.functions import TRANSFORM
 from anygfx.compute.ops.sparse.cases import SparseCase
 from anygfx.compute.runtime.backend import Chip
@@ -27,12 +28,12 @@ def replanning_gpu(gpu):
 @pytest.mark.parametrize(
     ("case", "lengths"),
     [
-        (FftCase("ifft", (3, 1440)), (6, 40, 6)),
-        (FftCase("irfft", (61, 3), axes=(0,)), (10, 6)),
-        (FftCase("rfft", (70, 3), FLOAT32, axes=(0,)), (7, 5)),
-        (FftCase("fft", (2, 19), COMPLEX128), (6, 6)),
+        (fft_case("ifft", (3, 1440)), (6, 40, 6)),
+        (fft_case("irfft", (61, 3), axes=(0,)), (10, 6)),
+        (fft_case("rfft", (70, 3), FLOAT32, axes=(0,)), (7, 5)),
+        (fft_case("fft", (2, 19), COMPLEX128), (6, 6)),
     ],
-    ids=lambda each: each.describe() if isinstance(each, FftCase) else None,
+    ids=lambda value: value.describe() if isinstance(value, Case) else None,
 )
 def test_several_launches_with_two_level_tables(replanning_gpu, monkeypatch, case, lengths):
     monkeypatch.setattr(tiles, "launch_lengths", lambda *_: lengths)
@@ -42,7 +43,7 @@ def test_several_launches_with_two_level_tables(replanning_gpu, monkeypatch, cas
 
 @pytest.mark.parametrize(
     "case",
-    [FftCase("rfft", (2, 20_000), FLOAT32), SparseCase(99, (50, 2), "power-law")],
+    [fft_case("rfft", (2, 20_000), FLOAT32), SparseCase(99, (50, 2), "power-law")],
     ids=["fft", "sparse"],
 )
 def test_64_bit_indices(replanning_gpu, monkeypatch, case):

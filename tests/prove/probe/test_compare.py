@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from anygfx import device
-from anygfx.compute.verify.probing import run_experiments
+from anygfx.compute.verify.report import run_experiments
 from anygfx.isa.semantics import definition_of
 from anygfx.prove.probe import alu, compare
 from anygfx.prove.probe.experiment import LANES

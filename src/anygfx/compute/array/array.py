@@ -165,8 +165,7 @@ class Array(Buffer):
         layout = self._layout.reshaped(lengths)
         if layout is not None:
             return view_of(self, layout)
-        packed = self.copy()
-        return view_of(packed, dense(lengths, self.dtype))
+        return view_of(self.copy(), dense(lengths, self.dtype))
 
     def broadcast_to(self, shape: int | Shape) -> Array:
         layout = self._layout.broadcast(checked_shape(shape))
@@ -187,11 +186,7 @@ class Array(Buffer):
     def __setitem__(self, key: Any, value: Any) -> None:
         FUNCTIONS["assign"](view_of(self, *self._layout.indexed(key)), value)
 
-    def __matmul__(self, other: Any) -> Array:
-        return FUNCTIONS["matmul"](self, other)
-
-    def __rmatmul__(self, other: Any) -> Array:
-        return FUNCTIONS["matmul"](other, self)
+    __matmul__, __rmatmul__, _ = _operators("matmul")
 
     # Element-wise operators
 

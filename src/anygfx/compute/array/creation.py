@@ -45,8 +45,7 @@ def from_dlpack(source: Any, device: DeviceLike = None) -> Array:
 def empty(shape: int | Shape, dtype: Any = np.float32, *, device: DeviceLike = None) -> Array:
     """An Array whose elements nothing has written yet."""
     layout = dense(checked_shape(shape), as_dtype("dtype", dtype))
-    device = open_device(device)
-    return allocate(Array, device, layout)
+    return allocate(Array, open_device(device), layout)
 
 
 def full(shape: int | Shape, fill_value: Any, dtype: Any = None, *, device: DeviceLike = None) -> Array:

@@ -31,6 +31,11 @@ def count_of(axes: Iterable[Axis]) -> int:
     return math.prod(axis.length for axis in axes)
 
 
+def kept_shape(shape: Shape, reduced: Shape) -> Shape:
+    """The shape of a reduction's result with `keepdims`."""
+    return tuple(1 if axis in reduced else length for axis, length in enumerate(shape))
+
+
 def shared_axes(shape: Shape, which: Iterable[int], strides: Sequence[Shape | None]) -> list[Axis]:
     """The axes `which` of operands with these strides, merged. An absent operand has strides of 0."""
     axes = [Axis(shape[axis], tuple(steps[axis] if steps else 0 for steps in strides)) for axis in which]

@@ -97,15 +97,13 @@ def random_values(generator: np.random.Generator, shape: Shape, dtype: DType, wh
         real, imaginary = (random_values(generator, shape, dtypes.real_part(dtype), whole) for _ in range(2))
         return np.asarray(real + 1j * imaginary, dtype)
     if whole:
-        return np.asarray(generator.integers(0 if dtype.kind in "bu" else -2, 4, shape, np.int8)).astype(
-            dtype
-        )
+        least = 0 if dtype.kind in "bu" else -2
+        return np.asarray(generator.integers(least, 4, shape, np.int8)).astype(dtype)
     if dtype.kind == "b":
         return np.asarray(generator.random(shape) < 0.5)
     if dtypes.is_integer(dtype):
-        return np.asarray(
-            generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
-        )
+        limits = np.iinfo(dtype)
+        return np.asarray(generator.integers(limits.min, limits.max, shape, dtype, endpoint=True))
     return np.asarray(generator.standard_normal(shape, dtypes.widened(dtype))).astype(dtype, copy=False)
 
 

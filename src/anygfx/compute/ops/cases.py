@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import zlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, same_bits
-from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values, with_extremes
+from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
@@ -59,6 +60,12 @@ def spelled(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+def returning_trial(call: Callable[[], Any], check: Callable[[Any], Iterable[Comparison]]) -> Trial:
+    """`check` is given what the latest call returned."""
+    latest: deque[Any] = deque(maxlen=1)
+    return Trial(lambda: latest.append(call()), lambda: check(latest[0]))
+
+
 def filling_trial(
     device: Device, fill: Callable[[Any], object], expected: Values | Expected, storage: Storage
 ) -> Trial:
@@ -83,14 +90,11 @@ class Input(NamedTuple):
     shape: Shape
     dtype: DType = dtypes.FLOAT32
     storage: Storage = DENSE
-    extremes: bool = True  # whether it also holds zeros, infinities, NaNs and the limits of integers
+    # By default it also holds zeros, infinities, NaNs and the limits of integers.
+    draw: Callable[[np.random.Generator, Shape, DType], Values] = with_extremes
 
     def __str__(self) -> str:
         return " ".join([str(self.dtype), spelled(self.shape), *self.storage.note("stored")])
-
-    def operand(self, device: Device, generator: np.random.Generator) -> Operand:
-        draw = with_extremes if self.extremes else random_values
-        return Operand(device, draw(generator, self.shape, self.dtype), self.storage)
 
 
 class Sample:
@@ -104,26 +108,30 @@ class Sample:
 Reference = Callable[..., Values | Expected]
 
 
+@dataclass(frozen=True)
 class SampleCase(Case):
-    def __init__(
-        self, operation: str, function: Callable[..., Any], reference: Reference, sample: Sample
-    ) -> None:
-        self.operation, self._function, self._reference, self._sample = operation, function, reference, sample
+    operation: str
+    function: Callable[..., Any]
+    reference: Reference
+    sample: Sample
+    title: str = ""  # stands for the call in the description
 
     def describe(self) -> str:
-        sample = self._sample
+        sample = self.sample
         words = [*map(str, sample.arguments), *(f"{name}={value}" for name, value in sample.options.items())]
-        return "; ".join([f"{self._function.__name__}({', '.join(words)})", *sample.out.note("out")])
+        call = f"{self.function.__name__}({', '.join(words)})"
+        return described(self.title or call, *sample.out.note("out"))
 
     def prepare(self, device: Device) -> Trial:
-        sample, generator = self._sample, self.generator()
+        sample, generator = self.sample, self.generator()
         on_host, on_device = list(sample.arguments), list(sample.arguments)
         for place, argument in enumerate(sample.arguments):
             if isinstance(argument, Input):
-                operand = argument.operand(device, generator)
+                shape, dtype, storage, draw = argument
+                operand = Operand(device, draw(generator, shape, dtype), storage)
                 on_host[place], on_device[place] = operand.values, operand.array
         with np.errstate(all="ignore"):
-            expected = self._reference(*on_host, **sample.options)
+            expected = self.reference(*on_host, **sample.options)
         return filling_trial(
-            device, lambda out: self._function(*on_device, out=out, **sample.options), expected, sample.out
+            device, lambda out: self.function(*on_device, out=out, **sample.options), expected, sample.out
         )

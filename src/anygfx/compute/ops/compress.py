@@ -16,7 +16,7 @@ from anygfx.compute.ops.axes import Parameters, divide_up
 from anygfx.compute.ops.bounds import same_bits
 from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
-from anygfx.compute.ops.cases import Case, Trial, spelled
+from anygfx.compute.ops.cases import Case, Trial, returning_trial, spelled
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
@@ -148,13 +148,9 @@ class CompressCase(Case):
         x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
         kept = generator.random(self.shape[self.axis]) < self.share
         condition = Operand(device, np.where(kept, 6, 0).astype(self.condition_type), self.condition)
-        latest: list[Any] = []
-
-        def run() -> None:
-            latest[:] = [compress(condition.array, x.array, self.axis)]
-
-        return Trial(
-            run, lambda: [same_bits("the result", latest[0].numpy(), np.compress(kept, x.values, self.axis))]
+        return returning_trial(
+            lambda: compress(condition.array, x.array, self.axis),
+            lambda got: [same_bits("the result", got.numpy(), np.compress(kept, x.values, self.axis))],
         )
 
 

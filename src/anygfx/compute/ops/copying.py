@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 from anygfx._support.errors import BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray, device_of
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
-from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
+from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Storage, random_values
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
-from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT64, DType, bfloat16
-from anygfx.compute.runtime.layout import Shape
 from anygfx.compute.runtime.stream import Stream
 
 
@@ -42,32 +39,18 @@ def assign(destination: Array, value: Any) -> None:
     COPY((value, destination), (), (destination.dtype,), None)
 
 
-@dataclass(frozen=True)
-class CopyCase(Case):
-    operation = "copy"
-
-    shape: Shape
-    source_type: DType
-    result_type: DType
-    source: Storage = DENSE
-    out: Storage = DENSE
-
-    def describe(self) -> str:
-        what = f"{self.source_type} to {self.result_type} {spelled(self.shape)}"
-        return "; ".join([what, *self.source.note("source"), *self.out.note("out")])
-
-    def prepare(self, device: Device) -> Trial:
-        source = Operand(device, random_values(self.generator(), self.shape, self.source_type), self.source)
-        expected = source.values.astype(self.result_type)
-        return filling_trial(device, lambda out: assign(out, source.array), expected, self.out)
+def _case(source: Input, dtype: DType, out: Storage = DENSE) -> Case:
+    title = described(f"{source.dtype} to {dtype} {spelled(source.shape)}", *source.storage.note("source"))
+    sample = Sample(source._replace(draw=random_values), out=out)
+    return SampleCase("copy", lambda x, out: assign(out, x), lambda x: x.astype(dtype), sample, title)
 
 
 def _cases(compute_units: int) -> list[Case]:
     return [
-        CopyCase((7, 33, 19), FLOAT32, FLOAT32, Storage(order=(2, 0, 1), step=-1), Storage(pad=2)),
-        CopyCase((2049,), FLOAT32, bfloat16()),
-        CopyCase((45, 23), FLOAT64, FLOAT16, COLUMN_MAJOR),
-        CopyCase((100,), INT64, COMPLEX64),
+        _case(Input((7, 33, 19), FLOAT32, Storage(order=(2, 0, 1), step=-1)), FLOAT32, Storage(pad=2)),
+        _case(Input((2049,), FLOAT32), bfloat16()),
+        _case(Input((45, 23), FLOAT64, COLUMN_MAJOR), FLOAT16),
+        _case(Input((100,), INT64), COMPLEX64),
     ]
 
 

@@ -6,18 +6,18 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
-from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
-from anygfx.compute.ops.bounds import Comparison, same_bits
+from anygfx.compute.ops.bounds import Comparison, Values, same_bits
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values, with_extremes
-from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
+from anygfx.compute.ops.case_data import Operand, random_values, with_extremes
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, Trial, returning_trial, spelled
 from anygfx.compute.ops.elementwise.plan import Immediate, Signature, is_same_kind, plan_elementwise
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
@@ -168,43 +168,23 @@ PARTITION = Operation(_plan_partition, ("x", "labels", "out"), required=2)
 SCATTER_ADD = Operation(_plan_scatter_add, ("x", "indices", "values", "out"), required=3, in_place=(0,))
 
 
-@dataclass(frozen=True)
-class ScatterAddCase(Case):
+def scatter_add_case(shape: Shape, count: int, axis: int = 0, dtype: DType = dtypes.FLOAT32) -> Case:
     """Small integers, so that the sums are exact and show a single lost term. Half go to one slice."""
 
-    operation = "take"
+    def draw_indices(generator: np.random.Generator, *_: object) -> Values:
+        indices = generator.integers(-shape[axis], shape[axis], count)
+        return np.where(generator.random(count) < 0.5, shape[axis] // 2, indices)
 
-    shape: Shape
-    count: int
-    axis: int = 0
-    dtype: DType = dtypes.FLOAT32
-    values: Storage = DENSE
-    out: Storage = DENSE
+    def reference(x: Values, indices: Values, values: Values, axis: int) -> Values:
+        sums = x.astype(dtypes.widened(dtype))
+        np.add.at(sums.swapaxes(0, axis), indices, values.astype(sums.dtype).swapaxes(0, axis))
+        return sums.astype(dtype)
 
-    def describe(self) -> str:
-        what = (
-            f"scatter_add of {self.count} slices to {self.dtype} {spelled(self.shape)} along axis {self.axis}"
-        )
-        return "; ".join([what, *self.values.note("values"), *self.out.note("out")])
-
-    def prepare(self, device: Device) -> Trial:
-        generator, length = self.generator(), self.shape[self.axis]
-        x = Operand(device, random_values(generator, self.shape, self.dtype, whole=True))
-        indices = generator.integers(-length, length, self.count)
-        indices[generator.random(self.count) < 0.5] = length // 2
-        shape = (*self.shape[: self.axis], self.count, *self.shape[self.axis + 1 :])
-        values = Operand(device, random_values(generator, shape, self.dtype, whole=True), self.values)
-        sums = x.values.astype(dtypes.widened(self.dtype))
-        np.add.at(
-            sums.swapaxes(0, self.axis), indices, values.values.astype(sums.dtype).swapaxes(0, self.axis)
-        )
-        placed = asarray(indices, device)
-        return filling_trial(
-            device,
-            lambda out: scatter_add(x.array, placed, values.array, self.axis, out=out),
-            sums.astype(self.dtype),
-            self.out,
-        )
+    x = Input(shape, dtype, draw=partial(random_values, whole=True))
+    values = x._replace(shape=(*shape[:axis], count, *shape[axis + 1 :]))
+    sample = Sample(x, Input((count,), dtypes.INT64, draw=draw_indices), values, axis)
+    title = f"scatter_add of {count} slices to {dtype} {spelled(shape)} along axis {axis}"
+    return SampleCase("take", scatter_add, reference, sample, title)
 
 
 @dataclass(frozen=True)
@@ -215,28 +195,21 @@ class PartitionCase(Case):
     label_axes: int
     count: int
     dtype: DType = dtypes.FLOAT32
-    label_type: DType = dtypes.INT64
 
     def describe(self) -> str:
-        labels = f"{spelled(self.shape[: self.label_axes])} {self.label_type} labels"
+        labels = f"{spelled(self.shape[: self.label_axes])} int64 labels"
         return f"{self.dtype} {spelled(self.shape)} into {self.count} parts by {labels}"
 
     def prepare(self, device: Device) -> Trial:
         generator = self.generator()
         x = Operand(device, with_extremes(generator, self.shape, self.dtype))
-        labels = Operand(
-            device, generator.integers(0, self.count, self.shape[: self.label_axes], self.label_type)
-        )
-        parts: list[Any] = []
+        labels = Operand(device, generator.integers(0, self.count, self.shape[: self.label_axes]))
 
-        def run() -> None:
-            parts[:] = dynamic_partition(x.array, labels.array, self.count)
-
-        def check() -> Iterator[Comparison]:
+        def check(parts: list[Array]) -> Iterator[Comparison]:
             for label, part in zip(range(self.count), parts, strict=True):
                 yield same_bits(f"part {label}", part.numpy(), x.values[labels.values == label])
 
-        return Trial(run, check)
+        return returning_trial(lambda: dynamic_partition(x.array, labels.array, self.count), check)
 
 
 declare(
@@ -247,6 +220,6 @@ declare(
 declare(
     "scatter_add",
     scatter_add,
-    cases=lambda _: [ScatterAddCase((40, 12), 700), ScatterAddCase((3, 300), 5000, 1, dtypes.FLOAT16)],
+    cases=lambda _: [scatter_add_case((40, 12), 700), scatter_add_case((3, 300), 5000, 1, dtypes.FLOAT16)],
     suite="take",
 )

@@ -33,22 +33,19 @@ class PrimitivesCase(Case):
     def prepare(self, device: Device) -> Trial:
         values = random_values(self.generator(), (_THREADS,), dtypes.UINT64) | 1
         expected = self._expected(values, device.wave_size)
-        given, out = (
-            asarray(values, device),
-            Operand.poisoned(device, (len(expected), _THREADS), dtypes.UINT64),
-        )
+        given = asarray(values, device)
+        out = Operand.poisoned(device, (len(expected), _THREADS), dtypes.UINT64)
         defines = {"THREADS": _THREADS, "WIDTH": self.width}
-        module = device.compile(
-            kernel_source("primitives_check.hip"), name="primitives_check.hip", defines=defines
+        source = kernel_source("primitives_check.hip")
+        kernel = device.compile(source, name="primitives_check.hip", defines=defines).kernel(
+            "primitives_check"
         )
 
         def check() -> Iterator[Comparison]:
             for (name, row), got in zip(expected.items(), out.array.numpy(), strict=True):
                 yield Expected(row).compare(name, got)
 
-        return Trial(
-            lambda: module.kernel("primitives_check")(1, _THREADS, given, out.array, np.int32(_SOURCE)), check
-        )
+        return Trial(lambda: kernel(1, _THREADS, given, out.array, np.int32(_SOURCE)), check)
 
     def _expected(self, values: Values, wave: int) -> dict[str, Values]:
         """In the order of the kernel's rows."""

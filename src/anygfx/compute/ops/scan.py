@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,19 +20,18 @@ from anygfx.compute.ops.axes import (
     shared_axes,
     widest_vector,
 )
-from anygfx.compute.ops.bounds import Expected, chain_roundoff, exact
+from anygfx.compute.ops.bounds import Expected, Values, chain_roundoff, exact
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
-from anygfx.compute.ops.cases import Case, Trial, described, filling_trial, spelled
+from anygfx.compute.ops.case_data import DENSE, Storage, random_values
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
 from anygfx.compute.ops.elementwise.plan import cleared_temporary, plan_clear
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.reduce.plan import result_dtype
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape, as_integer, within
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, as_integer, within
 from anygfx.compute.runtime.stream import Stream
 
 _THREADS = 256
@@ -216,55 +215,36 @@ def _plan(
 SCAN = Operation(_plan, ("x", "out"), required=1, in_place=(0,))
 
 
-@dataclass(frozen=True)
-class ScanCase(Case):
-    operation = "scan"
+def scan_case(x: Input, axis: int = 0, *, whole: bool = False, out: Storage = DENSE, **options: Any) -> Case:
+    """`whole` means small integers, whose sums show a single lost element. `options` go to the call."""
 
-    shape: Shape
-    axis: int = 0
-    dtype: DType = dtypes.FLOAT32
-    result_type: DType | None = None
-    include_initial: bool = False
-    whole: bool = False  # small integers, whose sums show a single lost element
-    x: Storage = DENSE
-    out: Storage = DENSE
+    def reference(values: Values, axis: int, dtype: DType | None = None, **options: Any) -> Expected:
+        dtype = result_dtype("add", x.dtype) if dtype is None else dtype
+        terms = values.astype(dtype) if dtypes.is_integer(dtype) else exact(values)
+        sums = np.cumulative_sum(terms, axis=axis, dtype=terms.dtype, **options)
+        scale = np.cumulative_sum(np.abs(terms), axis=axis, **options)
+        rounding = 0 if whole else chain_roundoff(dtypes.widened(dtype), x.shape[axis])
+        return Expected(sums, scale * rounding, dtype)
 
-    def describe(self) -> str:
-        return described(
-            f"cumulative_sum of {self.dtype} {spelled(self.shape)} along axis {self.axis}",
-            "" if self.result_type is None else f"as {self.result_type}",
-            "with the initial zero" if self.include_initial else "",
-            "exact" if self.whole else "",
-            *self.x.note("x"),
-            *self.out.note("out"),
-        )
-
-    def prepare(self, device: Device) -> Trial:
-        dtype = self.dtype if self.result_type is None else self.result_type
-        x = Operand(device, random_values(self.generator(), self.shape, self.dtype, self.whole), self.x)
-        terms = x.values.astype(dtype) if dtypes.is_integer(dtype) else exact(x.values)
-        sums, scale = (
-            np.cumulative_sum(
-                values, axis=self.axis, dtype=values.dtype, include_initial=self.include_initial
-            )
-            for values in (terms, np.abs(terms))
-        )
-        rounding = 0 if self.whole else chain_roundoff(dtypes.widened(dtype), self.shape[self.axis])
-
-        def fill(out: Array) -> None:
-            cumulative_sum(x.array, self.axis, dtype=dtype, include_initial=self.include_initial, out=out)
-
-        return filling_trial(device, fill, Expected(sums, scale * rounding, dtype), self.out)
+    title = described(
+        f"cumulative_sum of {x.dtype} {spelled(x.shape)} along axis {axis}",
+        f"as {options['dtype']}" if "dtype" in options else "",
+        "with the initial zero" if options.get("include_initial") else "",
+        "exact" if whole else "",
+        *x.storage.note("x"),
+    )
+    sample = Sample(x._replace(draw=partial(random_values, whole=whole)), axis, out=out, **options)
+    return SampleCase("scan", cumulative_sum, reference, sample, title)
 
 
 def _cases(compute_units: int) -> list[Case]:
     return [
-        ScanCase((600_001,), whole=True),  # more tiles than a wave has lanes
-        ScanCase((3, 9001), 1, dtypes.INT8, dtypes.INT64, include_initial=True),
-        ScanCase((5000,), 0, dtypes.COMPLEX128),
-        ScanCase((21, 1100), 1, dtypes.FLOAT16),
-        ScanCase((7, 31, 13), 2, dtypes.FLOAT64, x=Storage(step=-1), out=Storage(pad=2)),
-        ScanCase((2, 1000, 37), 1, whole=True),
+        scan_case(Input((600_001,)), whole=True),  # more tiles than a wave has lanes
+        scan_case(Input((3, 9001), dtypes.INT8), 1, dtype=dtypes.INT64, include_initial=True),
+        scan_case(Input((5000,), dtypes.COMPLEX128)),
+        scan_case(Input((21, 1100), dtypes.FLOAT16), 1),
+        scan_case(Input((7, 31, 13), dtypes.FLOAT64, Storage(step=-1)), 2, out=Storage(pad=2)),
+        scan_case(Input((2, 1000, 37)), 1, whole=True),
     ]
 
 

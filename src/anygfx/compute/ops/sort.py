@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +9,10 @@ import numpy as np
 from anygfx._support.errors import BadType
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import Parameters, divide_up, power_of_two_above
-from anygfx.compute.ops.bounds import exact
+from anygfx.compute.ops.bounds import Values, exact
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
-from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
+from anygfx.compute.ops.case_data import DENSE, Storage
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.elementwise.plan import cleared_temporary
 from anygfx.compute.ops.operands import on_common_device, reshaped
@@ -21,9 +20,8 @@ from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
-from anygfx.compute.runtime.layout import Shape, as_integer, within
+from anygfx.compute.runtime.layout import as_integer, within
 from anygfx.compute.runtime.stream import Stream
 
 _DIGITS = 256  # as in kernels/thread/sort_keys.h
@@ -195,42 +193,27 @@ def _plan(plan: Plan, x: Tensor, out: Tensor | None, axis: int, wants_indices: b
 SORT = Operation(_plan, ("x", "out"), required=1)
 
 
-@dataclass(frozen=True)
-class SortCase(Case):
-    operation = "sort"
-
-    shape: Shape
-    dtype: DType = dtypes.FLOAT32
-    axis: int = -1
-    indices: bool = False
-    x: Storage = DENSE
-    out: Storage = DENSE
-
-    def describe(self) -> str:
-        name = "argsort" if self.indices else "sort"
-        what = f"{name} of {self.dtype} {spelled(self.shape)} along axis {self.axis}"
-        return "; ".join([what, *self.x.note("x"), *self.out.note("out")])
-
-    def prepare(self, device: Device) -> Trial:
-        x = Operand(device, with_extremes(self.generator(), self.shape, self.dtype), self.x)
+def sort_case(x: Input, axis: int = -1, indices: bool = False, out: Storage = DENSE) -> Case:
+    def reference(values: Values, axis: int) -> Values:
         # ml_dtypes gives bfloat16 no order for NaNs.
-        order = np.argsort(
-            x.values if dtypes.is_integer(self.dtype) else exact(x.values), self.axis, stable=True
-        )
-        expected = order if self.indices else np.take_along_axis(x.values, order, self.axis)
-        function = argsort if self.indices else sort
-        return filling_trial(device, lambda out: function(x.array, self.axis, out=out), expected, self.out)
+        order = np.argsort(values if dtypes.is_integer(x.dtype) else exact(values), axis, stable=True)
+        return order if indices else np.take_along_axis(values, order, axis)
+
+    function = argsort if indices else sort
+    what = f"{function.__name__} of {x.dtype} {spelled(x.shape)} along axis {axis}"
+    title = described(what, *x.storage.note("x"))
+    return SampleCase("sort", function, reference, Sample(x, axis, out=out), title)
 
 
 def _cases(compute_units: int) -> list[Case]:
     return [
-        SortCase((25_003,)),
-        SortCase((2, 5001), indices=True),
-        SortCase((4500, 2), dtypes.INT8, axis=0),
-        SortCase((6001,), dtypes.FLOAT64, indices=True),
-        SortCase((3, 1500)),
-        SortCase((700, 5), indices=True),
-        SortCase((67, 9), dtypes.bfloat16(), axis=0, out=Storage(pad=1)),
+        sort_case(Input((25_003,))),
+        sort_case(Input((2, 5001)), indices=True),
+        sort_case(Input((4500, 2), dtypes.INT8), axis=0),
+        sort_case(Input((6001,), dtypes.FLOAT64), indices=True),
+        sort_case(Input((3, 1500))),
+        sort_case(Input((700, 5)), indices=True),
+        sort_case(Input((67, 9), dtypes.bfloat16()), axis=0, out=Storage(pad=1)),
     ]
 
 

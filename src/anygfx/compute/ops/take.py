@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from anygfx._support.errors import BadIndex, BadType, BadValue
 from anygfx.compute.array.array import Array
-from anygfx.compute.array.creation import asarray
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
+from anygfx.compute.ops.bounds import Values
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import DENSE, Operand, Storage, with_extremes
-from anygfx.compute.ops.cases import Case, Trial, filling_trial, spelled
+from anygfx.compute.ops.case_data import DENSE, Storage
+from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
 from anygfx.compute.ops.operands import Inspectable, inspectable, on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime import dtypes
-from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import Shape, within
 from anygfx.compute.runtime.stream import Stream
@@ -176,42 +174,23 @@ TAKE_ALONG_AXIS = Operation(_plan_along_axis, ("x", "indices", "out"), required=
 _RANGE = Operation(_plan_range, ("indices", "out"), required=1)
 
 
-@dataclass(frozen=True)
-class TakeCase(Case):
-    operation = "take"
+def take_case(x: Input, indices: Input, axis: int = 0, mode: str = "raise", out: Storage = DENSE) -> Case:
+    def draw(generator: np.random.Generator, shape: Shape, dtype: DType) -> Values:
+        reach = x.shape[axis] * (1 if mode == "raise" else 3)
+        return generator.integers(-reach if dtype.kind == "i" else 0, reach, shape).astype(dtype)
 
-    shape: Shape
-    index_shape: Shape
-    axis: int = 0
-    dtype: DType = dtypes.FLOAT32
-    index_type: DType = dtypes.INT64
-    mode: Any = "raise"
-    x: Storage = DENSE
-    out: Storage = DENSE
-
-    def describe(self) -> str:
-        what = (
-            f"{spelled(self.index_shape)} {self.index_type} indices into {self.dtype} {spelled(self.shape)}"
-        )
-        notes = ([] if self.mode == "raise" else [self.mode]) + self.x.note("x") + self.out.note("out")
-        return "; ".join([f"{what} along axis {self.axis}", *notes])
-
-    def prepare(self, device: Device) -> Trial:
-        generator, reach = self.generator(), self.shape[self.axis] * (1 if self.mode == "raise" else 3)
-        x = Operand(device, with_extremes(generator, self.shape, self.dtype), self.x)
-        indices = generator.integers(-reach if self.index_type.kind == "i" else 0, reach, self.index_shape)
-        placed = asarray(indices, device, dtype=self.index_type)
-        expected = np.asarray(np.take(x.values, indices, self.axis, mode=self.mode))
-        return filling_trial(
-            device, lambda out: take(x.array, placed, self.axis, mode=self.mode, out=out), expected, self.out
-        )
+    what = f"{spelled(indices.shape)} {indices.dtype} indices into {x.dtype} {spelled(x.shape)}"
+    title = described(f"{what} along axis {axis}", "" if mode == "raise" else mode, *x.storage.note("x"))
+    sample = Sample(x, indices._replace(draw=draw), axis, mode=mode, out=out)
+    return SampleCase("take", take, np.take, sample, title)
 
 
 def _cases(compute_units: int) -> list[Case]:
+    reversed_rows = Input((5, 33, 7), dtypes.FLOAT16, Storage(step=-1))
     return [
-        TakeCase((50, 24), (7, 30)),
-        TakeCase((5, 33, 7), (41,), 1, dtypes.FLOAT16, dtypes.INT32, x=Storage(step=-1), out=Storage(pad=1)),
-        TakeCase((37,), (1500,), 0, dtypes.COMPLEX128, dtypes.INT16, "wrap"),
+        take_case(Input((50, 24)), Input((7, 30), dtypes.INT64)),
+        take_case(reversed_rows, Input((41,), dtypes.INT32), 1, out=Storage(pad=1)),
+        take_case(Input((37,), dtypes.COMPLEX128), Input((1500,), dtypes.INT16), mode="wrap"),
     ]
 
 

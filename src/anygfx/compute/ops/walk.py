@@ -83,9 +83,8 @@ class Walk:
         spans_reduced = operand < len(self.reduced[0].strides)
         if not self.along_kept and not spans_reduced:
             return False
-        along, *others = (
-            self.kept + self.reduced * spans_reduced if self.along_kept else self.reduced + self.kept
-        )
+        reduced = self.reduced if spans_reduced else []
+        along, *others = self.kept + reduced if self.along_kept else reduced + self.kept
         return widest_vector(layout, operand, along, others, self.vector) == self.vector
 
     def defines(self) -> dict[str, int]:

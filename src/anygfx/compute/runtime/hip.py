@@ -38,17 +38,15 @@ Result = TypeVar("Result")
 
 def best_ordinal() -> int:
     """A discrete GPU before an integrated one, and then the larger."""
-    api = hip()
 
     def worth(ordinal: int) -> tuple[bool, int]:
         with warnings.catch_warnings(action="ignore"), contextlib.suppress(Error):
-            return not _is_apu(ordinal, resolve_target(api.names(ordinal)[1])), api.attribute(
-                MULTIPROCESSORS, ordinal
-            )
+            target = resolve_target(hip().names(ordinal)[1])
+            return not _is_apu(ordinal, target), hip().attribute(MULTIPROCESSORS, ordinal)
         return False, 0
 
     _require(0)
-    return max(range(api.device_count()), key=worth)
+    return max(range(hip().device_count()), key=worth)
 
 
 def usual_wave_size(ordinal: int) -> int:

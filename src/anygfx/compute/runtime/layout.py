@@ -145,6 +145,8 @@ def alignment_of(address: int) -> int:
 
 
 def as_integer(name: str, given: Any) -> int:
+    if type(given) is int:
+        return given
     if isinstance(given, bool) or not hasattr(given, "__index__") or getattr(given, "shape", None):
         raise BadType(f"{name} must be an integer, not {type(given).__name__}")
     return operator.index(given)

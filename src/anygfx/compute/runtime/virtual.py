@@ -54,18 +54,16 @@ class VirtualBackend(Backend):
         total = host_memory_bytes()
         return total - sum(region.nbytes for region in self._regions.copy().values()), total
 
-    def _in_host(self, address: int, offset: int) -> int:
-        return int(self._regions[address].host_pointer) + offset
-
     def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
         ctypes.memmove(self.host_pointer(address, source.nbytes), source.ctypes.data, source.nbytes)
 
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
-        ctypes.memmove(destination.ctypes.data, self._in_host(address, offset), destination.nbytes)
+        source = self._regions[address].host_pointer + offset
+        ctypes.memmove(destination.ctypes.data, source, destination.nbytes)
 
     def host_pointer(self, address: int, nbytes: int) -> int:
         self._gpu.mark_written(address, nbytes)  # the engine can't see what the host writes
-        return self._in_host(address, 0)
+        return int(self._regions[address].host_pointer)
 
     def load(self, code: bytes) -> tuple[Any, dict[str, Function]]:
         parsed = checked_code_object(code, self.chip)

@@ -3,22 +3,34 @@
 import dataclasses
 import json
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from anygfx._support import files
 from anygfx._version import __version__
+from anygfx.compute.array.creation import asarray
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.verify.peers.race import RACES, race
-from anygfx.compute.verify.probing import run_experiments
 from anygfx.prove.driver.topology import is_stand_in
-from anygfx.prove.probe.compare import Evidence, findings
+from anygfx.prove.probe.compare import Evidence, Registers, findings
+from anygfx.prove.probe.experiment import LANES
+from anygfx.prove.probe.kernels import KERNEL
 from anygfx.prove.probe.plan import plan_for
 
 _FORMAT_VERSION = 1
+
+
+def run_experiments(device: Device, code: bytes, start: Registers, indices: Sequence[int]) -> Registers:
+    """Runs the instruction probe's kernels on a device."""
+    kernel, memory = device.load(code).kernel(KERNEL), asarray(start.view(np.int32), device)
+    for index in indices:
+        kernel(LANES // device.wave_size, device.wave_size, memory, np.int32(index))
+    return memory.numpy().view(np.uint32)
 
 
 class Report:

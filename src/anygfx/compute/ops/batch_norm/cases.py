@@ -11,11 +11,12 @@ import numpy as np
 
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
+from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.batch_norm.functions import batch_norm, batch_norm_backward
 from anygfx.compute.ops.batch_norm.reference import BatchNormReference, Statistics
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, exact
 from anygfx.compute.ops.case_data import DENSE, Operand, Storage, random_values
-from anygfx.compute.ops.cases import Case, Trial, described, spelled
+from anygfx.compute.ops.cases import Case, Trial, described, returning_trial, spelled
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import FLOAT16, FLOAT64, DType, bfloat16
@@ -68,9 +69,8 @@ class BatchNormCase(Case):
             for name, values in host.items()
         }
         out = Operand.poisoned(device, self.shape, self.dtype, self.out or storage)
-        results: dict[str, Array] = {}
 
-        def check() -> Iterator[Comparison]:
+        def check(results: dict[str, Array]) -> Iterator[Comparison]:
             got = {name: result.numpy() for name, result in results.items()}
             got = {
                 name: array if array.ndim == len(self.shape) else array.reshape(host["weight"].shape)
@@ -79,22 +79,19 @@ class BatchNormCase(Case):
             step = max(_CHECKED_AT_ONCE * self.shape[1] // max(math.prod(self.shape), 1), 1)
             for first in range(0, self.shape[1], step):
                 channels = np.s_[:, first : first + step]
-                for name, expected in self._expected(
-                    {name: values[channels] for name, values in host.items()}
-                ):
-                    yield expected.compare(
-                        f"{name} from channel {first}" if first else name, got[name][channels]
-                    )
+                inputs = {name: values[channels] for name, values in host.items()}
+                for name, expected in self._expected(inputs):
+                    label = f"{name} from channel {first}" if first else name
+                    yield expected.compare(label, got[name][channels])
             yield from out.written_gaps("the result")
 
-        return Trial(lambda: results.update(self._run(given, out.array)), check)
+        return returning_trial(lambda: self._run(given, out.array), check)
 
     def _inputs(self) -> dict[str, Values]:
         generator, wide = self.generator(), dtypes.widened(self.dtype)
-        channel_shape = tuple(1 if axis in self._axes else length for axis, length in enumerate(self.shape))
 
         def per_channel(low: float, high: float) -> Values:
-            return generator.uniform(low, high, channel_shape).astype(wide)
+            return generator.uniform(low, high, kept_shape(self.shape, self._axes)).astype(wide)
 
         centres, spreads = self.mean + per_channel(-1, 1), per_channel(0.5, 2)
         x = random_values(generator, self.shape, wide) * spreads + centres
@@ -110,9 +107,8 @@ class BatchNormCase(Case):
         }
         inputs["x"] = x.astype(self.dtype, copy=False)
         if "backward" in self.direction:
-            inputs["dy"] = (random_values(generator, self.shape, wide) + (x - centres) / 2 + 0.25).astype(
-                self.dtype
-            )
+            dy = random_values(generator, self.shape, wide) + (x - centres) / 2 + 0.25
+            inputs["dy"] = dy.astype(self.dtype)
         if self.direction == "backward" and self.saves:
             inputs["mean"] = inputs["x"].mean(self._axes, np.float64, keepdims=True).astype(wide)
             variance = np.square(inputs["x"] - inputs["mean"]).mean(self._axes, np.float64, keepdims=True)
@@ -137,10 +133,8 @@ class BatchNormCase(Case):
             return {"y": batch_norm(given["x"], **running, **options), **running}
         passed = running if self.runs else dict.fromkeys(running)
         returned = batch_norm(given["x"], return_stats=self.saves, **passed, **options)
-        return (
-            dict(zip(("y", "mean", "inv_std"), returned if self.saves else [returned], strict=False))
-            | running
-        )
+        results = returned if self.saves else [returned]
+        return dict(zip(("y", "mean", "inv_std"), results, strict=False)) | running
 
     def _expected(self, host: dict[str, Values]) -> Iterator[tuple[str, Expected]]:
         reference = BatchNormReference(host["x"], self._axes, self.epsilon)

@@ -49,7 +49,7 @@ def batch_norm(
     """
     operation = TRAIN if training else INFER
     scalars = (real_number("momentum", momentum), _epsilon(eps))
-    options = (bool(training), _mode(mode), _axis(channel_axis), bool(return_stats))
+    options = (bool(training), _mode(mode), as_integer("channel_axis", channel_axis), bool(return_stats))
     results = operation((x, running_mean, running_var, weight, bias, out), scalars, options, stream)
     return tuple(results) if return_stats else results[0]
 
@@ -74,7 +74,7 @@ def batch_norm_backward(
 
     In training, statistics that weren't saved are computed again. Otherwise the running ones are needed.
     """
-    options = (bool(training), _mode(mode), _axis(channel_axis))
+    options = (bool(training), _mode(mode), as_integer("channel_axis", channel_axis))
     if training:
         operation, statistics = TRAIN_BACKWARD, (saved_mean, saved_inv_std)
     else:
@@ -95,10 +95,6 @@ def _mode(given: Any) -> str:
     if not isinstance(given, str) or given not in _MODES:
         raise BadValue(f"mode is {given!r}; expected 'spatial' or 'per_activation'")
     return given
-
-
-def _axis(given: Any) -> int:
-    return given if type(given) is int else as_integer("channel_axis", given)
 
 
 class _OperandChecks:
@@ -176,8 +172,8 @@ def _plan_forward(
     ]
     if training and not x.layout.size:
         running = [None, None]  # an empty batch leaves the running statistics as they are
-    job = Forward(y, weight, bias, *running, *map(checked.with_all_axes, saved))  # type: ignore[arg-type]
-    plan_forward(plan, problem, replace(job, momentum=momentum))
+    job = Forward(momentum, y, weight, bias, *running, *map(checked.with_all_axes, saved))
+    plan_forward(plan, problem, job)
     return (y, *saved)
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from anygfx.compute.ops.axes import Parameters, count_of, shared_axes
+from anygfx.compute.ops.axes import Parameters, count_of, kept_shape, shared_axes
 from anygfx.compute.ops.plan import Defines, Plan, Scalar, Tensor
 from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
 from anygfx.compute.runtime import dtypes
@@ -33,11 +33,12 @@ class BatchNorm:
 
     @property
     def channel_shape(self) -> Shape:
-        return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.x.shape))
+        return kept_shape(self.x.shape, self.axes)
 
 
 @dataclass(frozen=True)
 class Forward:
+    momentum: Scalar | float = 0.0
     y: Tensor | None = None
     weight: Tensor | None = None
     bias: Tensor | None = None
@@ -45,7 +46,6 @@ class Forward:
     running_var: Tensor | None = None
     saved_mean: Tensor | None = None
     saved_inv_std: Tensor | None = None  # laid out as saved_mean
-    momentum: Scalar | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class Backward:
 
 
 def plan_forward(plan: Plan, problem: BatchNorm, job: Forward) -> None:
-    x, y = problem.x, job.y
+    x, y, affine = problem.x, job.y, job.weight or job.bias
     channels = (job.weight, job.bias, job.running_mean, job.running_var, job.saved_mean)
     walk = _walk(plan, problem, (x, y), channels, FORWARD_POLICY, merges=problem.training)
     defines: Defines = {
-        "WEIGHT_TYPE": _type_of(job.weight or job.bias, problem),
-        "RUNNING_TYPE": _type_of(job.running_mean, problem),
+        "WEIGHT_TYPE": affine.dtype if affine else problem.statistics_type,
+        "RUNNING_TYPE": job.running_mean.dtype if job.running_mean else problem.statistics_type,
         "Y_PACKED": y is None or walk.is_packed(y.layout, 1),
     }
     tensors, scalars = (x, y, *channels, job.saved_inv_std), (job.momentum, problem.epsilon)
@@ -84,10 +84,6 @@ def plan_backward(plan: Plan, problem: BatchNorm, job: Backward) -> None:
     }
     tensors, scalars = (*data, *channels, job.grad_bias), (problem.epsilon,)
     _launch(plan, "batch_norm_backward", problem, walk, defines, tensors, scalars, totals=2, all_apply=True)
-
-
-def _type_of(tensor: Tensor | None, problem: BatchNorm) -> DType:
-    return tensor.dtype if tensor else problem.statistics_type
 
 
 def _walk(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anygfx.compute.ops.bounds import Expected, exact, unit_roundoff
-from anygfx.compute.ops.case_data import COLUMN_MAJOR, Storage
+from anygfx.compute.ops.case_data import COLUMN_MAJOR, Storage, random_values
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase
 from anygfx.compute.ops.elementwise import functions
 from anygfx.compute.ops.elementwise.plan import signature_of
@@ -37,7 +37,9 @@ def cases(compute_units: int) -> list[Case]:
         _case(functions.add, Input(matrix), Input((37, 1), dtypes.bfloat16())),
         _case(functions.multiply, Input(odd, dtypes.INT8, Storage(step=-2)), Input((33,), dtypes.UINT8)),
         # Libraries disagree about infinities in complex arithmetic.
-        _case(functions.divide, 2 - 1j, Input(matrix, dtypes.COMPLEX64, extremes=False), out=Storage(pad=2)),
+        _case(
+            functions.divide, 2 - 1j, Input(matrix, dtypes.COMPLEX64, draw=random_values), out=Storage(pad=2)
+        ),
         _case(functions.remainder, Input(odd, dtypes.FLOAT64), Input(odd, dtypes.FLOAT16)),
         _case(functions.power, Input(odd), Input((7, 1), dtypes.INT8)),
         _case(functions.floor_divide, Input(odd, dtypes.INT64), -7),

@@ -111,13 +111,8 @@ def _along_axes(name: str, a: Any, s: Any, axes: Any, norm: Any, out: Any, strea
     lengths = (-1,) * len(axes) if s is None else as_integers("s", s)
     if len(lengths) != len(axes) or any(length < 1 and length != -1 for length in lengths):
         raise BadValue(f"s is {lengths}; expected a length of at least 1, or -1, for each of the axes {axes}")
-    options = (
-        name,
-        tuple(None if length == -1 else length for length in lengths),
-        axes,
-        _forward_power(norm),
-    )
-    return TRANSFORM((a, out), (), options, stream)[0]
+    given = tuple(None if length == -1 else length for length in lengths)
+    return TRANSFORM((a, out), (), (name, given, axes, _forward_power(norm)), stream)[0]
 
 
 def _forward_power(norm: Any) -> float:

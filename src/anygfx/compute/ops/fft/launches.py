@@ -35,15 +35,11 @@ class _Stage(NamedTuple):
     columns: int
 
 
-def launch_count(source: Tensor, destination: Tensor, length: int, dtype: DType) -> int:
-    return len(_lengths(source, destination, length, dtype))
-
-
 def plan_launches(
     plan: Plan, source: End, destination: End, length: int, dtype: DType, spectrum: Tensor | None = None
 ) -> None:
     """With a `spectrum`, which takes a length of one launch, the result is weighed and transformed again."""
-    lengths = _lengths(source.tensor, destination.tensor, length, dtype)
+    lengths = lengths_of_launches(source.tensor, destination.tensor, length, dtype)
     untangles_later = destination.form == "tangled" and len(lengths) > 1
     if destination.form == "tangled":
         destination = destination._replace(scale=destination.scale / 2)
@@ -63,7 +59,7 @@ def temporary_like(plan: Plan, model: Tensor, length: int, dtype: DType) -> Tens
     return plan.temporary((*model.shape[:-1], length), dtype, model.layout.memory_order())
 
 
-def _lengths(source: Tensor, destination: Tensor, length: int, dtype: DType) -> tuple[int, ...]:
+def lengths_of_launches(source: Tensor, destination: Tensor, length: int, dtype: DType) -> tuple[int, ...]:
     return tiles.launch_lengths(length, dtype, _is_strided(source) or _is_strided(destination))
 
 

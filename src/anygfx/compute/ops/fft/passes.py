@@ -78,9 +78,9 @@ def _passes(tile: Tile, dtype: DType, route: Route) -> list[Pass]:
         for radix, span in zip(radices, itertools.accumulate((1, *radices), int.__mul__), strict=False)
     ]
 
-    def is_scattered(each: Pass) -> bool:
+    def is_scattered(step: Pass) -> bool:
         """Whether neighbouring threads would use only a part of each sector."""
-        return each.radix > 2 and length // each.radix * dtype.itemsize < SECTOR_BYTES
+        return step.radix > 2 and length // step.radix * dtype.itemsize < SECTOR_BYTES
 
     can_turn = len(tile.radices) > 1  # else the last pass shares its threads with the first
     if untangles:
@@ -94,11 +94,11 @@ def _passes(tile: Tile, dtype: DType, route: Route) -> list[Pass]:
     return passes
 
 
-def _twiddles(each: Pass, length: int) -> NDArray[Any]:
-    if each.untangles:
+def _twiddles(step: Pass, length: int) -> NDArray[Any]:
+    if step.untangles:
         return roots_of_unity(np.arange(length // 2 + 1), 2 * length)
-    powers = np.outer(np.arange(1, each.radix), np.arange(each.span if each.span > 1 else 0))
-    return roots_of_unity(powers.ravel(), each.radix * each.span)
+    powers = np.outer(np.arange(1, step.radix), np.arange(step.span if step.span > 1 else 0))
+    return roots_of_unity(powers.ravel(), step.radix * step.span)
 
 
 def _padded(tile: Tile, writer: Pass, reader: Pass, cell_bytes: int) -> Pass:
@@ -108,13 +108,13 @@ def _padded(tile: Tile, writer: Pass, reader: Pass, cell_bytes: int) -> Pass:
     gaps = np.arange(banks if tile.transforms > 1 else 1).reshape(1, -1, 1)
     pitches = tile.length + (tile.length // finished - 1) * pads + gaps
 
-    def cycles(each: Pass) -> NDArray[Any]:
-        butterflies = tile.length // each.radix + each.untangles
+    def cycles(step: Pass) -> NDArray[Any]:
+        butterflies = tile.length // step.radix + step.untangles
         thread = np.arange(_SAMPLED_THREADS)
-        outer, inner = np.divmod(thread, tile.transforms if each.across else butterflies)
-        sequence, position = (inner, outer) if each.across else (outer, inner)
-        if each is writer:
-            position = position // each.span * finished + position % each.span
+        outer, inner = np.divmod(thread, tile.transforms if step.across else butterflies)
+        sequence, position = (inner, outer) if step.across else (outer, inner)
+        if step is writer:
+            position = position // step.span * finished + position % step.span
         bank = (sequence * pitches + position + position // finished * pads) % banks
         # The threads that are served together take as many cycles as their busiest bank has requests.
         group = np.arange(bank.size).reshape(bank.shape) // banks

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.ops.fft.launches import End, launch_count, plan_launches, temporary_like
+from anygfx.compute.ops.fft.launches import End, lengths_of_launches, plan_launches, temporary_like
 from anygfx.compute.ops.fft.roots import chirp
 from anygfx.compute.ops.fft.tiles import convolution_length, is_smooth
 from anygfx.compute.ops.plan import Plan, Tensor
@@ -80,7 +80,7 @@ def _plan_as_convolution(plan: Plan, source: End, destination: End, length: int,
     padded, values = convolution_length(2 * length - 2), chirp(length, dtype)
     weights, spectrum = plan.table(values), _chirp_spectrum(plan, values, padded)
     source, destination = source._replace(weights=weights), destination._replace(weights=weights)
-    if launch_count(source.tensor, destination.tensor, padded, dtype) == 1:
+    if len(lengths_of_launches(source.tensor, destination.tensor, padded, dtype)) == 1:
         plan_launches(plan, source, destination, padded, dtype, spectrum)
         return
     product = temporary_like(plan, destination.tensor, padded, dtype)

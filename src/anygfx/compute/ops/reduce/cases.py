@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
+from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact, unit_roundoff
 from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
-from anygfx.compute.ops.cases import Case, Trial, described, spelled
+from anygfx.compute.ops.cases import Case, Trial, described, returning_trial, spelled
 from anygfx.compute.ops.reduce.functions import reduce
 from anygfx.compute.ops.reduce.plan import OPERATIONS, arithmetic_types, result_dtype
 from anygfx.compute.runtime import dtypes
@@ -27,9 +29,8 @@ def expected_reduction(
     operation, result = OPERATIONS[name], result_dtype(name, x.dtype)
     total = arithmetic_types(name, x.dtype, result)[1]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    shape = tuple(1 if axis in axes else length for axis, length in enumerate(x.shape))
     count = math.prod(x.shape[axis] for axis in axes)
-    rows = x.transpose(*kept, *axes).reshape(*shape, count)
+    rows = x.transpose(*kept, *axes).reshape(*kept_shape(x.shape, axes), count)
     if dtypes.is_integer(result):
         rows = rows.astype(np.uint64 if x.dtype.kind == "u" else np.int64)
     else:
@@ -77,13 +78,10 @@ class ReduceCase(Case):
     data: Literal["random", "exact", "with NaNs"] = "random"
 
     @property
-    def _kept_shape(self) -> Shape:
-        return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.shape))
-
-    @property
     def least_bytes(self) -> int:
         per_result = result_dtype(self.op, self.dtype).itemsize + (8 if self.indices else 0)
-        return math.prod(self.shape) * self.dtype.itemsize + math.prod(self._kept_shape) * per_result
+        results = math.prod(kept_shape(self.shape, self.axes))
+        return math.prod(self.shape) * self.dtype.itemsize + results * per_result
 
     def describe(self) -> str:
         return described(
@@ -102,9 +100,8 @@ class ReduceCase(Case):
         if self.op == "mul" and dtypes.is_integer(self.dtype):
             return values | 1  # odd factors never wrap round to zero
         if self.op == "mul":
-            return np.asarray(np.exp(exact(values) / math.sqrt(count)) * np.sign(values.real)).astype(
-                self.dtype
-            )
+            factors = np.exp(exact(values) / math.sqrt(count)) * np.sign(values.real)
+            return np.asarray(factors).astype(self.dtype)
         if self.data == "with NaNs":
             values[generator.random(self.shape) < 1 / count] = np.nan
             values[tuple(slice(None) if axis in self.axes else 0 for axis in range(values.ndim))] = np.nan
@@ -115,29 +112,18 @@ class ReduceCase(Case):
     def prepare(self, device: Device) -> Trial:
         generator, dtype = self.generator(), result_dtype(self.op, self.dtype)
         x = Operand(device, self._values(generator), self.x)
+        shape = kept_shape(self.shape, self.axes)
         if self.beta:
-            out = Operand(device, random_values(generator, self._kept_shape, dtype), self.out)
+            out = Operand(device, random_values(generator, shape, dtype), self.out)
         else:
-            out = Operand.poisoned(device, self._kept_shape, dtype, self.out)
-        options: dict[str, Any] = {
-            "propagate_nan": self.propagate_nan,
-            "alpha": self.alpha,
-            "beta": self.beta,
-        }
-        latest: list[Any] = []
+            out = Operand.poisoned(device, shape, dtype, self.out)
+        call = partial(reduce, x.array, self.op, self.axes, True, indices=self.indices, out=out.array)
+        options = {"propagate_nan": self.propagate_nan, "alpha": self.alpha, "beta": self.beta}
 
-        def run() -> None:
-            latest[:] = [
-                reduce(x.array, self.op, self.axes, True, indices=self.indices, out=out.array, **options)
-            ]
-
-        def check() -> Iterator[Comparison]:
+        def check(returned: Any) -> Iterator[Comparison]:
             values, indices = expected_reduction(x.values, self.op, self.axes, self.propagate_nan)
-            if (
-                self.data == "exact"
-                and self.op in ("add", "norm1")
-                and np.abs(x.values.real).sum(dtype=float) < 2**24
-            ):
+            sums_integers = self.data == "exact" and self.op in ("add", "norm1")
+            if sums_integers and np.abs(x.values.real).sum(dtype=float) < 2**24:
                 values = Expected(values.values)
             if (self.alpha, self.beta) != (1, 0):
                 new, old = self.alpha * values.values, self.beta * exact(out.values) if self.beta else 0
@@ -146,9 +132,9 @@ class ReduceCase(Case):
             yield values.compare("the result", out.array.numpy())
             yield from out.written_gaps("the result")
             if self.indices and indices:
-                yield indices.compare("the indices", latest[0][1].numpy())
+                yield indices.compare("the indices", returned[1].numpy())
 
-        return Trial(run, check)
+        return returning_trial(lambda: call(**options), check)
 
 
 def cases(compute_units: int) -> list[Case]:

@@ -6,6 +6,7 @@ from typing import Any, Literal, overload
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
+from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.call import Operation, real_number
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import ONE, Plan, Scalar, Tensor
@@ -187,10 +188,8 @@ def _plan(
     if (has_alpha or has_beta) and dtypes.is_integer(total):
         raise BadType(f"alpha and beta cannot scale the {name} of {x.dtype}; expected floating-point values")
 
-    kept_shape = tuple(1 if index in axes else length for index, length in enumerate(x.shape))
-    shape = (
-        kept_shape if keepdims else tuple(length for index, length in enumerate(x.shape) if index not in axes)
-    )
+    remaining = tuple(length for index, length in enumerate(x.shape) if index not in axes)
+    shape = kept_shape(x.shape, axes) if keepdims else remaining
     values = None if wanted == _INDICES else plan.destination(out, shape, dtype)
     indices = None if wanted == _VALUES else plan.destination(None if values else out, shape, dtypes.INT64)
 

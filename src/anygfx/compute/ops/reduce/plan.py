@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from anygfx._support.errors import BadType, BadValue
-from anygfx.compute.ops.axes import Axis, Parameters, shared_axes
+from anygfx.compute.ops.axes import Axis, Parameters, kept_shape, shared_axes
 from anygfx.compute.ops.plan import ONE, ZERO, Defines, Factor, Plan, Tensor
 from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
 from anygfx.compute.runtime import dtypes
@@ -68,10 +68,6 @@ class Reduction:
     def count(self) -> int:
         return math.prod(self.x.shape[axis] for axis in self.axes)
 
-    @property
-    def kept_shape(self) -> Shape:
-        return tuple(1 if axis in self.axes else length for axis, length in enumerate(self.x.shape))
-
 
 def checked_axes(axis: Shape | None, ndim: int) -> Shape:
     if axis is None:
@@ -120,10 +116,9 @@ def arithmetic_types(name: str, source: DType, result: DType) -> tuple[DType, DT
     return np.promote_types(total, dtypes.COMPLEX64) if source.kind == "c" else total, total
 
 
-def plan_reduction(plan: Plan, problem: Reduction, policy: WalkPolicy | None = None) -> None:
-    if not math.prod(problem.kept_shape):
+def plan_reduction(plan: Plan, problem: Reduction, policy: WalkPolicy = POLICY) -> None:
+    if not math.prod(kept_shape(problem.x.shape, problem.axes)):
         return
-    policy = policy or POLICY
     walk = _walk(plan, problem, policy)
     if walk.splits == 1:
         _launch(plan, problem, walk)

@@ -23,7 +23,7 @@ class Flags:
     values: Mapping[str, str]
 
     @classmethod
-    def parse(cls, command: str, words: Sequence[str], known: str, switches: tuple[str, ...] = ()) -> Flags:
+    def parse(cls, command: str, words: Sequence[str], known: str, switches: str = "") -> Flags:
         """`known` lists flags as `name` or `name/letter`. `switches` take no value, and are dropped."""
         letters, names = _spellings(known, switches)
         values, rest = {}, list(reversed(words))
@@ -32,7 +32,7 @@ class Flags:
             name = names.get(flag.lower() if flag.startswith("--") else flag)
             if name is None:
                 raise BadValue(f"{command} has no flag {flag[:40]!r}{_hint(flag[:40], names)}")
-            if name not in switches:
+            if name in letters:
                 if not (equals or (rest and rest[-1] not in names)):
                     raise BadValue(f"{flag} has no value after it")
                 values[name] = value if equals else rest.pop()
@@ -98,10 +98,10 @@ class Flags:
 
 
 @functools.cache
-def _spellings(known: str, switches: tuple[str, ...]) -> tuple[dict[str, str], dict[str, str]]:
+def _spellings(known: str, switches: str) -> tuple[dict[str, str], dict[str, str]]:
     """Each flag's letter, and the flag that each spelling means."""
     letters = {name: letter for name, _, letter in (entry.partition("/") for entry in known.split())}
-    names = {f"--{name}".lower(): name for name in (*letters, *switches)}
+    names = {f"--{name}".lower(): name for name in (*letters, *switches.split())}
     names |= {f"-{letter}": name for name, letter in letters.items() if letter}
     if "".join(letters.values()).islower():  # then a capital can mean nothing else
         names |= {f"-{letter.upper()}": name for name, letter in letters.items() if letter}

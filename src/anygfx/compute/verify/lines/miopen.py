@@ -14,7 +14,7 @@ from anygfx.compute.runtime.layout import Shape
 from anygfx.compute.verify.lines.finding import MIOPEN_DRIVER
 from anygfx.compute.verify.lines.flags import Flags
 from anygfx.compute.verify.lines.line import Line
-from anygfx.compute.verify.lines.miopen_conv import CONV_FLAGS, CONV_TYPES, conv_line
+from anygfx.compute.verify.lines.miopen_conv import CONV_FLAGS, CONV_TYPES, IS_CHANNELS_LAST, conv_line
 
 _COMMON_FLAGS = "alpha/A beta/B iter/i verify/V time/t wall/w"
 _BATCH_NORM_FLAGS = (
@@ -26,7 +26,6 @@ _REDUCE_FLAGS = (
     "dump_output/o in_data/d"
 )
 _EPSILON = 1e-3  # the driver has no flag for it
-_CHANNELS_LAST = {"NCHW": False, "NCDHW": False, "NHWC": True, "NDHWC": True}
 # By MIOpen's numbers for them.
 _REDUCTIONS = dict(
     zip("01234567", ("add", "mul", "min", "max", "amax", "avg", "norm1", "norm2"), strict=True)
@@ -73,7 +72,7 @@ def _batch_norm(data: str, parameters: str | None, flags: Flags) -> Line:
         as_dtype("data", data),
         direction,
         flags.choice("mode", {"0": "per_activation", "1": "spatial"}, "per_activation"),
-        flags.choice("layout", _CHANNELS_LAST, False),
+        flags.choice("layout", IS_CHANNELS_LAST, False),
         saves=saves or (runs and direction == "backward"),
         runs=runs,
         parameter_type=None if parameters is None else as_dtype("parameters", parameters),
@@ -87,10 +86,8 @@ def _batch_norm(data: str, parameters: str | None, flags: Flags) -> Line:
 
 
 def _reduce(data: str, flags: Flags) -> Line:
-    shape, axes = (
-        flags.integers("DimLengths", (100, 60, 16, 240), least=1),
-        flags.integers("DimsToReduce", (0, 2)),
-    )
+    shape = flags.integers("DimLengths", (100, 60, 16, 240), least=1)
+    axes = flags.integers("DimsToReduce", (0, 2))
     if max(axes) >= len(shape):
         raise BadValue(f"-R is {','.join(map(str, axes))}, but -D gives only axes 0 to {len(shape) - 1}")
     op, dtype = flags.choice("ReduceOp", _REDUCTIONS, "add"), as_dtype("data", data)

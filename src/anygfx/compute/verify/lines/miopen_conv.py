@@ -24,7 +24,7 @@ CONV_FLAGS = (
     # These steer MIOpen or its driver, and leave the problem as it is.
     "verify/V time/t wall/w printconv/P solution/S dump_output/o verification_cache/C gpualloc/G"
 )
-_LAYOUTS = {"NCHW": False, "NCDHW": False, "NHWC": True, "NDHWC": True}
+IS_CHANNELS_LAST = {"NCHW": False, "NCDHW": False, "NHWC": True, "NDHWC": True}
 
 
 def conv_line(data: str, flags: Flags) -> Line:
@@ -40,10 +40,11 @@ def conv_line(data: str, flags: Flags) -> Line:
         raise flags.refusal("group_count", f"a divisor of both -c {inputs} and -k {outputs}")
     lengths, taps, pads = by_axis("in", 32), by_axis("fil", 3), by_axis("pad", 0, least=0)
     stride, dilation = by_axis("conv_stride", 1), by_axis("dilation", 1)
+    spans = [gap * (count - 1) + 1 for gap, count in zip(dilation, taps, strict=True)]  # of the filter
     flags.choice("pad_mode", {"default": None}, None)
 
     def storage(name: str) -> Storage:
-        return channels_last(len(axes) + 2) if flags.choice(name, _LAYOUTS, False) else DENSE
+        return channels_last(len(axes) + 2) if flags.choice(name, IS_CHANNELS_LAST, False) else DENSE
 
     case = ConvCase(
         "forward",
@@ -60,13 +61,8 @@ def conv_line(data: str, flags: Flags) -> Line:
     )
     directions = list(DIRECTIONS)
     if is_transposed:  # it is the gradient of a convolution that runs the other way
-        sides = zip(
-            lengths, stride, taps, dilation, pads, by_axis("trans_output_pad", 0, least=0), strict=True
-        )
-        larger = [
-            (side - 1) * step + gap * (count - 1) + 1 - 2 * pad + more
-            for side, step, count, gap, pad, more in sides
-        ]
+        sides = zip(lengths, stride, spans, pads, by_axis("trans_output_pad", 0, least=0), strict=True)
+        larger = [(side - 1) * step + span - 2 * pad + more for side, step, span, pad, more in sides]
         weight_shape = (inputs, outputs // groups, *taps)
         case = replace(case, x_shape=(batch, outputs, *larger), weight_shape=weight_shape, x=case.y, y=case.x)
         directions[:2] = directions[1::-1]
@@ -82,10 +78,8 @@ def conv_line(data: str, flags: Flags) -> Line:
     note = "the result is checked in its first and last groups, and images or channels"
     notes = [note] if is_sampled(case.weight_shape, case.y_shape) else []
     # An image may shrink until it only just holds the filter.
-    least = [
-        min(gap * (count - 1) + 1, length) for gap, count, length in zip(dilation, taps, lengths, strict=True)
-    ]
-    sizes = (batch, groups, *(length - shortest + 1 for length, shortest in zip(lengths, least, strict=True)))
+    spare = (max(length - span, 0) for length, span in zip(lengths, spans, strict=True))
+    sizes = (batch, groups, *(room + 1 for room in spare))
 
     def resized(new: Shape) -> Line:
         changes = {"batchsize": new[0], "group_count": new[1]}
@@ -96,12 +90,5 @@ def conv_line(data: str, flags: Flags) -> Line:
         }
         return conv_line(data, flags.changed(changes))
 
-    return Line(
-        flags,
-        tuple(cases),
-        flags.integer("iter", 10),
-        tuple(notes),
-        sizes,
-        resized,
-        case.flops // 2 // math.prod(sizes) + 1,
-    )
+    work_each = case.flops // 2 // math.prod(sizes) + 1
+    return Line(flags, tuple(cases), flags.integer("iter", 10), tuple(notes), sizes, resized, work_each)

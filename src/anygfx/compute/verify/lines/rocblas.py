@@ -25,13 +25,7 @@ _FLAGS = (
     "any_stride flush_batch_count flush_memory_size"
 )
 _SWITCHES = (
-    "atomics_allowed",
-    "atomics_not_allowed",
-    "c_noalias_d",
-    "outofplace",
-    "fortran",
-    "log_function_name",
-    "log_datatype",
+    "atomics_allowed atomics_not_allowed c_noalias_d outofplace fortran log_function_name log_datatype"
 )
 _FUNCTIONS = [f"gemm{batch}{ex}" for ex in ("", "_ex") for batch in ("", "_batched", "_strided_batched")]
 _TYPES = {

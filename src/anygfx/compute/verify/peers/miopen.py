@@ -17,6 +17,7 @@ from anygfx.compute.runtime.device import Device
 from anygfx.compute.verify.peers.benchmark import ONE, ZERO, Peer, PeerBenchmark, random_arrays
 
 _FLOAT, _CONVOLUTION, _SPATIAL = 1, 0, 1  # miopenFloat, miopenConvolution and miopenBNSpatial
+LIBRARY = rocm_libraries.MIOPEN, "miopenCreate"
 _CHANNELS, _SIDE, _EPSILON = 64, 56, 1e-5
 
 
@@ -24,10 +25,6 @@ class _Found(ctypes.Structure):
     """miopenConvAlgoPerf_t"""
 
     _fields_ = (("algorithm", c_int), ("milliseconds", c_float), ("workspace_bytes", c_size_t))
-
-
-def open_peer() -> Peer:
-    return Peer(rocm_libraries.MIOPEN, "miopenCreate")
 
 
 def _described(peer: Peer, array: Array) -> tuple[ctypes.c_void_p, Array]:

@@ -18,7 +18,7 @@ from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device as open_device
 from anygfx.compute.runtime.timing import gpu_seconds
 from anygfx.compute.verify.peers import miopen, rocblas
-from anygfx.compute.verify.peers.benchmark import PeerBenchmark
+from anygfx.compute.verify.peers.benchmark import Peer, PeerBenchmark
 
 _PEERS: dict[str, Any] = {"rocBLAS": rocblas, "MIOpen": miopen}
 RACES = [(peer, index) for peer, module in _PEERS.items() for index in range(len(module.BENCHMARKS))]
@@ -56,7 +56,7 @@ def _findings(peer: str, index: int, device: Device) -> Iterator[dict[str, Any]]
     calls = min(int(10 * _LONG_CALL_SECONDS / max(seconds, 1e-6)), 20)
     yield {"problem": benchmark.problem, "seconds": gpu_seconds(benchmark.ours, device, calls)}
     ours = benchmark.out.numpy().astype(np.float64)
-    theirs = benchmark.prepare_theirs(_PEERS[peer].open_peer())
+    theirs = benchmark.prepare_theirs(Peer(*_PEERS[peer].LIBRARY))
     benchmark.out[...] = 0
     theirs()
     difference = float(np.linalg.norm(benchmark.out.numpy() - ours) / np.linalg.norm(ours))

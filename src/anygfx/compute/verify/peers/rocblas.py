@@ -12,10 +12,7 @@ from anygfx.compute.verify.peers.benchmark import ONE, ZERO, Peer, PeerBenchmark
 
 _NO_TRANSPOSE = 111  # rocblas_operation_none
 _TYPES = {"float16": 150, "float32": 151}  # rocblas_datatype
-
-
-def open_peer() -> Peer:
-    return Peer(rocm_libraries.ROCBLAS, "rocblas_create_handle")
+LIBRARY = rocm_libraries.ROCBLAS, "rocblas_create_handle"
 
 
 def _gemm(dtype: str, device: Device, side: int) -> PeerBenchmark:
