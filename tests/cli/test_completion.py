@@ -8,6 +8,8 @@ from command_line import anygfx
         *((f"{command} --gpu gfx103", "gfx1031") for command in ("check", "port", "fix", "explain", "run")),
         ("port --donor gfx103", "gfx1030"),
         ("targets gfx90", "gfx90a"),
+        ("check --gpu GFX103", "GFX1031"),
+        ("verify --device Virtual:GFX11", "Virtual:GFX1100"),
         ("tensile create --architecture gfx103", "gfx1031"),
         ("tensile create --code-object-version V", "V5"),
         ("tune --device virtual:gfx11", "virtual:gfx1100"),
