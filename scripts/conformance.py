@@ -73,7 +73,7 @@ class Bench:
                 stderr=log,
             )
             log.write("".join(f"\n{fault.message}\n" for fault in run.faults).encode())
-        if run.was_interrupted:
+        if run.interrupting_signal:
             raise KeyboardInterrupt
         return run, self.log.read_text(errors="replace")
 

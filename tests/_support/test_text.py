@@ -49,7 +49,7 @@ def gpus(path):
 def logic(path):
     whole = read_logic(path)
     assert read_header(path) == whole.header
-    tiles = [(each.tile, each.fields["AssertFree0ElementMultiple"]) for each in whole.solutions]
+    tiles = [(each.tile, each.multiples[0]) for each in whole.solutions]
     return whole.header.architecture, whole.header.problem_type["TransposeB"], tiles, whole.table
 
 

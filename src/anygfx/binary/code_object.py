@@ -86,7 +86,9 @@ class CodeObject:
         self.version = self.elf.abi_version + 2
         if self.version not in VERSIONS:
             raise BadBinary(f"code object version {self.version} isn't supported; versions 3 to 6 are")
-        self.target = _target_of(self.elf.flags & 0xFF)
+        if (target := by_elf_machine(machine := self.elf.flags & 0xFF)) is None:
+            raise BadBinary(f"the code object is for an unknown GPU (processor number {machine:#x})")
+        self.target = target
         self.symbols = {symbol.name: symbol for symbol in self.elf.symbols() if symbol.defined}
         with interpreting(DAMAGED_METADATA):
             kernels = [self._read_kernel(entry) for entry in kernel_metadata(self.elf)]
@@ -136,10 +138,3 @@ def kernel_metadata(elf: Elf) -> Iterator[Any]:
     for note in metadata_notes(elf):
         if kernels := fields_in(note).get("amdhsa.kernels"):
             yield from items_in(kernels)
-
-
-def _target_of(elf_machine: int) -> Target:
-    target = by_elf_machine(elf_machine)
-    if target is None:
-        raise BadBinary(f"the code object is for an unknown GPU (processor number {elf_machine:#x})")
-    return target

@@ -108,11 +108,8 @@ class DeviceCode:
 
     def _needs(self, symbol: str, address: int, largest_workgroup: int) -> KernelNeeds:
         descriptor, row = Descriptor.at(self._elf, address), self.target.row
-        wave_size, resources1, resources2 = (
-            descriptor.wave_size(row),
-            descriptor.resources1,
-            descriptor.resources2,
-        )
+        wave_size = descriptor.wave_size(row)
+        resources1, resources2 = descriptor.resources1, descriptor.resources2
         block = 8 if wave_size == 32 or Feature.CDNA2_INSTS in row.features else 4
         return KernelNeeds(
             name=symbol.removesuffix(".kd"),

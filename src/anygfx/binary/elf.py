@@ -134,18 +134,13 @@ class Elf:
         self._data, self._what = data, what
         if data[: len(MAGIC)] != MAGIC:
             raise BadBinary(f"not a {what}: it doesn't start as a little-endian 64-bit ELF file does")
-        (header,) = self._table(_HEADER, 0, 1)
-        self.os_abi: int = header[0]
-        self.abi_version: int = header[1]
-        self.kind: int = header[2]
-        self.machine: int = header[3]
-        self.sections_offset: int = header[5]
-        self.flags: int = header[6]
-        self.names_index: int = header[9]
+        header: tuple[int, ...] = next(self._table(_HEADER, 0, 1))
+        self.os_abi, self.abi_version, self.kind, self.machine = header[:4]
+        segments_at, self.sections_offset, self.flags, segments, sections, self.names_index = header[4:]
         if self.machine == MACHINE_AMDGPU:  # a host's core dump has thousands, and is never searched
-            limits.SEGMENTS.check(header[7], f"the {what}")
-        self.segments = [Segment(*row) for row in self._table(SEGMENT, header[4], header[7])]
-        self._section_table = self._part(self.sections_offset, header[8] * SECTION.size)
+            limits.SEGMENTS.check(segments, f"the {what}")
+        self.segments = [Segment(*row) for row in self._table(SEGMENT, segments_at, segments)]
+        self._section_table = self._part(self.sections_offset, sections * SECTION.size)
         self.loaded_segments = [segment for segment in self.segments if segment.kind == SEGMENT_LOAD]
         for segment in self.loaded_segments:
             if segment.file_size > segment.memory_size or segment.offset + segment.file_size > len(data):

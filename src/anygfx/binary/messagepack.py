@@ -69,10 +69,19 @@ def fields_in(data: Region) -> dict[Any, Region]:
 
 class _Reader:
     def __init__(self, data: Region) -> None:
+        read_size = min(len(data) + 1, _READ_BYTES)
         # A list is allocated as soon as its length is read, so first prove every length true.
-        _unpacker(data).skip()
+        msgpack.Unpacker(RegionFile(data), read_size=read_size).skip()
         self._room = limits.MESSAGEPACK_VALUES.most
-        self.unpacker = _unpacker(data, list_hook=self._counted, object_hook=self._counted)
+        self.unpacker = msgpack.Unpacker(
+            RegionFile(data),
+            read_size=read_size,
+            strict_map_key=False,
+            max_array_len=self._room,
+            max_map_len=self._room,
+            list_hook=self._counted,
+            object_hook=self._counted,
+        )
 
     def value(self) -> Any:
         self._room = limits.MESSAGEPACK_VALUES.most
@@ -84,15 +93,3 @@ class _Reader:
         if self._room < 0:
             raise limits.MESSAGEPACK_VALUES.refusal("a table")
         return collection
-
-
-def _unpacker(data: Region, **hooks: Any) -> Any:
-    longest = limits.MESSAGEPACK_VALUES.most
-    return msgpack.Unpacker(
-        RegionFile(data),
-        read_size=min(len(data) + 1, _READ_BYTES),
-        strict_map_key=False,
-        max_array_len=longest,
-        max_map_len=longest,
-        **hooks,
-    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import itertools
 import os
@@ -17,7 +16,7 @@ from typing import IO, Any, Literal, NamedTuple, cast
 
 from anygfx._support import limits
 from anygfx._support.errors import BadBinary, Error
-from anygfx.binary.payload import Payload, opened
+from anygfx.binary.payload import Payload
 from anygfx.binary.region import Region, round_up
 
 SUFFIXES = (".deb", ".udeb", ".ddeb", ".rpm")
@@ -55,17 +54,11 @@ def members(package: Path) -> Iterator[Member]:
     data = Region.of(package)
     if not starts_as_package(data[: len(_DEBIAN)]):
         raise BadBinary("named as a Debian or RPM package, but cut short, damaged or something else")
-    with _interpreting():
+    try:
         found = _of_rpm(data) if data[: len(_RPM)] == _RPM else _of_deb(data)
         for count, member in enumerate(found, 1):
             limits.WHEEL_MEMBERS.check(count, "the package")
             yield member
-
-
-@contextlib.contextmanager
-def _interpreting() -> Iterator[None]:
-    try:
-        yield
     except Error:
         raise
     except (tarfile.TarError, struct.error, ValueError, LookupError, TypeError, RecursionError) as error:
@@ -80,9 +73,7 @@ def _of_deb(data: Region) -> Iterator[Member]:
             break
         content = data.part(at + _AR_HEADER.size, int(size))
         if name.startswith(b"data.tar"):
-            with opened(content) as payload:
-                yield from _of_tar(payload)
-            return
+            return _of_tar(Payload(content))
         at = round_up(at + _AR_HEADER.size + len(content), 2)
     raise BadBinary("the package is damaged: it has no data.tar")
 
@@ -143,9 +134,7 @@ def _of_rpm(data: Region) -> Iterator[Member]:
             sha256.update(chunk)
         if len(promised) == len(sha256.hexdigest()) and promised != sha256.hexdigest():
             raise BadBinary("the package is cut short or damaged: its checksum is wrong")
-    with opened(packed) as payload:
-        yield from _of_cpio(payload, header)
-        payload.finish()
+    return _of_cpio(Payload(packed), header)
 
 
 def _of_cpio(payload: Payload, header: _RpmHeader) -> Iterator[Member]:
@@ -181,6 +170,7 @@ def _of_cpio(payload: Payload, header: _RpmHeader) -> Iterator[Member]:
             yield from (Member(name, "hard link", target=entry.name) for name in waiting.pop(entry.identity))
     if name := next(itertools.chain(*waiting.values()), ""):
         raise BadBinary(f"the package is damaged: the content of {name!r:.200} is missing")
+    payload.finish()
 
 
 def _hexadecimal(payload: Payload, count: int) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bz2
-import contextlib
 import gzip
 import io
 import lzma
@@ -30,10 +29,13 @@ _DECODERS: dict[bytes, Callable[[Any], Any]] = {
 
 
 class Payload:
-    """It reads forwards only."""
+    """It reads forwards only. The first bytes tell the kind of compression, if there is any."""
 
-    def __init__(self, stream: Any, packed_bytes: int) -> None:
-        self._stream, self._packed_bytes, self._position = stream, packed_bytes, 0
+    def __init__(self, packed: Region) -> None:
+        start, file = packed[:8], io.BufferedReader(RegionFile(packed), 1 << 20)
+        decoder = next((decoder for magic, decoder in _DECODERS.items() if start.startswith(magic)), None)
+        self._stream = decoder(file) if decoder else file
+        self._packed_bytes, self._position = len(packed), 0
         self.zeros_from = 0
         """All that has been read from here on is zeros."""
 
@@ -75,13 +77,3 @@ class Payload:
         """The compression's checksum comes at the very end."""
         while self.read(CHUNK_BYTES):
             pass
-
-
-@contextlib.contextmanager
-def opened(packed: Region) -> Iterator[Payload]:
-    """The first bytes tell the kind of compression, if there is any."""
-    start = packed[:8]
-    decoder = next((decoder for magic, decoder in _DECODERS.items() if start.startswith(magic)), None)
-    file = io.BufferedReader(RegionFile(packed), 1 << 20)
-    with decoder(file) if decoder else file as stream:
-        yield Payload(stream, len(packed))

@@ -16,7 +16,7 @@ from anygfx.binary.region import Region
 
 Node = dict[str, Any]
 
-_ALWAYS = {"type": "TruePred"}
+ALWAYS = {"type": "TruePred"}
 
 
 def is_index(start: bytes) -> bool:
@@ -89,7 +89,7 @@ def _solution_numbers(library: Node) -> set[int]:
 
 def _for_any_chip(solution: Node, donor: str) -> Node:
     is_donors = set(processors(solution.get("hardwarePredicate"))) == {donor}
-    return solution | {"hardwarePredicate": _ALWAYS} if is_donors else solution
+    return solution | {"hardwarePredicate": ALWAYS} if is_donors else solution
 
 
 def _library_for(library: Node, donor: str, rename: Callable[[str], str]) -> Node:
@@ -98,7 +98,7 @@ def _library_for(library: Node, donor: str, rename: Callable[[str], str]) -> Nod
     if library.get("type") == "Hardware":
         # A row for a certain number of compute units is for one product; the plain row serves the rest.
         plain = [row for row in library["rows"] if not _is_for_one_product(row)]
-        library["rows"] = [row | {"predicate": _ALWAYS} for row in plain]
+        library["rows"] = [row | {"predicate": ALWAYS} for row in plain]
     for node in _placeholders(library):
         node["value"] = rename(node["value"])
     return library

@@ -70,22 +70,18 @@ def status_of(arguments: Sequence[str], was_interrupted: Callable[[], bool]) -> 
         warnings.simplefilter("default", AnygfxWarning)
         warnings.showwarning = _show_warning
         try:
-            return _run(arguments)
+            try:
+                root_command(arguments)(list(arguments), prog_name="anygfx")
+            finally:
+                sys.stdout.flush()
+        except SystemExit as ending:
+            return ending.code
         except Exception as error:
             if was_interrupted() or os.environ.get("ANYGFX_TRACEBACK", "0") not in ("", "0"):
                 raise
             with contextlib.suppress(Error):  # a closed pipe, with nobody left to tell
                 say(_explain(error))
             return FINDING if isinstance(error, KernelFault) else BAD_USAGE
-
-
-def _run(arguments: Sequence[str]) -> int | str | None:
-    try:
-        root_command(arguments)(list(arguments), prog_name="anygfx")
-    except SystemExit as ending:
-        return ending.code
-    finally:
-        sys.stdout.flush()
     return 0
 
 

@@ -33,11 +33,9 @@ def finite(number: float | None) -> float | None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Cells wrap in a terminal. In a pipe each row stays one line, for grep."""
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
 
-    table = Table(*headings, box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
     for row in rows:
         table.add_row(*map(str, row))
     console = Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 9999)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import shlex
 import signal
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -73,14 +72,15 @@ def command(
         _conclude(run, program[0])
         if stats and not json:
             _print_statistics(run)
-        if run.was_interrupted:
+        if run.interrupting_signal:
             break
     if junit:
         write_junit(junit, shlex.join(program), runs)
     if json:
         print_json({"command": program, "runs": [_as_json(run) for run in runs]})
     elif len(targets) > 1:
-        _print_summary(runs)
+        rows = [(run.target, "failed" if run.status else "passed", run.status, run.summary) for run in runs]
+        print_table(["GPU", "result", "status", "detail"], rows)
     raise typer.Exit(next((run.status for run in runs if run.status), 0))
 
 
@@ -116,11 +116,6 @@ def _print_statistics(run: Run) -> None:
         rows.append([*numbers, name])
     print(f"Counted on virtual {run.target}; these are not a card's times.")
     print_table([*headings.split(), "kernel"], rows)
-
-
-def _print_summary(runs: Sequence[Run]) -> None:
-    rows = [(run.target, "failed" if run.status else "passed", run.status, run.summary) for run in runs]
-    print_table(["GPU", "result", "status", "detail"], rows)
 
 
 def _as_json(run: Run) -> dict[str, Any]:

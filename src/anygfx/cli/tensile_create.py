@@ -17,26 +17,21 @@ from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.enable.tensile import create
 from anygfx.enable.tensile.contents import WHOLE_FILE
-from anygfx.enable.tensile.library import MANIFEST, Library, missing_from_manifest
+from anygfx.enable.tensile.library import MANIFEST, Library, install, missing_from_manifest
 from anygfx.enable.tensile.problem_types import all_problem_types
 
 SETTINGS = {"ignore_unknown_options": True}  # `_paths` sorts out the original's other flags
 
-# The original's other flags, and whether each takes a value.
+# The original's other flags. Tools and settings take a value, and switches take none.
+_TOOLS = ("cxx-compiler", "cmake-cxx-compiler", "c-compiler", "assembler", "offload-bundler")
+_SOURCE_SETTINGS = ("num-merged-files", "global-parameters", "version")
+_SOURCE_SWITCHES = ("no-merge-files", "short-file-names", "library-print-debug", "keep-build-tmp")
 _NO_EFFECT = {
-    "the bundled clang builds the kernels": dict.fromkeys(
-        ("cxx-compiler", "cmake-cxx-compiler", "c-compiler", "assembler", "offload-bundler"), True
-    ),
-    "anygfx generates no source files": {
-        **dict.fromkeys(
-            ("no-merge-files", "short-file-names", "library-print-debug", "keep-build-tmp"), False
-        ),
-        **dict.fromkeys(("num-merged-files", "global-parameters", "version"), True),
-    },
-    "": {  # anygfx does as these say in any case
-        **dict.fromkeys(("merge-files", "no-short-file-names", "no-library-print-debug"), False),
-        **dict.fromkeys(("no-enumerate", "ignore-asm-cap-cache"), False),
-    },
+    **dict.fromkeys(_TOOLS, "the bundled clang builds the kernels"),
+    **dict.fromkeys((*_SOURCE_SETTINGS, *_SOURCE_SWITCHES), "anygfx generates no source files"),
+    # anygfx does as these say in any case, so they get no note.
+    **dict.fromkeys(("merge-files", "no-short-file-names", "no-library-print-debug"), ""),
+    **dict.fromkeys(("no-enumerate", "ignore-asm-cap-cache"), ""),
 }
 _REFUSED = (
     *("embed-library", "embed-library-key", "package-library", "generate-sources-and-exit"),
@@ -107,7 +102,7 @@ def command(
     names, release = create.file_names(libraries), libraries[0].release
     lines = [line for library in libraries for line in _summary(library, verbose)] if verbose else []
     if manifest_only:
-        create.write_manifest(folder, libraries)
+        install(folder, create.manifest(folder, libraries), [])
         lines.append(f"Wrote {folder / MANIFEST}")
     else:
         with progress(sum(len(library.kernels) for library in libraries)) as step:
@@ -137,12 +132,12 @@ def _paths(words: list[str]) -> tuple[list[Path], list[str]]:
             paths.append(word)
         elif flag in _REFUSED:
             raise BadValue(f"anygfx can't honour --{flag}: it writes only the library's files")
-        elif (why := next((why for why, flags in _NO_EFFECT.items() if flag in flags), None)) is None:
+        elif flag not in _NO_EFFECT:
             raise BadValue(f"no such option: {word}")
         else:
-            if _NO_EFFECT[why][flag] and not equals:
+            if flag in (*_TOOLS, *_SOURCE_SETTINGS) and not equals:
                 del rest[-1:]  # the flag's value
-            notes += [f"--{flag} has no effect: {why}"] if why else []
+            notes += [f"--{flag} has no effect: {_NO_EFFECT[flag]}"] if _NO_EFFECT[flag] else []
     if paths[-1:] in (["HSA"], ["OCL"]) and len(paths) > 1:
         raise BadValue(f"the runtime is {paths[-1]}; anygfx writes only for HIP")
     paths = paths[:-1] if paths[-1:] == ["HIP"] else paths

@@ -64,11 +64,12 @@ class DiskCache:
 
     def _find(self, key: str, suffix: str) -> tuple[Path, bytes] | None:
         for folder in filter(None, (self._folder, stand_ins.get(self._folder))):
-            for path in _listed(folder / _FORMAT / key, suffix):
-                with contextlib.suppress(OSError), files.open_regular(path) as file:
-                    content = file.read()
-                    if path.name == _name(content, suffix):
-                        return path, content
+            with contextlib.suppress(OSError):
+                for path in (folder / _FORMAT / key).glob(f"*{suffix}"):
+                    with contextlib.suppress(OSError), files.open_regular(path) as file:
+                        content = file.read()
+                        if path.name == _name(content, suffix):
+                            return path, content
         return None
 
     def _store(self, key: str, content: bytes, suffix: str) -> Path | None:
@@ -107,13 +108,6 @@ def _digest(parts: KeyParts) -> str:
 
 def _name(content: bytes, suffix: str) -> str:
     return hashlib.sha256(content).hexdigest() + suffix
-
-
-def _listed(entry: Path, suffix: str) -> list[Path]:
-    try:
-        return list(entry.glob(f"*{suffix}"))
-    except OSError:
-        return []
 
 
 def _made(entry: Path) -> Path:

@@ -27,21 +27,17 @@ class Nvrtc(Compiler):
         return self._version
 
     def _compile(self, unit: str) -> bytes:
-        return self.compile_with_log(unit)[0]
-
-    def compile_with_log(self, unit: str, *extra_options: str) -> tuple[bytes, str]:
         nvrtc = self._nvrtc
-        options = [option.encode() for option in (*self.options, *extra_options)]
+        options = [option.encode() for option in self.options]
         _, program = nvrtc.nvrtcCreateProgram(unit.encode(), b"kernel.cu", 0, [], [])
         try:
             (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-            nvrtc.nvrtcGetProgramLog(program, log)
-            diagnostics = log.rstrip(b"\0").decode(errors="replace").strip()
             if status:
-                raise CompileError(diagnostics or status.name)
+                log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+                nvrtc.nvrtcGetProgramLog(program, log)
+                raise CompileError(log.rstrip(b"\0").decode(errors="replace").strip() or status.name)
             cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
             nvrtc.nvrtcGetCUBIN(program, cubin)
-            return bytes(cubin), diagnostics
+            return bytes(cubin)
         finally:
             nvrtc.nvrtcDestroyProgram(program)

@@ -4,12 +4,13 @@ import contextlib
 import functools
 import importlib.util
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from anygfx._support import files
 from anygfx._support.errors import CompileError
 from anygfx.compiler.tools import run_tool, workspace
+
+_CACHE_VARIABLES = ("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR")
 
 
 @functools.cache
@@ -27,23 +28,16 @@ def zig_version() -> str:
 
 def run_zig(*arguments: str, source: str = "") -> str:
     """Standard output of one of zig's tools, or a CompileError with its diagnostics."""
-    with _cache_for(arguments[0]) as environment:
+    # `zig cc` can't work without a cache, which it keeps in the home folder.
+    needs_cache = arguments[0] == "cc" and not _has_writable_cache()
+    with workspace() if needs_cache else contextlib.nullcontext() as folder:
+        environment = dict.fromkeys(_CACHE_VARIABLES, str(folder)) if folder else {}
         result = run_tool([zig_executable(), *arguments], source, environment)
     if result.returncode:
         raise CompileError(
             result.stderr.strip() or f"zig {arguments[0]} ended with status {result.returncode}"
         )
     return result.stdout
-
-
-@contextlib.contextmanager
-def _cache_for(tool: str) -> Iterator[dict[str, str]]:
-    """`zig cc` can't work without a cache, which it keeps in the home folder."""
-    if tool != "cc" or _has_writable_cache():
-        yield {}
-    else:
-        with workspace() as folder:
-            yield dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), str(folder))
 
 
 def _has_writable_cache() -> bool:

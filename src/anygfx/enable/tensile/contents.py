@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.enable.tensile.kernels import Kernel, model_problem
-from anygfx.enable.tensile.logic import FALLBACK, OUR_TILE, Header, Solution, read_logic
+from anygfx.enable.tensile.logic import FALLBACK, Header, Solution, read_logic
 from anygfx.enable.tensile.problem_types import PACKED_INT8, ProblemType, all_problem_types
 from anygfx.enable.tensile.releases import Release
 from anygfx.targets import TARGETS, Target
@@ -55,11 +55,7 @@ class Contents:
     borrowed: dict[ProblemType, str] = field(default_factory=dict)  # the architecture that each came from
 
 
-def from_defaults(chip: Chip, kinds: Iterable[ProblemType]) -> Contents:
-    return Contents({kind: _default_table(chip, kind) for kind in kinds})
-
-
-def _default_table(chip: Chip, kind: ProblemType) -> Table:
+def default_table(chip: Chip, kind: ProblemType) -> Table:
     """Three sizes of tile. To keep builds short, the middle one comes only with wide loads."""
     tiles = [tile for tile in default_tiles(chip, kind.types.inputs.dtype) if tile.threads <= 256]
     tiles = list(dict.fromkeys([tiles[0], tiles[len(tiles) // 2], tiles[-1]]))
@@ -93,7 +89,7 @@ def from_logic(chip: Chip, target: Target, release: Release, headers: Sequence[H
             else:
                 why = f"{best.path.name} is for the same problem type, and suits {target} better"
                 contents.decisions.append(Decision("dropped", header.path, WHOLE_FILE, why))
-        contents.tables[kind] = table if table.rows else _default_table(chip, kind)
+        contents.tables[kind] = table if table.rows else default_table(chip, kind)
         if best.architecture != target.name:
             contents.borrowed[kind] = best.architecture
     return contents
@@ -127,7 +123,7 @@ def _add_file(contents: Contents, table: Table, chip: Chip, kind: ProblemType, p
             contents.decisions.append(Decision("dropped", path, what, "no size in the table uses it"))
             continue
         source = kind.types.inputs.dtype
-        tuned = tiles_by_name(chip, source).get(str(solution.fields.get(OUR_TILE)))
+        tuned = tiles_by_name(chip, source).get(solution.our_tile)
         tile = tiles[number] = tuned or _nearest_tile(chip, source, solution.macro_tile)
         if (tile, solution.tile) not in named:
             named.add((tile, solution.tile))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from anygfx._support.errors import BadValue
 from anygfx.enable.tensile import contents, releases
 from anygfx.enable.tensile.contents import Contents
-from anygfx.enable.tensile.library import MANIFEST, Form, Library, chip_of, install, manifest_of
+from anygfx.enable.tensile.library import MANIFEST, Form, Library, chip_of, install
 from anygfx.enable.tensile.logic import Header, logic_files, read_header
 from anygfx.enable.tensile.problem_types import all_problem_types
 from anygfx.enable.tensile.releases import Release
@@ -45,8 +45,8 @@ def plan_libraries(request: Request, notes: list[str]) -> list[Library]:
     ]
 
 
-def write_manifest(folder: Path, libraries: list[Library]) -> None:
-    install(folder, {MANIFEST: manifest_of(folder, file_names(libraries))}, [])
+def manifest(folder: Path, libraries: list[Library]) -> dict[str, bytes]:
+    return {MANIFEST: os.fsencode("".join(f"{folder.absolute() / name}\n" for name in file_names(libraries)))}
 
 
 def write_libraries(
@@ -59,7 +59,7 @@ def write_libraries(
     finally:
         pool.shutdown(cancel_futures=True)
     files |= {name: index for library in libraries for name, index in library.index_files.items()}
-    files[MANIFEST] = manifest_of(folder, file_names(libraries))
+    files |= manifest(folder, libraries)
     earlier_forms = list(Form)[: list(Form).index(libraries[0].form)]
     return install(
         folder, files, [form.value.format(library.label) for form in earlier_forms for library in libraries]
@@ -113,12 +113,12 @@ def _labels(rocblas: Path | None, targets: list[Target], notes: list[str]) -> di
 
 
 def _contents(target: Target, release: Release, headers: list[Header] | None, complete: bool) -> Contents:
-    if headers is None:
-        return contents.from_defaults(chip_of(target), all_problem_types(release))
-    found = contents.from_logic(chip_of(target), target, release, headers)
-    if not found.tables:
+    chip = chip_of(target)
+    found = Contents() if headers is None else contents.from_logic(chip, target, release, headers)
+    if headers and not found.tables:
         first = found.decisions[0]
         raise BadValue(f"none of the logic files can be used. Of {first.file.name}: {first.why}")
-    lacking = (kind for kind in all_problem_types(release) if complete and kind not in found.tables)
-    found.tables |= contents.from_defaults(chip_of(target), lacking).tables
+    for kind in all_problem_types(release):
+        if (complete or headers is None) and kind not in found.tables:
+            found.tables[kind] = contents.default_table(chip, kind)
     return found

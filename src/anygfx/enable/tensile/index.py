@@ -8,14 +8,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from anygfx.binary.tensile_index import ALWAYS, Node
 from anygfx.enable.tensile.contents import Table
 from anygfx.enable.tensile.kernels import Kernel
 from anygfx.enable.tensile.problem_types import ProblemType
 from anygfx.enable.tensile.releases import Release
 
-Node = dict[str, Any]
 ORIGIN = "anygfxOrigin"  # a solution's field, which rocBLAS ignores
-_ALWAYS = {"type": "TruePred"}
 
 
 def _test(name: str, value: Any, index: int | None = None) -> Node:
@@ -47,10 +46,8 @@ def _conditions(kernel: Kernel) -> Iterator[Node]:
         if multiple > 1:
             yield _test(f"{name}SizeMultiple", multiple, index)
     # The lines of one slice must lie within 2^31 bytes, and the test is against 2^32.
-    lines_a, lines_b = (
-        (tile.k if kind.transposes[0] == "N" else tile.n),
-        (tile.m if kind.transposes[1] == "N" else tile.k),
-    )
+    lines_a = tile.k if kind.transposes[0] == "N" else tile.n
+    lines_b = tile.m if kind.transposes[1] == "N" else tile.k
     reach = {"ShiftPtrElemA": 0, "ShiftPtrElemB": 0, "DUorMT0": 2 * lines_a, "DUorMT1": 2 * lines_b}
     yield _test("BufferLoadOffsetLimitCheck", reach)
 
@@ -61,13 +58,13 @@ def _solution(kernel: Kernel, number: int, origins: list[str], release: Release)
     return {
         "name": kernel.name,
         "index": number,
-        "hardwarePredicate": _ALWAYS,
+        "hardwarePredicate": ALWAYS,
         "problemPredicate": _test("And", list(_conditions(kernel))),
-        **({"taskPredicate": _ALWAYS} if release.has_task_predicates else {}),
+        **({"taskPredicate": ALWAYS} if release.has_task_predicates else {}),
         "debugKernel": False,
         "sizeMapping": {
             "workGroup": [tile.threads, 1, 1],
-            "macroTile": [*kernel.macro_tile, 1],
+            "macroTile": [tile.n, tile.m, 1],
             "threadTile": [tile.thread_tile_n, tile.thread_tile_m],
             "depthU": tile.k,
             "globalSplitU": 1,
@@ -138,4 +135,4 @@ def _by_type(libraries: Sequence[tuple[ProblemType, list[Node], Node]]) -> Node:
         by_operation.setdefault(kind.operation, []).append((_test("And", conditions), library))
     operations = {operation: _rows("Problem", rows) for operation, rows in by_operation.items()}
     problems = {"type": "ProblemMap", "property": {"type": "OperationIdentifier"}, "map": operations}
-    return _rows("Hardware", [(_ALWAYS, problems)])
+    return _rows("Hardware", [(ALWAYS, problems)])

@@ -40,10 +40,6 @@ class Kernel(NamedTuple):
     is_wide: bool  # it has wide loads and stores, which need lengths that divide evenly
 
     @property
-    def macro_tile(self) -> tuple[int, int]:
-        return self.tile.n, self.tile.m
-
-    @property
     def name(self) -> str:
         tile, kind = self.tile, self.problem_type
         owner = "WT" if tile.lanes > 1 else "TT"

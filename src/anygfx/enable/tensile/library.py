@@ -116,10 +116,6 @@ class Library:
                 raise KernelFault(f"{kernel.name} is wrong, so nothing was written: {mistake}")
 
 
-def manifest_of(folder: Path, names: list[str]) -> bytes:
-    return os.fsencode("".join(f"{folder.absolute() / name}\n" for name in names))
-
-
 def missing_from_manifest(folder: Path) -> list[str]:
     with open_regular(folder / MANIFEST) as file:
         lines = map(os.fsdecode, file.read().splitlines())

@@ -53,7 +53,8 @@ class Solution(NamedTuple):
     macro_tile: tuple[int, int]  # along m and n
     depth: int
     splits: int
-    fields: dict[str, Any]  # OUR_TILE, and the multiples that it asks of sizes
+    multiples: tuple[int, ...]  # what it asks m, n and k to be multiples of
+    our_tile: str  # empty unless `anygfx tune` wrote it
 
     @property
     def tile(self) -> str:
@@ -147,13 +148,13 @@ def _solution(number: int, entry: Value) -> Solution:
     else:
         thread_tile, workgroup = pair("ThreadTile"), pair("WorkGroup")
         macro_tile = thread_tile[0] * workgroup[0], thread_tile[1] * workgroup[1]
-    multiples = {name: entry.get(name).whole(default=1) for name in _MULTIPLES}
     return Solution(
         entry.get("SolutionNameMin").text(f"solution {number}"),
         macro_tile,
         entry.get("DepthU").whole(least=1),
         entry.get("GlobalSplitU").whole(least=-1, default=1),
-        {OUR_TILE: entry.get(OUR_TILE).text(""), **multiples},
+        tuple(entry.get(name).whole(default=1) for name in _MULTIPLES),
+        entry.get(OUR_TILE).text(""),
     )
 
 

@@ -116,9 +116,7 @@ class ProblemType(NamedTuple):
 
 def _element(code: Any) -> Element:
     for number, element in enumerate(ELEMENTS):
-        if code == number or (
-            isinstance(code, str) and code.lower() in (element.letter.lower(), element.name.lower())
-        ):
+        if str(code).lower() in (str(number), element.letter.lower(), element.name.lower()):
             return element
     raise BadValue(f"anygfx has no kernels for data type {code!r:.20}")
 

@@ -23,7 +23,7 @@ from anygfx.enable.tensile.yaml_files import SUFFIXES
 
 _PROPERTIES = {"FreeSizeA": 0, "FreeSizeB": 1, "BatchSize": 2, "BoundSize": 3}
 _AXES = {"Free0": 0, "Free1": 1, "Batch": 2, "Bound": 3}
-_LOGIC_AXES = {"Free0": 0, "Free1": 1, "Summation": 3}
+_LOGIC_AXES = (0, 1, 3)  # m, n and k
 _LETTERS = {element.name: element.letter for element in ELEMENTS}
 # The key is the ending of a predicate's type.
 _TESTS: dict[str, Callable[[int, int], bool]] = {
@@ -57,9 +57,6 @@ class Solution:
     tile: str
     origins: tuple[str, ...]
     conditions: tuple[_Condition, ...]
-
-    def suits(self, size: Size) -> bool:
-        return all(condition.holds(size) for condition in self.conditions)
 
 
 class TileUsage(NamedTuple):
@@ -99,11 +96,9 @@ class SizeTable:
                 return sum(abs(math.log(max(one, 1) / max(other, 1))) for one, other in pairs)
             return sum(abs(one - other) ** (1 if self.distance == "Manhattan" else 2) for one, other in pairs)
 
-        rows = [
-            row
-            for row in self.rows
-            if row[1].suits(size) and (self.distance != "Equality" or not distance(row[0]))
-        ]
+        rows = [row for row in self.rows if all(condition.holds(size) for condition in row[1].conditions)]
+        if self.distance == "Equality":
+            rows = [row for row in rows if not distance(row[0])]
         return min(rows, key=lambda row: (distance(row[0]), -row[2]))[:2] if rows else None
 
 
@@ -124,15 +119,14 @@ def _logic_table(path: Path) -> SizeTable:
         problem_type = str(ProblemType.from_yaml(logic.header.problem_type))
     except BadValue as reason:
         problem_type = f"a problem type that anygfx can't build ({reason})"
-
-    def multiples(fields: dict[str, Any]) -> tuple[_Condition, ...]:
-        steps = {axis: fields[f"Assert{name}ElementMultiple"] for name, axis in _LOGIC_AXES.items()}
-        return tuple(_Condition(axis, "Multiple", step) for axis, step in steps.items())
-
-    solutions = [Solution(entry.name, entry.tile, (), multiples(entry.fields)) for entry in logic.solutions]
+    solutions = []
+    for entry in logic.solutions:
+        steps = zip(_LOGIC_AXES, entry.multiples, strict=True)
+        conditions = tuple(_Condition(axis, "Multiple", step) for axis, step in steps)
+        solutions.append(Solution(entry.name, entry.tile, (), conditions))
     rows = [((row.m, row.n, row.k), solutions[row.solution], row.speed) for row in logic.table]
     hardware = f"{logic.header.architecture} ({logic.header.schedule})"
-    return SizeTable(problem_type, hardware, (0, 1, 3), "Euclidean", list(rows))
+    return SizeTable(problem_type, hardware, _LOGIC_AXES, "Euclidean", list(rows))
 
 
 def _tables_in(path: Path, hardware: str, follow: bool) -> list[SizeTable]:

@@ -55,7 +55,11 @@ def read_workload(path: Path) -> Workload:
     data = read_bytes(path, YAML_FILE if is_yaml else WORKLOAD_LOG)
     if is_yaml or _CONFIG_KEY.search(next(log_pieces(data), "")):
         YAML_FILE.check(len(data), name_of(path))
-        _add_config(workload, parse_yaml("".join(decode(data)), path, partial(_check_count, path)))
+        document = parse_yaml("".join(decode(data)), path, partial(_check_count, path))
+        if document.is_mapping and document.get("BenchmarkProblems"):
+            _add_tensile_config(workload, document)
+        else:
+            _add_short_form(workload, document)
     else:
         _add_commands(workload, log_pieces(data), path)
     if not workload.problems:
@@ -98,13 +102,6 @@ def _add_case(workload: Workload, case: Case) -> None:
         workload.add(ConvProblem(replace(case, solver=None, has_bias=False)))
     else:
         workload.skip_line(f"{case.operation} has nothing to tune")
-
-
-def _add_config(workload: Workload, document: Value) -> None:
-    if document.is_mapping and document.get("BenchmarkProblems"):
-        _add_tensile_config(workload, document)
-    else:
-        _add_short_form(workload, document)
 
 
 def _add_short_form(workload: Workload, document: Value) -> None:
@@ -150,9 +147,8 @@ def _lengths(value: Value, least: int = 0) -> list[int]:
 
 def _add_tensile_config(workload: Workload, document: Value) -> None:
     name, count = document.get("LibraryLogic").get("ScheduleName").text(""), 0
-    workload.notes[
-        "only the config's problem types and sizes are used; anygfx searches its own parameters"
-    ] = 1
+    note = "only the config's problem types and sizes are used; anygfx searches its own parameters"
+    workload.notes[note] = 1
     for problem in document.get("BenchmarkProblems").items("a problem"):
         if not problem.is_list:
             raise problem.error(

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -106,22 +105,18 @@ class Value:
 
     @functools.cached_property
     def _entries(self) -> dict[str, list[Node]]:
+        if self and not self.is_mapping:
+            raise self.refusal("a mapping")
         entries: dict[str, list[Node]] = {}
-        for key, node in self._pairs():
-            entries.setdefault(key, []).append(node)
+        for key, node in self.node.value if isinstance(self.node, MappingNode) else ():
+            if not isinstance(key, ScalarNode):
+                raise self._inner(key, "a key").refusal("text")
+            entries.setdefault(key.value.lower(), []).append(node)
         for merged in (self._inner(node, _MERGE) for node in entries.pop(_MERGE, ())):
             for source in merged.items() if merged.is_list else [merged]:
                 for key, nodes in source._entries.items():
                     entries.setdefault(key, nodes)
         return entries
-
-    def _pairs(self) -> Iterator[tuple[str, Node]]:
-        if self and not self.is_mapping:
-            raise self.refusal("a mapping")
-        for key, node in self.node.value if isinstance(self.node, MappingNode) else ():
-            if not isinstance(key, ScalarNode):
-                raise self._inner(key, "a key").refusal("text")
-            yield key.value.lower(), node
 
     def _inner(self, node: Node | None, what: str) -> Value:
         return Value(node, self.path, node.start_mark.line + 1 if node else self.line, what)

@@ -79,7 +79,12 @@ def run_program(
 
         started = time.monotonic()
         with open(folder / "reports", "rb") as reports, _passing_signals(start, run) as process:
-            for ended in _watch(process):
+            # A thread's end is noticed at once, whereas `wait` with a timeout polls.
+            waiter, ended = threading.Thread(target=process.wait, daemon=True), False
+            waiter.start()
+            while not ended:
+                waiter.join(_READ_REPORTS_SECONDS)
+                ended = not waiter.is_alive()
                 for record, text in new_records(reports):
                     run.take(record, text, say)
                 run.seconds = time.monotonic() - started
@@ -131,16 +136,6 @@ def _prepare(folder: Path, target: Target, options: Options, preloaded: str) -> 
     (folder / "driver.so").symlink_to(driver_path())
     topology.write_topology(folder / "root", target)
     return {**_RUNTIME_SETTINGS, "LD_PRELOAD": f"{folder / 'driver.so'} {preloaded}".strip()}
-
-
-def _watch(process: subprocess.Popen[bytes]) -> Iterator[bool]:
-    """Yields False now and then while the process runs, and True as soon as it has ended."""
-    waiter = threading.Thread(target=process.wait, daemon=True)
-    waiter.start()
-    while waiter.is_alive():
-        yield False
-        waiter.join(_READ_REPORTS_SECONDS)
-    yield True
 
 
 def _stop_for_time(

@@ -30,13 +30,8 @@ class Problem:
 @dataclass
 class KernelStatistics:
     name: str
-    descriptor: bytes
-    """The kernel descriptor, which holds its register allotment."""
     launches: int = 0
     workgroups: int = 0
-    # The largest of any launch.
-    workgroup_size: int = 0
-    lds_bytes: int = 0
     counts: Counts = field(default_factory=Counts)
     host_seconds: float = 0
     """How long the engine took, which says nothing of a card."""
@@ -59,10 +54,6 @@ class Run:
     """By symbol, in the order of their first launches."""
     trace: Trace = field(default_factory=Trace)
     """Empty unless the run was traced."""
-
-    @property
-    def was_interrupted(self) -> bool:
-        return self.interrupting_signal is not None
 
     @property
     def status(self) -> int:
@@ -100,11 +91,9 @@ class Run:
     def _count(self, record: Record, symbol: str) -> None:
         kernel = self.kernels.get(symbol)
         if kernel is None:
-            kernel = self.kernels[symbol] = KernelStatistics(_name(symbol), bytes(record.descriptor))
+            kernel = self.kernels[symbol] = KernelStatistics(_name(symbol))
         kernel.launches += 1
         kernel.workgroups += math.prod(-(-a // b) for a, b in zip(record.grid, record.workgroup, strict=True))
-        kernel.workgroup_size = max(kernel.workgroup_size, math.prod(record.workgroup))
-        kernel.lds_bytes = max(kernel.lds_bytes, record.lds_bytes)
         kernel.counts += Counts(*record.outcome.counts[: len(COUNT_NAMES)])
         kernel.host_seconds += record.nanoseconds / 1e9
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from anygfx.prove.engine.gpu import host_memory_bytes
 from anygfx.targets import Feature, Generation, Target
+from anygfx.targets.ids import override_version
 
 GPU_ID = 0x4146
 _MARK = "(anygfx)"
@@ -125,11 +126,6 @@ def _cpu_node() -> dict[str, str]:
     }
 
 
-def _version(target: Target) -> int:
-    digits = target.name.removeprefix("gfx")
-    return int(digits[:-2]) * 10000 + int(digits[-2], 16) * 100 + int(digits[-1], 16)
-
-
 def _waves_per_simd(target: Target) -> int:
     if target.generation >= Generation.GFX10_1:
         return 16 if target.generation >= Generation.GFX10_3 else 20
@@ -144,6 +140,7 @@ def _capability(target: Target) -> int:
 
 def _gpu_node(target: Target) -> dict[str, str]:
     units = target.compute_units
+    major, minor, stepping = map(int, override_version(target).split("."))
     engines = next(count for count in (4, 2, 1) if units % (2 * count) == 0 or count == 1)
     properties = _lines(
         cpu_cores_count=0,
@@ -164,7 +161,7 @@ def _gpu_node(target: Target) -> dict[str, str]:
         cu_per_simd_array=units // engines,
         simd_per_cu=target.simds_per_compute_unit,
         max_slots_scratch_cu=32,
-        gfx_target_version=_version(target),
+        gfx_target_version=major * 10000 + minor * 100 + stepping,
         vendor_id=_AMD,
         device_id=device_id(target),
         location_id=_PCI_BUS << 8,
