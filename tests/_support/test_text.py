@@ -135,6 +135,12 @@ def test_an_ambiguous_file_is_refused(tmp_path, name, sample, read, message):
         read(saved(tmp_path, name, sample))
 
 
+def test_deep_nesting_in_a_large_file_is_refused_before_the_rest_is_parsed(tmp_path):
+    config = "\tbroken: 1\n" + "# padding\n" * 10_000 + "a: " + "[" * 100 + "]" * 100
+    with pytest.raises(BadValue, match=":10002: the nesting is over the limit"):
+        problems(saved(tmp_path, "a.yaml", config))
+
+
 @pytest.mark.parametrize(
     "content",
     [
