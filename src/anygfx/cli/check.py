@@ -11,13 +11,13 @@ import typer
 from anygfx._support.wording import counted, printable
 from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress, say
-from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_named_or_here, lines_of, worst_of
+from anygfx.enable.port.check import Report, check_gpus, count_steps, gpu_here, lines_of, worst_of
 from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import Inventory, inventories
 from anygfx.enable.port.settings import with_settings
 from anygfx.enable.port.verdicts import FileVerdict, Verdict
 from anygfx.targets import lookup
-from anygfx.targets.ids import chip_order, chips
+from anygfx.targets.ids import TargetId, chip_order, chips
 
 Paths = Annotated[
     list[Path],
@@ -57,6 +57,7 @@ def command(paths: Paths, gpus: Gpus = None, donor: Donor = None, as_json: Json 
             print_json(reports_fields(reports, worst, next_steps))
         else:
             print_reports(reports)
+            print("\n".join(["", *map(_summary, reports)]))
             print_list("Next", lines_of(reports, next_steps))
     runs = worst.verdict.rank <= Verdict.NATIVE.rank
     raise typer.Exit(BAD_USAGE if worst.damaged else 0 if runs else FINDING)
@@ -67,7 +68,7 @@ def announce(message: str) -> None:
 
 
 def requests_of(gpus: Sequence[str] | None, donor: str | None) -> list[Request]:
-    targets = dict.fromkeys(map(gpu_named_or_here, gpus)) if gpus else [gpu_named_or_here(None)]
+    targets = dict.fromkeys(map(TargetId.of_gpu, gpus)) if gpus else [gpu_here()]
     donor = None if donor is None else lookup(donor).name
     return [Request(target, None if donor == target.processor else donor) for target in targets]
 
@@ -106,7 +107,7 @@ def report_fields(report: Report) -> dict[str, Any]:
     }
 
 
-def print_reports(reports: Sequence[Report], with_summary: bool = True) -> None:
+def print_reports(reports: Sequence[Report]) -> None:
     for position, report in enumerate(reports):
         if len(reports) > 1:
             print(f"\nOn {report.gpu}:" if position else f"On {report.gpu}:")
@@ -114,8 +115,6 @@ def print_reports(reports: Sequence[Report], with_summary: bool = True) -> None:
     if passed_over := sum(inventory.passed_over for inventory in reports[0].inventories):
         print(f"{counted(passed_over, 'other file')}: no GPU code found")
     print_list("Notes", lines_of(reports, Report.notes))
-    if with_summary:
-        print("\n".join(["", *map(_summary, reports)]))
 
 
 def _print_files(report: Report) -> None:

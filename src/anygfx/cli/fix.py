@@ -10,10 +10,11 @@ from typing import Annotated, Any
 import typer
 
 from anygfx._support.errors import BadValue
-from anygfx._support.wording import command_line, counted, printable
+from anygfx._support.wording import command_line, printable
 from anygfx.cli.check import checked, print_list
 from anygfx.cli.completion import gpu_option
 from anygfx.cli.output import BAD_USAGE, FINDING, Json, print_json, progress
+from anygfx.cli.port import outcome_fields, print_undone
 from anygfx.enable.fix import carrying_out, wording
 from anygfx.enable.fix.machine import this_machine
 from anygfx.enable.fix.plan import Plan
@@ -74,13 +75,8 @@ def _conclude(plan: Plan, dry_run: bool, yes: bool) -> tuple[int, Outcome | None
         _print(starting)
         return BAD_USAGE if plan.reports[0].damaged else shortfall, None
     if plan.root_command:
-        _print(
-            [
-                Paragraph(
-                    "Nothing was changed: this user may not change those files. Run:", [plan.root_command]
-                )
-            ]
-        )
+        text = "Nothing was changed: this user may not change those files. Run:"
+        _print([Paragraph(text, [plan.root_command])])
         _print(starting, "After that:")
         return FINDING, None
     carrying_out.require_possible(plan)
@@ -134,13 +130,12 @@ def _print(paragraphs: Iterable[Paragraph], heading: str = "", bullet: str = "")
 
 def _fields(plan: Plan) -> dict[str, Any]:
     copied = plan.copies_to_write.items if plan.copies_to_write else ()
+    donor = next((report.donor for report in plan.reports if report.donor), None)
     return {
         "program": str(plan.program.path),
         "gpus": [str(gpu) for gpu in plan.gpus],
         "route": plan.route,
-        "donor": next((report.donor for report in plan.reports if report.donor), None)
-        if plan.uses_rocm
-        else None,
+        "donor": donor if plan.uses_rocm else None,
         "summary": wording.headline(plan),
         "obstacles": plan.obstacles,
         "files": [
@@ -166,19 +161,8 @@ def _fields(plan: Plan) -> dict[str, Any]:
 
 def _report_undoing(undone: Undone, as_json: bool) -> int:
     if as_json:
-        written = [str(path) for path in undone.written]
-        print_json(
-            {
-                "written": written,
-                "problems": undone.problems,
-                "notes": undone.notes,
-                "commands": undone.commands,
-            }
-        )
+        print_json(outcome_fields(undone))
     else:
-        done = f"Restored or removed {counted(len(undone.written), 'file')}."
-        print(done if undone.written or undone.problems else "There is no fix to undo.")
-        print_list("Problems", undone.problems)
-        print_list("Take care", undone.notes)
+        print_undone(undone, "fix")
         _print([Paragraph("Now run:", undone.commands)] if undone.commands else [])
     return FINDING if undone.problems else 0

@@ -88,6 +88,7 @@ def command(
         raise BadValue("--timeout goes with --try")
     if trying:
         from anygfx.cli import port_try  # which loads the virtual GPU
+        from anygfx.enable.port.trial.porting import port_and_try
 
         request = port_try.request_for(context.meta[_TRIAL_COMMAND], timeout, output, in_place)
     if undoing or discarding:
@@ -101,22 +102,22 @@ def command(
         plan = plan_port(named, force, device_only)
         if in_place:
             plan = with_lapsed_gpus(plan, force)
-        tried = port_try.tried(plan, request, _port) if trying and not plan.refusals else None
+        tried = port_and_try(plan, request, _port, announce) if trying and not plan.refusals else None
         reports, outcome = plan.reports, tried.outcome if tried else _port(plan, output)
         worst = worst_of(plan.refused or named)
         if as_json:
             fields = reports_fields(reports, worst, plan.next_steps)
             if tried:
                 port_try.add_fields(fields, tried)
-            print_json(fields | _outcome_fields(outcome, fields["notes"]))
+            print_json(fields | outcome_fields(outcome) | {"notes": [*fields["notes"], *outcome.notes]})
         else:
-            print_reports(reports, with_summary=False)
+            print_reports(reports)
             fate = tried and port_try.FATES.get(tried.fate)
             print(f"\n{fate or _summary(reports, outcome, bool(plan.refusals))}")
             _print_outcome(outcome)
             print_list("What works" if plan.refusals else "Also", lines_of(reports, plan.next_steps))
-            if tried:
-                port_try.print_trials(tried)
+            for trial in tried.trials if tried else ():
+                port_try.print_trial(trial)
     has_finding = outcome.problems or (tried and not tried.has_passed)
     raise typer.Exit(BAD_USAGE if worst.damaged else FINDING if has_finding else 0)
 
@@ -133,9 +134,8 @@ def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:
     ports = ", ".join(f"from {report.donor} to {report.gpu}" for report in reports if report.donor)
     others = ", ".join(str(report.gpu) for report in reports if not report.donor)
     if ports:
-        return f"Ported {ports}: {files} written." + (
-            f" There is nothing to port to {others}." if others else ""
-        )
+        rest = f" There is nothing to port to {others}." if others else ""
+        return f"Ported {ports}: {files} written.{rest}"
     copied = f"; {files} copied as it is" if outcome.written else ""
     return f"There is nothing to port to {others}{copied}."
 
@@ -143,19 +143,22 @@ def _summary(reports: Sequence[Report], outcome: Outcome, refused: bool) -> str:
 def _undo(paths: list[Path], undoing: bool, discarding: bool, as_json: bool) -> int:
     outcome = undo(paths, discarding) if undoing else discard_backups(paths)
     if as_json:
-        print_json(_outcome_fields(outcome, []))
+        print_json(outcome_fields(outcome))
     elif not undoing:
         print(printable("\n".join(outcome.notes)) or "There is no backup to discard.")
     else:
-        done = f"Restored or removed {counted(len(outcome.written), 'file')}."
-        print(done if outcome.written or outcome.problems else "There is no port to undo.")
-        _print_outcome(outcome)
+        print_undone(outcome, "port")
     return FINDING if outcome.problems else 0
 
 
-def _outcome_fields(outcome: Outcome, notes: list[str]) -> dict[str, object]:
-    written = [str(path) for path in outcome.written]
-    return {"written": written, "problems": outcome.problems, "notes": [*notes, *outcome.notes]}
+def outcome_fields(outcome: Outcome) -> dict[str, Any]:
+    return vars(outcome) | {"written": [str(path) for path in outcome.written]}
+
+
+def print_undone(outcome: Outcome, noun: str) -> None:
+    done = f"Restored or removed {counted(len(outcome.written), 'file')}."
+    print(done if outcome.written or outcome.problems else f"There is no {noun} to undo.")
+    _print_outcome(outcome)
 
 
 def _print_outcome(outcome: Outcome) -> None:

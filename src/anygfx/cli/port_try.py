@@ -10,11 +10,9 @@ from typing import Any
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import printable
 from anygfx.binary.region import Region
-from anygfx.cli.check import announce
-from anygfx.enable.port.porting import Plan
 from anygfx.enable.port.trial.differences import short_name
-from anygfx.enable.port.trial.porting import TrialRequest, TriedPort, Writer, port_and_try
-from anygfx.enable.port.trial.runs import Trial
+from anygfx.enable.port.trial.porting import TriedPort
+from anygfx.enable.port.trial.runs import Trial, TrialRequest
 from anygfx.enable.port.trial.verdict import TrialResult
 from anygfx.prove.driver import Run
 from anygfx.prove.driver.process import require_runnable
@@ -45,16 +43,7 @@ def request_for(
     return TrialRequest(command, timeout, output, in_place)
 
 
-def tried(plan: Plan, request: TrialRequest, write: Writer) -> TriedPort:
-    return port_and_try(plan, request, write, announce)
-
-
-def print_trials(port: TriedPort) -> None:
-    for trial in port.trials:
-        _print_trial(trial)
-
-
-def _print_trial(trial: Trial) -> None:
+def print_trial(trial: Trial) -> None:
     verdict = trial.verdict
     assert verdict is not None
     lines = [f"Trial on virtual {trial.report.gpu}: {_HEADLINES[verdict.result]}. {verdict.reason}"]

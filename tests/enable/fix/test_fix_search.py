@@ -14,7 +14,7 @@ from stacks import STACK_NAMES, stack
 from anygfx.enable.fix.machine import Machine
 from anygfx.enable.fix.program import find_program
 from anygfx.enable.fix.shell_scripts import started_by
-from anygfx.enable.port.kernel_folders import tensile_folder_of
+from anygfx.enable.port.rocblas import tensile_folder_of
 
 pytestmark = linux_only
 

@@ -17,6 +17,7 @@ from anygfx.enable import knowledge
 from anygfx.enable.diagnose import installations, variables
 from anygfx.enable.diagnose.findings import Finding, problem
 from anygfx.enable.diagnose.installations import Installation
+from anygfx.enable.port.disk import text_of
 from anygfx.enable.port.parts import NamedOnly
 from anygfx.enable.port.settings import lacking_parts
 from anygfx.enable.port.verdicts import Verdict
@@ -94,7 +95,7 @@ def anonymous(text: str) -> str:
 def _driver(machine: Machine, root: Path) -> Iterator[Finding]:
     machine.gpus = find_gpus(root / TOPOLOGY.relative_to("/"))
     module, device = root / "sys/module/amdgpu", root / "dev/kfd"
-    version = _read(module / "version")
+    version = text_of(module / "version").strip()
     own = "amdgpu, the kernel's own" if module.exists() or machine.gpus else "amdgpu is not loaded"
     machine.system["driver"] = f"amdgpu {version} (DKMS)" if version else own
     if not machine.gpus:
@@ -126,12 +127,10 @@ def _driver(machine: Machine, root: Path) -> Iterator[Finding]:
             )
     for gpu in (gpu for gpu in machine.gpus if gpu.integrated):
         folder = root / f"sys/class/drm/renderD{gpu.render_minor}/device"
-        sizes = {
-            "carve_out": _read(folder / "mem_info_vram_total"),
-            "shared": _read(folder / "mem_info_gtt_total"),
-        }
+        names = {"carve_out": "mem_info_vram_total", "shared": "mem_info_gtt_total"}
+        sizes = {kind: text_of(folder / name).strip() for kind, name in names.items()}
         machine.memory_limits[gpu.node] = {
-            name: int(size) for name, size in sizes.items() if size.isdecimal()
+            kind: int(size) for kind, size in sizes.items() if size.isdecimal()
         }
 
 
@@ -277,13 +276,6 @@ def _lack(installation: Installation, chip: str) -> Finding:
     )
     fix = command_line("anygfx", "check", installation.path, "--gpu", chip)
     return problem(f"{where} doesn't serve {chip}: {reason or report.verdict}.", f"{fix} names what works")
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace").strip()
-    except OSError:
-        return ""
 
 
 def _group(device: Path) -> str:

@@ -15,6 +15,7 @@ from pathlib import Path
 from anygfx._support.files import real
 from anygfx.enable.knowledge.hip_runtime import is_hip_file, runtime_for
 from anygfx.enable.port.check import Report, check
+from anygfx.enable.port.disk import text_of
 from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import inventory_of
 from anygfx.enable.port.recognition import looks_ported
@@ -90,7 +91,7 @@ class Installation:
     def report_for(self, chip: str) -> Report:
         if chip not in self.reports:
             request = Request(TargetId(chip), most_units=_SAMPLED_BUNDLES)
-            self.reports[chip] = check([inventory_of(self.path, self.files)], request, lambda _: None)
+            self.reports[chip] = check([inventory_of(self.path, self.files)], request)
         return self.reports[chip]
 
 
@@ -118,10 +119,11 @@ def _in_folders(environment: Mapping[str, str], system: Path) -> Iterator[Instal
     ollamas += [base / "Programs/Ollama/lib/ollama" for base in named("LOCALAPPDATA")]
     for name, roots in (("Ollama", ollamas), ("ROCm", prefixes)):
         for root in roots:
+            version = text_of(root / ".info/version").strip()[:40] or None
             for pattern in _LIBRARY_FOLDERS:
                 for folder in sorted(root.glob(pattern)) if pattern else [root]:
                     path = root if name == "Ollama" else folder
-                    yield Installation(name, path, _telling_files(folder), _version_file(root))
+                    yield Installation(name, path, _telling_files(folder), version)
 
 
 def _telling_files(folder: Path) -> list[Path]:
@@ -142,12 +144,6 @@ def _tells(name: str) -> bool:
     return is_hip_file(name) or _TELLING.fullmatch(name) is not None
 
 
-def _version_file(root: Path) -> str | None:
-    with contextlib.suppress(OSError):
-        return (root / ".info/version").read_text(errors="replace").strip()[:40] or None
-    return None
-
-
 def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
     """Packages that share a folder are one installation, since only together do they have its code."""
     by_folder = defaultdict(list)
@@ -165,12 +161,8 @@ def _in_python(environment: Mapping[str, str]) -> Iterator[Installation]:
 def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Installation]]:
     """anygfx may be installed apart from the environment that is active."""
     active = [Path(environment[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if environment.get(name)]
-    sites = [
-        str(site)
-        for root in active
-        for p in ("lib/python*", "Lib")
-        for site in root.glob(f"{p}/site-packages")
-    ]
+    patterns = ("lib/python*/site-packages", "Lib/site-packages")
+    sites = [str(site) for root in active for pattern in patterns for site in root.glob(pattern)]
     for package in metadata.distributions(path=[*sites, *sys.path]):
         with contextlib.suppress(OSError, ValueError):
             names = [line.partition(",")[0] for line in (package.read_text("RECORD") or "").splitlines()]
@@ -178,13 +170,9 @@ def _python_packages(environment: Mapping[str, str]) -> Iterator[tuple[str, Inst
             # PyTorch for NVIDIA is listed too, as that is a common mistake.
             telling = [name for name in names if _tells(name.rpartition("/")[2]) or "torch_cuda." in name]
             libraries = filter(_LIBRARY.search, names)
-            telling += [name for name in libraries if looks_ported(Path(str(package.locate_file(name))))]
-            files = [
-                _identity(path)
-                for name in telling
-                if (path := Path(str(package.locate_file(name)))).is_file()
-            ]
+            site = Path(str(package.locate_file("")))
+            telling += [name for name in libraries if looks_ported(site / name)]
+            files = [_identity(site / name) for name in telling if (site / name).is_file()]
             if files:
-                root = Path(str(package.locate_file(telling[0].partition("/")[0])))
-                name = str(package.name)
+                name, root = str(package.name), site / telling[0].partition("/")[0]
                 yield name, Installation(f"{name} (Python)", root, files, package.version)

@@ -46,7 +46,7 @@ def carry_out(plan: Plan, step: Step) -> Outcome:
     with record.held(folder), files.scratch_folder(folder) as staging:
         before = record.load(folder)
         if wanted:
-            wanted.write(staging / "new", plan.reports[0], step)
+            wanted.write(staging / "new", step)
         after = _extended(before, plan)
         record.save(folder, after)
         outcome = in_place.write_in_place(jobs_of(plan.in_place), step)
@@ -70,13 +70,11 @@ def _extended(before: Record, plan: Plan) -> Record:
     paths = [item.part.path for item in plan.in_place]
     paths += [listing for job in jobs for listing in job.inventory.records if _lists_any(listing, paths)]
     gpus = set(map(str, plan.gpus))
+    of_other_gpus = [kernel for kernel in before.blocked_kernels if kernel["gpu"] not in gpus]
     return Record(
         names=list(dict.fromkeys([*before.names, str(plan.program.path)])),
         in_place=list(dict.fromkeys([*before.in_place, *map(str, paths)])),
-        blocked_kernels=[
-            *(k for k in before.blocked_kernels if k["gpu"] not in gpus),
-            *plan.blocked_kernels,
-        ],
+        blocked_kernels=[*of_other_gpus, *plan.blocked_kernels],
         copies=before.copies,
     )
 

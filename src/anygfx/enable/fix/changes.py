@@ -12,10 +12,9 @@ from anygfx.enable.fix.program import Program
 from anygfx.enable.port import miopen
 from anygfx.enable.port.check import Report
 from anygfx.enable.port.disk import nearest_existing
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
 from anygfx.enable.port.parts import Change, KpackUser, Part
 from anygfx.enable.port.port import Job, jobs_for
-from anygfx.enable.port.rocblas import TensileLibrary
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE, TensileLibrary
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import shlex
 import subprocess
@@ -12,18 +13,15 @@ from pathlib import Path
 
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import command_line
-from anygfx.enable.fix import record
+from anygfx._version import __version__
 from anygfx.enable.fix.changes import Item, jobs_of
 from anygfx.enable.fix.program import Program
-from anygfx.enable.knowledge.hip_runtime import search_folders
 from anygfx.enable.port import env_script
-from anygfx.enable.port.check import Report
+from anygfx.enable.port.check import Report, gpu_options
 from anygfx.enable.port.inventory import Inventory
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
 from anygfx.enable.port.overlay import write_overlay
 from anygfx.enable.port.parts import Step
 from anygfx.enable.port.rocblas import TensileLibrary
-from anygfx.targets.ids import TargetId
 
 FOLDER = "copies"
 
@@ -45,7 +43,7 @@ exec "$@"
 class Copies:
     folder: Path
     program: Program
-    gpus: Sequence[TargetId]
+    reports: Sequence[Report]
     items: Sequence[Item]
     rocblas_to_build_for: Path | None
     """The library that gets GEMM kernels of anygfx's own."""
@@ -63,77 +61,69 @@ class Copies:
 
     @property
     def stamp(self) -> dict[str, str]:
-        return record.copies_stamp(self._sources, self.gpus, self._launcher_text())
+        gpus = " ".join(str(report.gpu) for report in self.reports)
+        launcher = hashlib.sha256(os.fsencode(self._launcher_text())).hexdigest()
+        return self._stamps() | {"release": __version__, "gpus": gpus, "launcher": launcher}
 
-    def write(self, staging: Path, report: Report, step: Step) -> None:
+    def write(self, staging: Path, step: Step) -> None:
         """Fills `staging`, which then takes the folder's place."""
         staging.mkdir()
         for item in self.items:
-            self._write_item(item, staging, report, step)
+            self._write_item(item, staging, step)
         if self.rocblas_to_build_for:
             step("GEMM kernels")
-            _build_gemm_kernels(self.rocblas_to_build_for, self.gpus, (staging / _TENSILE).parent)
+            _build_gemm_kernels(self.rocblas_to_build_for, self.reports, (staging / _TENSILE).parent)
 
     def write_launcher(self, staging: Path) -> None:
         """This comes after any port in place, since the launcher holds the dates of files."""
         (staging / _LAUNCHER).write_bytes(os.fsencode(self._launcher_text()))
         (staging / _LAUNCHER).chmod(0o755)
 
-    @property
-    def _sources(self) -> list[Path]:
-        """A Tensile folder's indexes stand for its hundreds of files."""
+    def _stamps(self) -> dict[str, str]:
+        """Each source's size and time, in the form of `stat -c '%s %Y'`."""
         sources = [self.rocblas_to_build_for] if self.rocblas_to_build_for else []
         for item in self.items:
+            # A Tensile folder's indexes stand for its hundreds of files.
             is_folder = isinstance(item.part, TensileLibrary)
             sources.append(item.changes[-1].like or item.part.path if is_folder else item.part.path)
-        return sources
+        return {str(path): f"{path.stat().st_size} {int(path.stat().st_mtime)}" for path in sources}
 
-    def _write_item(self, item: Item, staging: Path, report: Report, step: Step) -> None:
+    def _write_item(self, item: Item, staging: Path, step: Step) -> None:
         part, (job,) = item.part, jobs_of([item])
         if isinstance(part, TensileLibrary):
             inventory = Inventory(part.path, "folder", part.path, [part])
-            write_overlay(report, [job._replace(inventory=inventory)], staging / _TENSILE, step)
+            write_overlay(self.reports, [job._replace(inventory=inventory)], staging / _TENSILE, step)
             (staging / _TENSILE / env_script.NAME).unlink()
             return
         is_program = part.path == self.program.executable
         folder = staging / (_PROGRAMS if is_program else _LIBRARIES)
         inventory = Inventory(part.path, "file", part.path.parent, [part])
-        write_overlay(report, [job._replace(inventory=inventory)], folder, step)
+        write_overlay(self.reports, [job._replace(inventory=inventory)], folder, step)
         names = {self.program.path.name} if is_program else self.program.files[part.path].names
         for name in names - {part.path.name}:
             (folder / name).symlink_to(part.path.name)
 
     def _launcher_text(self) -> str:
-        gpus = [word for gpu in self.gpus for word in ("--gpu", gpu)]
-        again = shlex.quote(command_line("anygfx", "fix", self.program.path, *gpus))
-        checks = [command_line("unchanged", *pair) for pair in record.stamps(self._sources).items()]
+        again = shlex.quote(command_line("anygfx", "fix", self.program.path, *gpu_options(self.reports)))
+        checks = [command_line("unchanged", *pair) for pair in self._stamps().items()]
         return _LAUNCHER_TEXT.format(again=again, lines="\n".join([*checks, *self._exports()]))
 
     def _exports(self) -> Iterator[str]:
         hosts = {item.part.path: item.part.host for item in self.items if item.part.host}
-        if hosts:
-            # A copy's $ORIGIN is this folder, where its neighbours are not.
-            neighbours = [
-                folder
-                for path, host in hosts.items()
-                if any("ORIGIN" in entry for entry in host.search_path)
-                for folder in search_folders(path, host)
-            ]
-            folders = shlex.quote(":".join(map(str, dict.fromkeys([self.folder / _LIBRARIES, *neighbours]))))
-            yield f'export LD_LIBRARY_PATH={folders}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+        neighbours = [folder for path, host in hosts.items() for folder in env_script.neighbours(path, host)]
+        libraries = [self.folder / _LIBRARIES, *neighbours] if hosts else []
         # A copy of rocBLAS would look for its kernels beside itself.
         tensile = next(
             (folder for path, folder in self.program.tensile_folders.items() if path in hosts), None
         )
         if self.rocblas_to_build_for or len(hosts) < len(self.items):
             tensile = self.folder / _TENSILE
-        if tensile:
-            yield f"export {TENSILE_VARIABLE}={shlex.quote(str(tensile))}"
+        return env_script.exports(libraries, (), tensile)
 
 
-def _build_gemm_kernels(rocblas: Path, gpus: Sequence[TargetId], output: Path) -> None:
+def _build_gemm_kernels(rocblas: Path, reports: Sequence[Report], output: Path) -> None:
     """By the command, since the compiler and the virtual GPU lie in a layer above this one."""
-    chips = ";".join(dict.fromkeys(gpu.processor for gpu in gpus))
+    chips = ";".join(dict.fromkeys(report.gpu.processor for report in reports))
     words = ["tensile", "create", "--architecture", chips, "--rocblas", str(rocblas), str(output)]
     done = subprocess.run(
         [sys.executable, "-m", "anygfx", *words], capture_output=True, text=True, errors="replace"

@@ -13,15 +13,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from anygfx._support.errors import BadValue
 from anygfx._support.files import real
 from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.enable.fix import plugins
 from anygfx.enable.fix.machine import Machine
 from anygfx.enable.knowledge.hip_runtime import is_runtime_file, matching
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
-from anygfx.enable.port.recognition import read_host
+from anygfx.enable.port.disk import text_of
+from anygfx.enable.port.recognition import host_at
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE
 
 _ROCM_LIBRARY = re.compile(r"(lib)?(amdhip64|hsa-runtime|hip[a-z]|roc[a-z]|MIOpen|rccl)", re.I)
 _LIBRARY_FOLDERS = ("lib/*-linux-gnu*", "lib64", "lib")
@@ -58,19 +58,12 @@ def is_rocm_library(name: str) -> bool:
     return _ROCM_LIBRARY.match(name) is not None
 
 
-def host_at(path: Path) -> HostFile | None:
-    """None for what isn't a library or a program, or can't be read as one."""
-    with contextlib.suppress(BadValue, OSError):
-        return read_host(Region.of(path))
-    return None
-
-
 class Loader:
-    def __init__(self, machine: Machine, home: Path, own_path: Sequence[Path] = ()) -> None:
-        """`home` is the program's folder, and `own_path` what it puts before LD_LIBRARY_PATH by itself."""
+    def __init__(self, machine: Machine, home: Path) -> None:
+        """`home` is the program's folder."""
         self.files: dict[Path, Loaded] = {}
         self.missing: list[Missing] = []
-        self._home, self._own_path = home, list(own_path)
+        self.machine, self._home = machine, home
         self._root = _unpacked_system(home, machine) or machine.root
         self._library_path = machine.folders_in("LD_LIBRARY_PATH")
         self._windows_path = [home, *machine.folders_in("PATH")]
@@ -78,15 +71,17 @@ class Loader:
         self._bundled: dict[str, Path] = {}
         self._followed: set[tuple[Path, bool]] = set()
 
-    def load_program(self, path: Path) -> None:
-        self._load(_Request(path, (), is_required=True))
+    def load(self, path: Path, is_required: bool = True) -> None:
+        """A file that is opened by its path: the program itself, or a part that it may load."""
+        if file := self._open(path, is_pinned=not is_required, by_name=False):
+            self._follow(_Request(path, (), is_required), file)
 
     def load_bundled(self, paths: Iterable[Path]) -> None:
         """Files that a program may open by their paths, and which then serve each other by name."""
         paths = list(paths)
         self._bundled |= {path.name: path for path in paths}
         for path in paths:
-            self._load(_Request(path, (), is_required=False))
+            self.load(path, is_required=False)
 
     def load_named(self, name: str, user: Path) -> None:
         """As dlopen does, for a script."""
@@ -99,10 +94,6 @@ class Loader:
                 return
         if is_rocm_library(name):
             self.missing.append(Missing(name, user, is_required=False))
-
-    def _load(self, request: _Request) -> None:
-        if file := self._open(request.path, is_pinned=not request.is_required, by_name=False):
-            self._follow(request, file)
 
     def _open(self, path: Path, is_pinned: bool, by_name: bool = True) -> Loaded | None:
         resolved = real(path)
@@ -158,7 +149,7 @@ class Loader:
         if "/" in name:
             places = [(folder, True) for folder in (origin, self._home, Path.cwd())]
         elif user.host.is_windows:
-            places = [(folder, True) for folder in (origin, *self._own_path, *self._windows_path)]
+            places = [(folder, True) for folder in (origin, *self.machine.own_path, *self._windows_path)]
             places += self._search_order(name, (), ())
         else:
             # A program often puts its own folder before the name of a plugin.
@@ -173,7 +164,7 @@ class Loader:
         self, name: str, rpath: Sequence[Path], runpath: Sequence[Path]
     ) -> Iterator[tuple[Path, bool]]:
         """Each folder, and whether what is found there is pinned."""
-        yield from ((folder, True) for folder in (*rpath, *self._own_path))
+        yield from ((folder, True) for folder in (*rpath, *self.machine.own_path))
         yield from ((folder, False) for folder in (*self._library_path, *runpath))
         if name in self._bundled:
             yield self._bundled[name].parent, True
@@ -230,10 +221,10 @@ def _last_folders(machine: Machine, home: Path) -> Iterator[Path]:
 
 def _configured(file: Path, root: Path, seen: set[Path]) -> Iterator[Path]:
     """The folders in ld.so.conf, from which ldconfig makes the loader's cache."""
-    if file in seen or not os.path.isfile(file) or not os.access(file, os.R_OK):
+    if file in seen:
         return
     seen.add(file)
-    for line in os.fsdecode(file.read_bytes()).splitlines():
+    for line in text_of(file, "surrogateescape").splitlines():
         text = line.partition("#")[0].strip()
         if text.startswith("/"):
             yield root / text.lstrip("/")

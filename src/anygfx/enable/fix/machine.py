@@ -12,7 +12,7 @@ from pathlib import Path
 from anygfx._support.errors import BadValue
 from anygfx._support.wording import command_line
 from anygfx.enable.diagnose.variables import visible
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE
 from anygfx.targets.ids import TargetId
 from anygfx.targets.machine import Gpu, find_gpus
 
@@ -26,6 +26,8 @@ class Machine:
     environment: Mapping[str, str]
     gpus: Sequence[Gpu]
     root: Path = Path("/")
+    own_path: Sequence[Path] = ()
+    """The folders that the program puts before LD_LIBRARY_PATH by itself."""
 
     def folders_in(self, *variables: str) -> list[Path]:
         texts = (text for name in variables for text in self.environment.get(name, "").split(os.pathsep))
@@ -53,9 +55,6 @@ class Machine:
         kept = [f"{name}={value}" for name in _FINDING_VARIABLES if (value := self.environment.get(name))]
         prefix = [] if os.name == "nt" else ["sudo", *(["env", *kept] if kept else [])]
         return command_line(*prefix, sys.executable, "-m", "anygfx", "fix", program, *options)
-
-    def gpus_like(self, target: TargetId) -> list[Gpu]:
-        return [gpu for gpu in self.gpus if gpu.chip == target.processor]
 
     def chosen_gpus(self, names: Sequence[str]) -> list[TargetId]:
         """Those that the user named, else the discrete cards, else the integrated GPU."""

@@ -9,9 +9,8 @@ from anygfx.enable.fix.loader import is_rocm_library
 from anygfx.enable.fix.program import Program, concerns_rocm
 from anygfx.enable.knowledge.hip_runtime import is_runtime_file
 from anygfx.enable.port.check import Report, lines_of
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE
 from anygfx.enable.port.port import conflicts
-from anygfx.enable.port.rocblas import TensileLibrary
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE, TensileLibrary
 from anygfx.enable.port.verdicts import Agreement, FileVerdict, Verdict
 
 WHERE_ROCM_IS = "If it is installed, add its folder to LD_LIBRARY_PATH, or set ROCM_PATH."

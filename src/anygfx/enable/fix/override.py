@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 
 from anygfx.enable.fix.machine import Machine
-from anygfx.enable.fix.variables import Variable
+from anygfx.enable.knowledge import Setting
 from anygfx.enable.port import miopen
 from anygfx.enable.port.check import Report, check
 from anygfx.enable.port.evidence import Request
@@ -17,20 +17,20 @@ from anygfx.targets.ids import TargetId, override_version
 from anygfx.targets.machine import OVERRIDE
 
 
-def safe_overrides(reports: Sequence[Report], machine: Machine) -> list[Variable]:
+def safe_overrides(reports: Sequence[Report], machine: Machine) -> list[Setting]:
     """Empty unless every GPU that needs an override has a safe one."""
     variables = []
     for report in reports:
         if report.verdict is Verdict.NATIVE:
             continue
-        donor, nodes = _donor(report), [gpu.node for gpu in machine.gpus_like(report.gpu)]
+        donor, nodes = _donor(report), [gpu.node for gpu in machine.gpus if gpu.chip == report.gpu.processor]
         if donor is None or (len(reports) > 1 and not nodes):
             return []
         # The variable without a number relabels every GPU, but is the only one that old releases read.
         is_among_others = bool(nodes) and len(nodes) < len(machine.gpus)
         why = f"the {report.gpu.processor} then passes for a {donor}, all of whose code suits it."
         names = [f"{OVERRIDE}_{node}" for node in nodes] if is_among_others else [OVERRIDE]
-        variables += [Variable(name, override_version(donor), why) for name in names]
+        variables += [Setting(name, override_version(donor), why) for name in names]
     return variables
 
 
@@ -41,14 +41,11 @@ def _donor(report: Report) -> Target | None:
     if any(file.runtime and file.runtime.objection(report.gpu.row) for file in report.needed):
         return None
     labels = {TargetId.parse(target) for file in report.needed for target in file.targets}
-    safe = [
-        between
-        for between in ranked_donors(labels, report.gpu)
-        if between.always_safe and between.same_family
-    ]
+    donors = ranked_donors(labels, report.gpu)
+    safe = [between for between in donors if between.always_safe and between.same_family]
     for donor in dict.fromkeys(between.donor.row for between in safe):
         request = Request(dataclasses.replace(report.gpu, processor=donor.name))
         builds = not any(miopen.cannot_build_batch_norm(file.part.path, donor) for file in report.files)
-        if builds and check(report.inventories, request, lambda _: None).verdict is Verdict.NATIVE:
+        if builds and check(report.inventories, request).verdict is Verdict.NATIVE:
             return donor
     return None

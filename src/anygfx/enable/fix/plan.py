@@ -13,7 +13,7 @@ from anygfx.enable.fix.obstacles import has_kernels
 from anygfx.enable.fix.program import Program
 from anygfx.enable.fix.record import Record
 from anygfx.enable.fix.services import Service
-from anygfx.enable.fix.variables import Variable
+from anygfx.enable.knowledge import Setting
 from anygfx.enable.knowledge.hip_runtime import is_hip_file
 from anygfx.enable.port.check import Report
 from anygfx.targets.ids import TargetId
@@ -43,7 +43,7 @@ class Plan:
     """Why a port alone won't do."""
     in_place: list[Item] = field(default_factory=list)
     copies: Copies | None = None
-    variables: list[Variable] = field(default_factory=list)
+    variables: list[Setting] = field(default_factory=list)
     """Those that aren't as they must be."""
     root_command: str | None = None
     """What to run, if this user may not make the changes."""
@@ -83,26 +83,21 @@ class Plan:
     @property
     def blocked_kernels(self) -> list[dict[str, str]]:
         """Those of the files that are to be ported, and of those that an earlier fix ported."""
+        if self.route not in (Route.AS_IT_IS, Route.PORT, Route.TENSILE_CREATE):
+            return []
+        files = [(file, str(report.gpu)) for report in self.reports for file in report.needed]
         kernels = [
             {
                 "file": file.path,
                 "name": kernel.kernel,
                 "reason": kernel.reason,
-                "gpu": str(report.gpu),
+                "gpu": gpu,
                 "fails": "always" if kernel.runs_wrongly else "in_large_workgroups",
             }
-            for report in self.reports
-            for file in report.needed
+            for file, gpu in files
             for kernel in file.blocked
         ]
-        if self.route not in (Route.AS_IT_IS, Route.PORT, Route.TENSILE_CREATE):
-            return []
-        unchanged = {
-            (file.path, str(report.gpu))
-            for report in self.reports
-            for file in report.needed
-            if file.ported_from and not file.proofs
-        }
+        unchanged = {(file.path, gpu) for file, gpu in files if file.ported_from and not file.proofs}
         return kernels + [
             kernel for kernel in self.record.blocked_kernels if (kernel["file"], kernel["gpu"]) in unchanged
         ]

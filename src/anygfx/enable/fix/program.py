@@ -6,7 +6,7 @@ import dataclasses
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,12 +15,12 @@ from anygfx._support.files import real
 from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.enable.fix import plugins, python_environments, shell_scripts
-from anygfx.enable.fix.loader import Loaded, Loader, Missing, host_at, is_rocm_library
+from anygfx.enable.fix.loader import Loaded, Loader, Missing, is_rocm_library
 from anygfx.enable.fix.machine import Machine
 from anygfx.enable.knowledge.hip_runtime import is_hip_file, matching
-from anygfx.enable.port.kernel_folders import TENSILE_VARIABLE, tensile_folder_of
 from anygfx.enable.port.miopen import is_miopen
-from anygfx.enable.port.recognition import read_host
+from anygfx.enable.port.recognition import host_at, read_host
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE, tensile_folder_of
 from anygfx.enable.port.state_folder import STATE_FOLDER
 
 ANY_COMMAND = "COMMAND"
@@ -124,7 +124,7 @@ class _Search:
         self._program = program
         self._seen: set[Path] = set()
 
-    def file(self, path: Path, machine: Machine, own_path: Sequence[Path] = ()) -> None:
+    def file(self, path: Path, machine: Machine) -> None:
         program, resolved = self._program, real(path)
         if path in self._seen:
             return
@@ -134,39 +134,38 @@ class _Search:
             self.ollama(folder, machine)
         elif start == b"#!" or path.suffix in (".py", ".sh"):
             program.is_script = True
-            self._script(path, machine, own_path)
+            self._script(path, machine)
         elif python_environments.is_interpreter(path):
-            self.environment(python_environments.prefix_of(path), path, machine, own_path)
+            self.environment(python_environments.prefix_of(path), path, machine)
         elif host := read_host(Region.of(resolved)):
             if path == program.path:
                 program.executable = resolved if host.is_program else None
                 program.command = program.command if host.is_program else ANY_COMMAND
-            loader = Loader(machine, resolved.parent, own_path)
-            loader.load_program(path)
+            loader = Loader(machine, resolved.parent)
+            loader.load(path)
             loader.files[resolved].is_pinned |= resolved != program.executable
-            self._take(loader, machine)
+            self._take(loader)
         elif path == program.path:
             raise BadValue(
                 f"{program.name} is not a program, a script or a library: `anygfx port` takes other files"
             )
 
-    def folder(self, folder: Path, machine: Machine, own_path: Sequence[Path] = ()) -> None:
+    def folder(self, folder: Path, machine: Machine) -> None:
         self._program.own[folder] = folder
-        loader = Loader(machine, folder, own_path)
+        loader = Loader(machine, folder)
         loader.load_bundled(_binaries_in(folder))
-        self._take(loader, machine)
+        self._take(loader)
 
     def ollama(self, folder: Path, machine: Machine) -> None:
         self._program.is_ollama = True
         # It reads its own rocBLAS folder to learn which GPUs it may use, whatever the variable says.
-        machine = dataclasses.replace(machine, environment=_without(machine.environment, TENSILE_VARIABLE))
-        self.folder(folder, machine, [folder, *sorted(matching(folder, "rocm*"))])
+        environment = {name: value for name, value in machine.environment.items() if name != TENSILE_VARIABLE}
+        own_path = [folder, *sorted(matching(folder, "rocm*"))]
+        self.folder(folder, dataclasses.replace(machine, environment=environment, own_path=own_path))
 
-    def environment(
-        self, prefix: Path, interpreter: Path, machine: Machine, own_path: Sequence[Path] = ()
-    ) -> None:
+    def environment(self, prefix: Path, interpreter: Path, machine: Machine) -> None:
         """Takes the packages that have to do with ROCm, so that others' files can't stand in the way."""
-        loader = Loader(machine, prefix / "bin", own_path)
+        loader = Loader(machine, prefix / "bin")
         sites = python_environments.package_folders(prefix, interpreter, machine)
         packages = {top: list(_binaries_in(top)) for site in sites for top in sorted(matching(site, "*"))}
         loader.load_bundled(path for paths in packages.values() for path in paths)
@@ -178,12 +177,10 @@ class _Search:
         self._program.own |= {top: top.parent for top in chosen}
         passed_over = {file.path for top in files if top not in chosen for file in files[top]}
         loader.missing = [missing for missing in loader.missing if missing.user not in passed_over]
-        self._take(loader, machine)
+        self._take(loader)
 
-    def _script(self, path: Path, machine: Machine, own_path: Sequence[Path]) -> None:
-        text = (
-            os.fsdecode(Region.of(real(path))[:_LONGEST_SCRIPT]).removeprefix("\ufeff").replace("\r\n", "\n")
-        )
+    def _script(self, path: Path, machine: Machine) -> None:
+        text = _start_of(path).removeprefix("\ufeff").replace("\r\n", "\n")
         first_line = text[2:].partition("\n")[0] if text.startswith("#!") else ""
         first_line = first_line or ("python3" if path.suffix == ".py" else "sh")
         if any(_SHELL.fullmatch(os.path.basename(word)) for word in first_line.split()):
@@ -191,33 +188,31 @@ class _Search:
         else:
             words = [word for word in first_line.split() if os.path.basename(word) != "env"]
             started = shell_scripts.started_by(path, " ".join(words), machine.environment)
-            self._libraries_named_in(path, text, machine, own_path)
+            self._libraries_named_in(path, text, machine)
             if not text.startswith("#!") and path == self._program.path:
                 self._program.command = ANY_COMMAND
         for command in started:
             inner = dataclasses.replace(machine, environment=command.environment)
             before = machine.folders_in("LD_LIBRARY_PATH")
             added = [folder for folder in inner.folders_in("LD_LIBRARY_PATH") if folder not in before]
+            inner = dataclasses.replace(inner, own_path=[*added, *machine.own_path])
             changed = command.environment.items() - machine.environment.items()
             self._program.own_variables.update(name for name, _ in changed)
-            self.file(command.program, inner, [*added, *own_path])
+            self.file(command.program, inner)
             for argument in command.arguments:
                 if argument.suffix == ".py":
-                    source = os.fsdecode(Region.of(argument)[:_LONGEST_SCRIPT])
-                    self._libraries_named_in(argument, source, inner, [*added, *own_path])
+                    self._libraries_named_in(argument, _start_of(argument), inner)
                 elif os.access(argument, os.X_OK):  # as after taskset, or a loader
-                    self.file(argument, inner, [*added, *own_path])
+                    self.file(argument, inner)
 
-    def _libraries_named_in(
-        self, script: Path, text: str, machine: Machine, own_path: Sequence[Path]
-    ) -> None:
-        loader = Loader(machine, script.parent, own_path)
+    def _libraries_named_in(self, script: Path, text: str, machine: Machine) -> None:
+        loader = Loader(machine, script.parent)
         for name in plugins.libraries_in_script(text):
             loader.load_named(name, script)
-        self._take(loader, machine)
+        self._take(loader)
 
-    def _take(self, loader: Loader, machine: Machine) -> None:
-        program = self._program
+    def _take(self, loader: Loader) -> None:
+        program, machine = self._program, loader.machine
         for path, file in loader.files.items():
             known = program.files.setdefault(path, file)
             known.names |= file.names
@@ -232,8 +227,8 @@ class _Search:
                 program.missing.append(missing)
 
 
-def _without(environment: Mapping[str, str], variable: str) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if name != variable}
+def _start_of(script: Path) -> str:
+    return os.fsdecode(Region.of(script)[:_LONGEST_SCRIPT])
 
 
 def _binaries_in(top: Path) -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from pathlib import Path
 from anygfx._support.files import real
 from anygfx.enable.fix.machine import Machine
 from anygfx.enable.knowledge.hip_runtime import matching
+from anygfx.enable.port.disk import text_of
 
 _INTERPRETER = re.compile(r"(python|pypy)w?[\d.]*t?(\.exe)?", re.I)
 _INTERPRETER_PLACES = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
@@ -72,7 +72,4 @@ def _added_by_path_files(site: Path) -> Iterator[Path]:
 
 
 def _lines(file: Path) -> list[str]:
-    with contextlib.suppress(OSError):
-        if file.is_file():
-            return [line.strip() for line in file.read_text("utf-8-sig", "surrogateescape").splitlines()]
-    return []
+    return [line.strip() for line in text_of(file, "surrogateescape").splitlines()]

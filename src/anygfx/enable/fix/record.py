@@ -7,13 +7,12 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from anygfx._support import files
 from anygfx._support.errors import BadValue
-from anygfx._version import __version__
 from anygfx.enable.knowledge.hip_runtime import matching
 
 VERSION = 1
@@ -53,16 +52,6 @@ def folders_naming(path: Path) -> list[Path]:
     quoted = json.dumps(str(path)).encode()
     records = [file for file in sorted(matching(fixes_folder(), f"*/{NAME}")) if quoted in file.read_bytes()]
     return [file.parent for file in records if str(path) in load(file.parent).names]
-
-
-def stamps(paths: Iterable[Path]) -> dict[str, str]:
-    """Each file's size and time, in the form of `stat -c '%s %Y'`."""
-    return {str(path): f"{path.stat().st_size} {int(path.stat().st_mtime)}" for path in paths}
-
-
-def copies_stamp(sources: Iterable[Path], gpus: Iterable[object], launcher: str) -> dict[str, str]:
-    made_for = {"release": __version__, "gpus": " ".join(map(str, gpus))}
-    return stamps(sources) | made_for | {"launcher": hashlib.sha256(os.fsencode(launcher)).hexdigest()}
 
 
 def load(folder: Path) -> Record:

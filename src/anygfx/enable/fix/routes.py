@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from anygfx.enable import knowledge
 from anygfx.enable.fix import changes, copies, obstacles, record, variables
 from anygfx.enable.fix.changes import Item
 from anygfx.enable.fix.copies import Copies
@@ -16,9 +15,9 @@ from anygfx.enable.fix.override import safe_overrides
 from anygfx.enable.fix.plan import Plan, Route
 from anygfx.enable.fix.program import Program
 from anygfx.enable.fix.services import service_of
-from anygfx.enable.fix.variables import Variable
+from anygfx.enable.knowledge import Setting
 from anygfx.enable.port import env_script
-from anygfx.enable.port.check import Report, lines_of
+from anygfx.enable.port.check import Report, gpu_options, lines_of
 from anygfx.enable.port.rocblas import TensileLibrary
 
 
@@ -32,9 +31,9 @@ def make_plan(program: Program, reports: Sequence[Report], machine: Machine) -> 
     if unseen:
         _leave_rocm(plan, native_builds=[])
     elif not (_try_port(plan, machine) or _try_override(plan, machine) or _try_own_gemm(plan, machine)):
-        _leave_rocm(plan, lines_of(reports, _native_builds))
+        _leave_rocm(plan, lines_of(reports, Report.native_builds))
         if plan.route is not Route.VULKAN:
-            plan.advice += lines_of(reports, _other_routes)
+            plan.advice += lines_of(reports, Report.other_routes)
     if plan.uses_rocm:
         plan.variables[:0] = variables.without_overrides(plan.gpus, machine)
         plan.variables += variables.for_rocm(reports, program, machine)
@@ -51,7 +50,7 @@ def _try_port(plan: Plan, machine: Machine) -> bool:
     if plan.in_place or plan.copies:
         plan.route, known = Route.PORT, plan.reports[0].program
         if known and known.loads_own_copy:  # so a native build is one download
-            plan.advice += lines_of(plan.reports, _native_builds)
+            plan.advice += lines_of(plan.reports, Report.native_builds)
     return True
 
 
@@ -64,14 +63,12 @@ def _try_override(plan: Plan, machine: Machine) -> bool:
 
 
 def _try_own_gemm(plan: Plan, machine: Machine) -> bool:
-    program = plan.program
+    program, reports = plan.program, plan.reports
     has_launcher = not (program.is_ollama or plan.service or os.name == "nt")
-    lacking = any(obstacles.unportable(program, plan.reports)) and obstacles.only_gemm_kernels_lack(
-        plan.reports
-    )
+    lacking = any(obstacles.unportable(program, reports)) and obstacles.only_gemm_kernels_lack(reports)
     if not (lacking and has_launcher and changes.has_one_tensile_folder(program)):
         return False
-    items = [item for item in changes.items_for(plan.reports) if not isinstance(item.part, TensileLibrary)]
+    items = [item for item in changes.items_for(reports) if not isinstance(item.part, TensileLibrary)]
     if not _place(plan, items, machine, next(iter(program.tensile_folders))):
         return False
     plan.route = Route.TENSILE_CREATE
@@ -92,12 +89,11 @@ def _place(plan: Plan, items: list[Item], machine: Machine, rocblas_to_build_for
     if copied or rocblas_to_build_for:
         env_script.refuse_unusable(plan.folder)
         folder = plan.folder / copies.FOLDER
-        plan.copies = Copies(folder, plan.program, plan.gpus, copied, rocblas_to_build_for)
+        plan.copies = Copies(folder, plan.program, plan.reports, copied, rocblas_to_build_for)
     if unwritable:
-        options = [word for gpu in plan.gpus for word in ("--gpu", gpu)]
-        plan.root_command = machine.fix_as_root(plan.program.path, *options)
+        plan.root_command = machine.fix_as_root(plan.program.path, *gpu_options(plan.reports))
         if overrides := safe_overrides(plan.reports, machine):
-            assignments = " ".join(f"{name}={value}" for name, value, _ in overrides)
+            assignments = " ".join(override.assignment for override in overrides)
             plan.advice.append(f"Without root, start it with {assignments}: {overrides[0].why}")
     return True
 
@@ -109,17 +105,9 @@ def _leave_rocm(plan: Plan, native_builds: list[str]) -> None:
     if "ggml-vulkan" not in backends or plan.reports[0].damaged:
         plan.route = Route.NATIVE_BUILD if native_builds else Route.NONE
         return
-    plan.route, plan.variables = Route.VULKAN, list(variables.for_backend(plan.reports, "vulkan"))
+    plan.route, plan.variables = Route.VULKAN, variables.for_backend(plan.reports, "vulkan")
     if "ggml-hip" in backends and not plan.program.is_ollama:
-        plan.variables.append(Variable("HIP_VISIBLE_DEVICES", "-1", "it keeps ggml's ROCm backend idle."))
-
-
-def _native_builds(report: Report) -> list[str]:
-    return knowledge.native_builds(report.program, report.gpu.row)
-
-
-def _other_routes(report: Report) -> list[str]:
-    return knowledge.other_routes(report.program, report.gpu.row)
+        plan.variables.append(Setting("HIP_VISIBLE_DEVICES", "-1", "it keeps ggml's ROCm backend idle."))
 
 
 def _is_read_only(folder: Path) -> bool:

@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from anygfx._support.text import unix_newlines
 from anygfx._support.wording import command_line
 from anygfx.enable.fix.machine import Machine
 from anygfx.enable.fix.program import identity_of
 from anygfx.enable.knowledge.hip_runtime import matching
+from anygfx.enable.port.disk import text_of
 
 _UNIT_FOLDERS = ("etc/systemd/system", "usr/lib/systemd/system", "lib/systemd/system")
 _DROP_IN = "anygfx.conf"
@@ -66,17 +68,16 @@ def service_of(program: Path, machine: Machine) -> Service | None:
     environment = {
         variable: value.replace("%%", "%") for variable, _, value in assigned if variable not in unset
     }
-    return Service(name, drop_ins / _DROP_IN, environment, list(_lines(drop_ins / _DROP_IN)))
+    return Service(name, drop_ins / _DROP_IN, environment, _lines(drop_ins / _DROP_IN))
 
 
 def _escaped(value: str) -> str:
     return value.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%")
 
 
-def _lines(file: Path) -> Iterator[str]:
-    with contextlib.suppress(OSError):
-        text = file.read_text("utf-8-sig", "replace") if file.is_file() else ""
-        yield from filter(None, map(str.strip, text.replace("\\\n", " ").splitlines()))
+def _lines(file: Path) -> list[str]:
+    text = unix_newlines(text_of(file)).replace("\\\n", " ")
+    return list(filter(None, map(str.strip, text.splitlines())))
 
 
 def _setting(line: str) -> tuple[str, list[str]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from anygfx._support.files import real
@@ -29,16 +29,13 @@ def survey(program: Program) -> Iterator[list[Inventory]]:
     with inventories([*program.own, *apart]) as walked:
         found = [part for inventory in walked for part in inventory.parts]
         # What a link leads to is ported where it really is.
-        linked = {real(part.path) for part in found if real(part.path) != part.path and not _is_named(part)}
+        read = [part.path for part in found if not isinstance(part, NamedOnly)]
+        linked = {real(path) for path in read if real(path) != path}
         with inventories(sorted(linked)) as behind_links:
             found = [part for part in found if real(part.path) not in linked or part.path in linked]
             found += [part for inventory in behind_links for part in inventory.parts]
             parts = {part.path: part for part in found}
             yield _grouped(program, list(parts.values()), [*walked, *behind_links])
-
-
-def _is_named(part: Part) -> bool:
-    return isinstance(part, NamedOnly)
 
 
 def _optional_kernels(library: Path) -> list[Path]:
@@ -51,30 +48,28 @@ def _grouped(program: Program, parts: list[Part], walked: list[Inventory]) -> li
     roots = [home for home in sorted(homes) if homes.isdisjoint(home.parents)]
     groups = {root: Inventory(root, "folder", root) for root in roots}
 
-    def group_of(path: Path) -> Inventory:
-        return next(groups[folder] for folder in (path, *path.parents) if folder in groups)
+    def groups_of(path: Path) -> list[Inventory]:
+        """One at most, since no root lies below another."""
+        return [groups[folder] for folder in (path, *path.parents) if folder in groups]
 
     for part in parts:
-        group_of(part.path).parts.append(part)
+        (group,) = groups_of(part.path)
+        group.parts.append(part)
         if part.host:
-            group_of(part.path).hosts[part.path] = part.host
+            group.hosts[part.path] = part.host
     for inventory in walked:
-        for scope in (scope for scope in inventory.scopes if _is_below(scope, groups)):
-            group = group_of(scope)
-            group.scopes.append(scope)
-            group.is_overtaken |= inventory.is_overtaken
+        for scope in inventory.scopes:
+            for group in groups_of(scope):
+                group.scopes.append(scope)
+                group.is_overtaken |= inventory.is_overtaken
     records = [record for inventory in walked for record in inventory.records]
     records += [
         record for site in set(program.own.values()) for record in matching(site, "*.dist-info/RECORD")
     ]
     for record in dict.fromkeys(records):
-        if real(record) == record and _is_below(record, groups):
-            group_of(record).records.append(record)
+        for group in groups_of(record) if real(record) == record else ():
+            group.records.append(record)
     return [group for group in groups.values() if group.parts]
-
-
-def _is_below(path: Path, folders: Container[Path]) -> bool:
-    return any(folder in folders for folder in (path, *path.parents))
 
 
 def _home_of(part: Part) -> Path:

@@ -12,7 +12,7 @@ import tomllib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import resources
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from anygfx.targets import Feature, Generation, Target, ecosystem
 from anygfx.targets.compatibility import Relation
@@ -38,12 +38,12 @@ class Program:
     advice: Advice = ()
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(NamedTuple):
     """An environment variable that a program needs."""
 
     name: str
-    value: str
+    value: str | None
+    """None for one that must not be set."""
     why: str
 
     @property
@@ -93,7 +93,8 @@ def optional_parts() -> list[OptionalPart]:
 
 def program_with(paths: Sequence[str]) -> Program | None:
     return next(
-        (program for program in programs() if any(re.search(program.files, p, re.I) for p in paths)), None
+        (program for program in programs() if any(re.search(program.files, path, re.I) for path in paths)),
+        None,
     )
 
 
@@ -125,6 +126,12 @@ def optional_part(path: str) -> OptionalPart | None:
         if part.folder_in(path) or (part.files and re.match(part.files, name, re.I)):
             return part
     return None
+
+
+def is_named_only(path: str) -> bool:
+    """Whether the file is an optional part's data, of which the name tells all that matters."""
+    part = optional_part(path)
+    return part is not None and part.folder_in(path) is not None
 
 
 def run_time_compilation(names: Sequence[str], target: Target) -> Iterator[str]:

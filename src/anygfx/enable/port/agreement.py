@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from anygfx.binary.host import HostFile
-from anygfx.enable.port.naming import ASKING, chips_named, is_rocblas, launches_kernels, loads_stored_code
+from anygfx.enable.port.naming import ASKING, chips_named, launches_kernels, loads_stored_code
 from anygfx.enable.port.parts import Bundles, CodeObjectFile, NameAsker
 from anygfx.enable.port.verdicts import Agreement, FileVerdict, Verdict
 from anygfx.targets import TARGETS
@@ -114,7 +114,7 @@ def _serves(helper: FileVerdict, file: FileVerdict) -> bool:
     host = _host(helper)
     if _is_stored_code(file):
         return loads_stored_code(host)
-    if file.part.host is None or is_rocblas(file.part.path, file.part.host) or launches_kernels(host):
+    if file.part.host is None or file.part.is_rocblas or launches_kernels(host):
         return False
     return _links(helper, file) if host.is_program else _links(file, helper)
 

@@ -13,14 +13,13 @@ from anygfx._support.errors import BadValue
 from anygfx._support.wording import command_line
 from anygfx.enable import knowledge
 from anygfx.enable.knowledge.hip_runtime import matching
-from anygfx.enable.port import miopen, naming, packages
+from anygfx.enable.port import miopen, packages
 from anygfx.enable.port.agreement import with_agreement
 from anygfx.enable.port.context import in_context
 from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.inventory import Inventory
-from anygfx.enable.port.kernel_folders import tensile_folder_of
 from anygfx.enable.port.parts import Step
-from anygfx.enable.port.rocblas import TensileLibrary
+from anygfx.enable.port.rocblas import TensileLibrary, tensile_folder_of
 from anygfx.enable.port.verdicts import Agreement, FileVerdict, Verdict, verdict_on
 from anygfx.targets import TARGETS
 from anygfx.targets.compatibility import relation
@@ -51,9 +50,8 @@ class Report:
 
     @property
     def verdict(self) -> Verdict:
-        verdicts = [file.verdict for file in self.needed] + (
-            [Verdict.PARTIAL] if self.has_unusable_build else []
-        )
+        verdicts = [file.verdict for file in self.needed]
+        verdicts += [Verdict.PARTIAL] if self.has_unusable_build else []
         return max(verdicts, key=lambda verdict: verdict.rank, default=Verdict.NO_GPU_CODE)
 
     @property
@@ -80,9 +78,8 @@ class Report:
     def override(self) -> str | None:
         """Only one that is proved: under it every needed file must have the donor's code, all of it safe."""
         donor = self.donor
-        if donor in (None, self.gpu.processor) or self.verdict is not Verdict.PORTABLE:
+        if donor is None or donor == self.gpu.processor or self.verdict is not Verdict.PORTABLE:
             return None
-        assert donor is not None
         if self.ported_from and not relation(TargetId(donor), self.gpu).always_safe:
             return None  # an earlier port's kernels weren't looked at
         for file in self.needed:
@@ -109,7 +106,7 @@ class Report:
     @property
     def _rocblas_without_folder(self) -> list[FileVerdict]:
         has_tensile = any(isinstance(file.part, TensileLibrary) for file in self.files)
-        return [] if has_tensile else [file for file in self.files if is_rocblas(file)]
+        return [] if has_tensile else [file for file in self.files if file.part.is_rocblas]
 
     @cached_property
     def unserved_gemm_folder(self) -> Path | None:
@@ -132,11 +129,19 @@ class Report:
         if self.verdict not in (Verdict.NO_GPU_CODE, Verdict.UNSUPPORTED):
             yield "A static verdict can't see firmware faults, or kernels that are compiled at run time."
 
+    def native_builds(self) -> list[str]:
+        return knowledge.native_builds(self.program, self.gpu.row)
+
+    def other_routes(self) -> list[str]:
+        return knowledge.other_routes(self.program, self.gpu.row)
+
+    def advice(self) -> list[str]:
+        return knowledge.said(self.program.advice if self.program else (), self.gpu.row)
+
     def next_steps(self, porting: bool = False, among: Sequence[Report] = ()) -> Iterator[str]:
         """`among` holds the reports on all the GPUs that were named together."""
-        program, row = self.program, self.gpu.row
         if self.verdict.rank > Verdict.NATIVE.rank and not self.damaged:
-            yield from knowledge.native_builds(program, row)
+            yield from self.native_builds()
             if self.donor and any(inventory.shape == "package" for inventory in self.inventories):
                 yield packages.HOW_TO_PORT
             elif self.donor and not porting:
@@ -148,14 +153,16 @@ class Report:
                     "the process, and was checked for these files only."
                 )
             if self.verdict is not Verdict.PORTABLE or porting:
-                yield from knowledge.other_routes(program, row)
-        if program and self.verdict is not Verdict.UNSUPPORTED:
-            yield from knowledge.said(program.advice, row)
+                yield from self.other_routes()
+        if self.verdict is not Verdict.UNSUPPORTED:
+            yield from self.advice()
 
     def _building_gemm_kernels(self) -> Iterator[str]:
         lacking = [file for file in self.needed if file.verdict is not Verdict.NATIVE]
         if lacking and all(isinstance(file.part, TensileLibrary) for file in lacking):
-            rocblas = next((["--rocblas", file.part.path] for file in self.needed if is_rocblas(file)), [])
+            rocblas = next(
+                (["--rocblas", file.part.path] for file in self.needed if file.part.is_rocblas), []
+            )
             words = ["anygfx", "tensile", "create", "--architecture", self.gpu, *rocblas, "gemm-library"]
             yield f"Only rocBLAS's GEMM kernels are lacking. Build them: {command_line(*words)}"
 
@@ -165,17 +172,16 @@ class Report:
         in_place = in_place and all(inventory.shape != "wheel" for inventory in self.inventories)
         needed = [file for report in reports for file in report.needed]
         force = any(file.crosses_families or file.verdict is Verdict.PARTIAL for file in needed)
-        gpus = [word for report in reports for word in ("--gpu", report.gpu)]
-        words = ["anygfx", "port", *(inventory.given for inventory in self.inventories), *gpus]
-        return command_line(
-            *words, *(["--in-place"] if in_place else ["-o", "ported"]), *(["--force"] if force else [])
-        )
+        paths = [inventory.given for inventory in self.inventories]
+        options = [*(["--in-place"] if in_place else ["-o", "ported"]), *(["--force"] if force else [])]
+        return command_line("anygfx", "port", *paths, *gpu_options(reports), *options)
 
 
-def gpu_named_or_here(named: str | None) -> TargetId:
-    """The GPU that the user named, or else this machine's."""
-    if named is not None:
-        return TargetId.of_gpu(named)
+def gpu_options(reports: Iterable[Report]) -> list[str]:
+    return [word for report in reports for word in ("--gpu", str(report.gpu))]
+
+
+def gpu_here() -> TargetId:
     found = {gpu.chip for gpu in find_gpus() if gpu.chip}
     if len(found) != 1:
         have = f"several kinds of GPU ({chips(found)})" if found else "no AMD GPU that the driver lists"
@@ -187,7 +193,7 @@ def count_steps(inventories: Sequence[Inventory]) -> int:
     return sum(part.unit_count for inventory in inventories for part in inventory.parts)
 
 
-def check(inventories: Sequence[Inventory], request: Request, step: Step) -> Report:
+def check(inventories: Sequence[Inventory], request: Request, step: Step = lambda _: None) -> Report:
     return check_gpus(inventories, [request], step)[0]
 
 
@@ -227,7 +233,3 @@ def _report(gpu: TargetId, inventories: Sequence[Inventory], groups: list[list[F
     files = iter(with_agreement([file for group, _ in placed for file in group], gpu.processor))
     by_inventory = [list(itertools.islice(files, len(group))) for group in groups]
     return Report(gpu, list(inventories), by_inventory, any(unusable for _, unusable in placed))
-
-
-def is_rocblas(file: FileVerdict) -> bool:
-    return naming.is_rocblas(file.part.path, file.part.host)

@@ -1,7 +1,8 @@
-"""What a port asks of the disk before it changes anything."""
+"""What is asked of the disk before anything is changed."""
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import hashlib
 import os
@@ -9,6 +10,7 @@ import shutil
 from pathlib import Path
 
 from anygfx._support.errors import BadValue
+from anygfx._support.files import open_regular
 from anygfx._support.wording import sized
 
 _SPARE_BYTES = 1 << 20
@@ -44,3 +46,10 @@ def digest(path: Path) -> str | None:
         return None
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text_of(path: Path, errors: str = "replace") -> str:
+    """Empty for what can't be read, and for a pipe, which would block for ever."""
+    with contextlib.suppress(OSError), open_regular(path) as file:
+        return file.read().decode("utf-8-sig", errors)
+    return ""

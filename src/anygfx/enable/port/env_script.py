@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import os
 import re
@@ -10,15 +9,15 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from anygfx._support.errors import BadBinary, BadValue
+from anygfx._support.errors import BadValue
 from anygfx._support.wording import command_line
 from anygfx.binary.host import HostFile
 from anygfx.binary.region import Region
 from anygfx.enable.knowledge.hip_runtime import search_folders
-from anygfx.enable.port.check import Report, is_rocblas
+from anygfx.enable.port.check import Report, worst_of
 from anygfx.enable.port.port import Job
-from anygfx.enable.port.recognition import read_host
-from anygfx.enable.port.rocblas import TensileLibrary
+from anygfx.enable.port.recognition import host_at
+from anygfx.enable.port.rocblas import TENSILE_VARIABLE, TensileLibrary
 from anygfx.enable.port.verdicts import FileVerdict
 
 NAME = "env.sh"
@@ -50,15 +49,26 @@ def text(jobs: list[Job], output: Path) -> str:
     for job, file in _ported(jobs):
         if host := file.part.host:
             (programs if host.is_program else libraries).append(place(job, file.part.path, output).parent)
-            # The copy's $ORIGIN is the output folder, where its neighbours are not.
-            if any("ORIGIN" in entry for entry in host.search_path):
-                originals += filter(Path.is_dir, search_folders(file.part.path, host))
+            originals += filter(Path.is_dir, neighbours(file.part.path, host))
     warning = f"anygfx: this port to {', '.join(map(str, jobs[0].gpus))} {_WHOLE_SHELL}."
     lines = [_FIRST_LINE, f"# Source it, and then start the program. It {_WHOLE_SHELL}."]
-    lines += _prepending("LD_LIBRARY_PATH", libraries + originals) + _prepending("PATH", programs)
-    if tensile := _tensile_folder(jobs, output):
-        lines.append(f"export ROCBLAS_TENSILE_LIBPATH={shlex.quote(str(tensile))}")
+    lines += exports(libraries + originals, programs, _tensile_folder(jobs, output))
     return "\n".join([*lines, f"echo {shlex.quote(warning)} >&2", ""])
+
+
+def neighbours(original: Path, host: HostFile) -> list[Path]:
+    """The folders that a copy no longer searches, since its $ORIGIN is the output folder."""
+    return search_folders(original, host) if any("ORIGIN" in entry for entry in host.search_path) else []
+
+
+def exports(libraries: Sequence[Path], programs: Sequence[Path], tensile: Path | None) -> Iterator[str]:
+    """The shell's lines that put these folders first."""
+    for variable, folders in (("LD_LIBRARY_PATH", libraries), ("PATH", programs)):
+        if folders:
+            joined = shlex.quote(":".join(map(str, dict.fromkeys(folders))))
+            yield f'export {variable}={joined}"${{{variable}:+:${variable}}}"'
+    if tensile:
+        yield f"export {TENSILE_VARIABLE}={shlex.quote(str(tensile))}"
 
 
 def usage(jobs: list[Job], output: Path) -> Iterator[str]:
@@ -68,12 +78,13 @@ def usage(jobs: list[Job], output: Path) -> Iterator[str]:
             yield f"Start the ported program, {place(job, file.part.path, output)}, not the original."
 
 
-def why_ignored(report: Report, jobs: list[Job], among: Sequence[Report]) -> list[str]:
+def why_ignored(reports: Sequence[Report], jobs: list[Job]) -> list[str]:
+    report = worst_of(reports)
     reasons = list(dict.fromkeys(_reasons(report, jobs)))
     if not reasons:
         return []
     lines = [f"{NAME} will be ignored: {reason}." for reason in reasons]
-    return [*lines, f"Port in place instead: {report.port_command(in_place=True, among=among)}"]
+    return [*lines, f"Port in place instead: {report.port_command(in_place=True, among=reports)}"]
 
 
 def _reasons(report: Report, jobs: list[Job]) -> Iterator[str]:
@@ -82,7 +93,7 @@ def _reasons(report: Report, jobs: list[Job]) -> Iterator[str]:
         yield f"{program.name} loads its own copies of the libraries"
         return
     if sum(isinstance(file.part, TensileLibrary) for _, file in _ported(jobs)) > 1:
-        yield "ROCBLAS_TENSILE_LIBPATH can name only one of these Tensile folders"
+        yield f"{TENSILE_VARIABLE} can name only one of these Tensile folders"
     for job, file in _ported(jobs):
         host, path = file.part.host, file.part.path
         if isinstance(file.part, TensileLibrary) or (host and host.is_program and not host.is_windows):
@@ -105,7 +116,8 @@ def _is_plugin(report: Report, job: Job, path: Path, host: HostFile) -> bool:
 
 def _pinned_by(job: Job, library: Path, host: HostFile) -> Path | None:
     ported = {file.part.path for file in job.ported}
-    hosts = job.inventory.hosts | dict(_programs_beside(job.inventory.root))
+    programs = itertools.islice(job.inventory.root.parent.glob("bin/*"), _MOST_NEIGHBOURS)
+    hosts = job.inventory.hosts | {path: program for path in programs if (program := host_at(path))}
     # A program's RPATH also serves the libraries that it loads.
     needed_by_any = {name for host in job.inventory.hosts.values() for name in host.needed}
     names = {host.soname, library.name}
@@ -119,19 +131,12 @@ def _pinned_by(job: Job, library: Path, host: HostFile) -> Path | None:
     return None
 
 
-def _programs_beside(folder: Path) -> Iterator[tuple[Path, HostFile]]:
-    for path in itertools.islice(folder.parent.glob("bin/*"), _MOST_NEIGHBOURS):
-        with contextlib.suppress(BadBinary, OSError):
-            if path.is_file() and (host := read_host(Region.of(path))):
-                yield path, host
-
-
 def _tensile_folder(jobs: list[Job], output: Path) -> Path | None:
     for job, file in _ported(jobs):
         if isinstance(file.part, TensileLibrary):
             return place(job, file.part.path, output)
     # A copy of rocBLAS would look for its kernels beside itself.
-    if any(is_rocblas(file) for _, file in _ported(jobs)):
+    if any(file.part.is_rocblas for _, file in _ported(jobs)):
         needed = (file.part for job in jobs for file in job.files if not file.optional)
         return next((part.path for part in needed if isinstance(part, TensileLibrary)), None)
     return None
@@ -142,8 +147,3 @@ def _ported(jobs: list[Job]) -> Iterator[tuple[Job, FileVerdict]]:
     for job in jobs:
         for file in {file.part: file for file in job.ported}.values():
             yield job, file
-
-
-def _prepending(variable: str, folders: list[Path]) -> list[str]:
-    joined = shlex.quote(":".join(map(str, dict.fromkeys(folders))))
-    return [f'export {variable}={joined}"${{{variable}:+:${variable}}}"'] if folders else []

@@ -29,7 +29,6 @@ from anygfx.enable.port.port import Job, Outcome
 from anygfx.enable.port.renames import Rename, rename_all
 from anygfx.enable.port.state_folder import STATE_FOLDER, StateFolder, held
 from anygfx.enable.port.undoing import kept_backups, unlisted_backups
-from anygfx.enable.port.undoing import undo as undo
 from anygfx.enable.port.upgrades import Upgrade, gpus_shown_by
 from anygfx.targets.ids import TargetId, chip_order
 
@@ -49,11 +48,11 @@ def write_in_place(jobs: list[Job], step: Step) -> Outcome:
     given = [job.inventory.given for job, _, _ in work]
     with contextlib.ExitStack() as stack:
         scopes = [scope for job, _, _ in work for scope in job.inventory.scopes]
-        port = _Port(stack, [root for _, root, _ in work], scopes)
+        port = _Port(stack, [root for _, root, _ in work], scopes, step)
         for job, root, changes in work:
             for change in changes:
                 step(change.label)
-                port.stage(change, root, _gpus_served(job, change), step)
+                port.stage(change, root, _gpus_served(job, change))
         for job, root, _ in work:
             for record in job.inventory.records:
                 port.stage_record(record, root)
@@ -92,8 +91,10 @@ def _gpus_served(job: Job, change: Change) -> set[str]:
 
 
 class _Port:
-    def __init__(self, stack: contextlib.ExitStack, roots: list[Path], scopes: list[Path]) -> None:
-        self._stack, self._outcome = stack, Outcome()
+    def __init__(
+        self, stack: contextlib.ExitStack, roots: list[Path], scopes: list[Path], step: Step
+    ) -> None:
+        self._stack, self._step, self._outcome = stack, step, Outcome()
         self._scratch: dict[Path, Path] = {}
         own = {root: StateFolder(root) for root in roots}
         self._states = {state.root: state for state in readable_states(scopes)} | own
@@ -111,13 +112,13 @@ class _Port:
         self._twins: dict[tuple[int, int, str | None], Path] = {}
         self._settled = [file for file in self._history.lost if self._is_settled(file)]
 
-    def stage(self, change: Change, root: Path, gpus: set[str], step: Step) -> None:
+    def stage(self, change: Change, root: Path, gpus: set[str]) -> None:
         path, state = real(change.path), self._states[root]
         if path in self._files:  # both a folder and something in it were named
             return
         staged = self._temporary(state)
         with naming(path), created(staged) as file:
-            change.write(file, step)
+            change.write(file, self._step)
         like = path if path.exists() else change.like
         if like and (lost := copy_attributes(like, staged)):
             self._outcome.notes.append(f"The ported {path} couldn't keep its {' and '.join(lost)}.")
@@ -146,12 +147,7 @@ class _Port:
         }
         if changed:
             require_changeable(record.parent)
-            self.stage(
-                Change.holding(record, wheels.updated_record(old, changed), record),
-                root,
-                set(),
-                lambda _: None,
-            )
+            self.stage(Change.holding(record, wheels.updated_record(old, changed), record), root, set())
 
     def commit(self, served: set[str], given: list[Path]) -> Outcome:
         outcome = self._outcome

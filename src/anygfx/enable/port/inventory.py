@@ -23,7 +23,7 @@ from anygfx.enable.port import packages, rocblas, wheels
 from anygfx.enable.port.history import History, readable_states, scope_of
 from anygfx.enable.port.parts import NamedOnly, Opaque, Part, RuntimeFile, Step
 from anygfx.enable.port.recognition import SNIFFED_BYTES, is_dormant, may_hold_code, recognise
-from anygfx.enable.port.state_folder import STATE_FOLDER as STATE_FOLDER
+from anygfx.enable.port.state_folder import STATE_FOLDER
 from anygfx.enable.port.upgrades import Upgrade
 from anygfx.targets.ids import chips
 
@@ -42,8 +42,6 @@ class Inventory:
     links: list[Path] = field(default_factory=list)
     """The symbolic links to other files in the folder."""
     records: list[Path] = field(default_factory=list)
-    states: list[Path] = field(default_factory=list)
-    """The folders in which earlier ports keep their backups."""
     scopes: list[Path] = field(default_factory=list)
     """The real files and folders that it stands for."""
     is_overtaken: bool = False
@@ -64,7 +62,7 @@ class Inventory:
 
 @contextlib.contextmanager
 def inventories(
-    paths: Sequence[Path], skip: Path | None = None, announce: Step | None = None
+    paths: Sequence[Path], skip: Path | None = None, announce: Step = lambda _: None
 ) -> Iterator[list[Inventory]]:
     """Wheels and packages stay unpacked until the block ends. What can't be read becomes a damaged part."""
     with contextlib.ExitStack() as cleanup:
@@ -74,17 +72,12 @@ def inventories(
 
 def inventory_of(folder: Path, files: Sequence[Path]) -> Inventory:
     """A few chosen files, to stand for their folder."""
-    return _Walk().sample(folder, files)
-
-
-def is_named_only(path: str) -> bool:
-    optional = knowledge.optional_part(path)
-    return optional is not None and optional.folder_in(path) is not None
+    return _Walk(None, lambda _: None).sample(folder, files)
 
 
 class _Walk:
-    def __init__(self, skip: Path | None = None, announce: Step | None = None) -> None:
-        self._announce = announce or (lambda _: None)
+    def __init__(self, skip: Path | None, announce: Step) -> None:
+        self._announce = announce
         self._visited = {real(skip)} if skip else set()
         self._found: dict[Path, Part] = {}
         self._stale: set[Path] = set()
@@ -100,17 +93,11 @@ class _Walk:
                 self._folder(resolved)
             elif not resolved.is_file():
                 raise BadValue("not a file or a folder")
-            elif wheels.is_zip(resolved, Region.of(resolved)[:4]):
+            elif (is_wheel := wheels.is_zip(resolved)) or packages.is_package(resolved):
                 unpacked = real(cleanup.enter_context(scratch_folder()))
                 self._announce(f"unpacking {given.name}")
-                wheels.unpack(resolved, unpacked, is_named_only)
-                inventory.shape, inventory.root = "wheel", unpacked
-                self._folder(unpacked)
-            elif packages.is_package(resolved):
-                unpacked = real(cleanup.enter_context(scratch_folder()))
-                self._announce(f"unpacking {given.name}")
-                packages.unpack(resolved, unpacked, is_named_only)
-                inventory.shape, inventory.root = "package", unpacked
+                (wheels if is_wheel else packages).unpack(resolved, unpacked)
+                inventory.shape, inventory.root = "wheel" if is_wheel else "package", unpacked
                 self._folder(unpacked)
             elif rocblas.is_index_name(resolved.name):
                 self._tensile(resolved)
@@ -166,18 +153,18 @@ class _Walk:
 
     def _entry(self, entry: os.DirEntry[str], beside_index: bool) -> Path | None:
         """Deals with a file, or gives a folder to descend into."""
-        path, inventory = Path(entry.path), self._inventory
+        path = Path(entry.path)
         try:
             if entry.is_symlink() and not self._follows(path, beside_index):
                 return None
             if entry.name == STATE_FOLDER:
-                inventory.states.append(path)
-            elif entry.is_dir():
+                return None
+            if entry.is_dir():
                 resolved = real(path)
                 unseen = resolved not in self._visited
                 self._visited.add(resolved)
                 return path if unseen else None
-            elif entry.is_file():
+            if entry.is_file():
                 self._file(path, beside_index)
         except (BadValue, OSError) as error:
             self._found[path] = _unreadable(path, error)
@@ -215,9 +202,8 @@ class _Walk:
             if path in self._found and is_dormant(path.name, start):
                 self._found[path].dormant = True
         elif path.name.endswith(SUFFIXES) and starts_as_package(start):
-            self._found[path] = Opaque(
-                path, "a package inside a folder isn't opened: name the package itself"
-            )
+            why = "a package inside a folder isn't opened: name the package itself"
+            self._found[path] = Opaque(path, why)
             self._found[path].dormant = True
         else:
             self._inventory.passed_over += 1

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -61,9 +62,7 @@ def mended(library: Path, port: Change | None = None) -> Change:
                 port.write(ported, step)
             _copy_mended(Region.of(folder / library.name), file)
 
-    if port is None:
-        return Change(library, library, library.stat().st_size, write)
-    return Change(library, library, port.size, write, port.steps)
+    return replace(port, write=write) if port else Change(library, library, library.stat().st_size, write)
 
 
 def _copy_mended(data: Region, file: BinaryIO) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
 from anygfx.binary.host import HostFile
 from anygfx.targets import TARGETS
@@ -17,7 +16,6 @@ ASKING = frozenset(
 _LOOKING_UP = frozenset({"dlsym", "GetProcAddress", "hipGetProcAddress"})
 _LAUNCHING = re.compile(r"hip\w*Launch\w*Kernel|hsa_queue_create")
 _COMPILING = ("hiprtc", "amd_comgr_")
-_ROCBLAS = re.compile(r"(lib)?rocblas[-.](?!bench|test)")
 
 
 def asks_for_name(host: HostFile) -> bool:
@@ -41,7 +39,3 @@ def loads_stored_code(host: HostFile) -> bool:
     """Whether its kernels come from files, and not from a compiler that it calls."""
     compiles = any(name.startswith(_COMPILING) for name in host.imports)
     return not compiles and any(name.startswith("hipModuleLoad") for name in host.imports)
-
-
-def is_rocblas(path: Path, host: HostFile | None) -> bool:
-    return any(_ROCBLAS.match(name) for name in (path.name, host and host.soname) if name)

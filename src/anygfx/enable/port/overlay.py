@@ -23,10 +23,7 @@ from anygfx.enable.port.rocblas import TensileLibrary
 from anygfx.enable.port.verdicts import Verdict
 
 
-def write_overlay(
-    report: Report, jobs: list[Job], output: Path, step: Step, among: Sequence[Report] = ()
-) -> Outcome:
-    """`among` holds the reports on all the GPUs, where the jobs are for several."""
+def write_overlay(reports: Sequence[Report], jobs: list[Job], output: Path, step: Step) -> Outcome:
     output = real(output)
     outcome, files = Outcome(), _Places(output, jobs)
     links: dict[Path, Path] = {}
@@ -36,7 +33,7 @@ def write_overlay(
             for change in job.changes:
                 files.add(env_script.place(job, change.path, output), change)
             links |= dict(_links(job, output))
-        elif job.inventory.shape != "folder" and not _is_folder(job):
+        elif not _is_folder(job):
             files.add_single(job)
     if folders:
         env_script.refuse_unusable(output)
@@ -44,7 +41,7 @@ def write_overlay(
         links |= {link: name for link, name in _sonames(singles, output) if link not in files.changes}
         script = env_script.text([*folders, *singles], output).encode(errors="surrogateescape")
         files.add(output / env_script.NAME, Change.holding(output / env_script.NAME, script))
-        outcome.problems += env_script.why_ignored(report, folders, among)
+        outcome.problems += env_script.why_ignored(reports, folders)
         outcome.notes += [] if outcome.problems else env_script.usage(folders, output)
     for link in links:
         files.refuse_input(link)
@@ -89,16 +86,12 @@ class _Places:
         if not resolved.is_relative_to(self._output):
             raise BadValue(f"{place} would be written outside {self._output}, through a symbolic link")
         for inventory in self._inventories:
-            is_given = resolved in (
-                real(inventory.given),
-                real(inventory.given.parent) / inventory.given.name,
-            )
+            given = inventory.given
+            is_given = resolved in (real(given), real(given.parent) / given.name)
             # An output folder inside an input folder is left out of the walk; any other overlap is not.
             inside = inventory.shape == "folder" and resolved.is_relative_to(inventory.root)
             if is_given or (inside and inventory.root.is_relative_to(self._output)):
-                raise BadValue(
-                    f"-o {self._output} would write over the input {inventory.given}; use --in-place"
-                )
+                raise BadValue(f"-o {self._output} would write over the input {given}; use --in-place")
 
 
 def _loaded_by_chip_name(change: Change, job: Job) -> bool:
@@ -114,10 +107,8 @@ def _also_serves_as_it_is(job: Job) -> bool:
 
 def _is_folder(job: Job) -> bool:
     """An index stands for its whole folder."""
-    return job.inventory.shape == "folder" or (
-        job.inventory.shape == "file"
-        and any(isinstance(part, TensileLibrary) for part in job.inventory.parts)
-    )
+    shape, parts = job.inventory.shape, job.inventory.parts
+    return shape == "folder" or (shape == "file" and any(isinstance(part, TensileLibrary) for part in parts))
 
 
 def _links(job: Job, output: Path) -> Iterator[tuple[Path, Path]]:

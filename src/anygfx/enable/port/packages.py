@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from anygfx._support import limits
 from anygfx._support.errors import BadBinary, BadValue
 from anygfx.binary import compression, packages
 from anygfx.binary.region import Region
+from anygfx.enable.knowledge import is_named_only
 from anygfx.enable.port.disk import require_room
 from anygfx.enable.port.recognition import SNIFFED_BYTES
 from anygfx.enable.port.rocblas import is_member_name
@@ -25,9 +26,8 @@ _MOST_LINKS = 40  # in one path, as Linux has it
 def is_package(path: Path) -> bool:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
-    return path.name.endswith(packages.SUFFIXES) or packages.starts_as_package(
-        Region.of(path)[:SNIFFED_BYTES]
-    )
+    start = Region.of(path)[:SNIFFED_BYTES]
+    return path.name.endswith(packages.SUFFIXES) or packages.starts_as_package(start)
 
 
 def refuse_to_port(paths: Iterable[Path]) -> None:
@@ -36,7 +36,7 @@ def refuse_to_port(paths: Iterable[Path]) -> None:
         raise BadValue(f"{package}: {HOW_TO_PORT}")
 
 
-def unpack(package: Path, folder: Path, only_the_name: Callable[[str], bool]) -> None:
+def unpack(package: Path, folder: Path) -> None:
     """Members that matter only by their names become empty files."""
     symbolic: dict[PurePosixPath, str] = {}
     links: list[tuple[PurePosixPath, PurePosixPath | None]] = []
@@ -47,7 +47,7 @@ def unpack(package: Path, folder: Path, only_the_name: Callable[[str], bool]) ->
                 continue
             if member.kind == "symbolic link":
                 symbolic[name] = member.target
-            if only_the_name(str(name)):
+            if is_named_only(str(name)):
                 _free_place(folder, name).touch()
             elif member.kind == "hard link":
                 links.append((name, _inside(member.target)))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import glob
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,8 @@ Proofs = Mapping[int, Sequence[Proof]]
 """The donors' code to add to each unit, by the unit's position. It may be for several GPUs."""
 Names = Mapping[str, str]
 """The name by which a file's host code is to know each GPU."""
+
+_ROCBLAS = re.compile(r"(lib)?rocblas[-.](?!bench|test)")
 
 
 class TargetCode(NamedTuple):
@@ -87,9 +90,13 @@ class Part:
         return self.host is not None and naming.asks_for_name(self.host)
 
     @property
+    def is_rocblas(self) -> bool:
+        return any(_ROCBLAS.match(name) for name in (self.path.name, self.host and self.host.soname) if name)
+
+    @property
     def needs_origins_name(self) -> bool:
         """Whether its host code must know a GPU as the chip that its kernels were built for."""
-        return self.asks_for_name and not naming.is_rocblas(self.path, self.host)
+        return self.asks_for_name and not self.is_rocblas
 
     def changes(self, proofs: Proofs, names: Names) -> list[Change]:
         """This serves a file whose host code alone changes."""

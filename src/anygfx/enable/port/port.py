@@ -32,7 +32,7 @@ class Job(NamedTuple):
     """One for each part and GPU."""
     ported: list[FileVerdict]
     changes: list[Change]
-    gpus: tuple[TargetId, ...] = ()
+    gpus: tuple[TargetId, ...]
 
 
 @dataclass
@@ -121,7 +121,7 @@ def _merged(files: list[FileVerdict]) -> dict[Part, Proofs]:
 def count_writing_steps(jobs: list[Job], with_script: bool) -> int:
     """Besides the changes, a wheel is packed and a file that needs none is copied."""
     whole = [job for job in jobs if job.inventory.shape == "wheel" or not job.changes]
-    script = with_script and any(job.inventory.shape == "folder" and job.changes for job in jobs)
+    script = 1 if with_script and any(job.inventory.shape == "folder" and job.changes for job in jobs) else 0
     return sum(change.steps + 1 for job in jobs for change in job.changes) + len(whole) + script
 
 

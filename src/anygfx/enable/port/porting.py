@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from anygfx.enable import knowledge
-from anygfx.enable.port.check import Report, check_gpus, lines_of, worst_of
+from anygfx.enable.port.check import Report, check_gpus, lines_of
 from anygfx.enable.port.evidence import Request
 from anygfx.enable.port.in_place import write_in_place
 from anygfx.enable.port.overlay import write_overlay
@@ -32,21 +31,15 @@ class Plan:
     def next_steps(self, report: Report) -> list[str]:
         if report in self.refused:
             return list(report.next_steps(porting=True))
-        program, row = report.program, report.gpu.row
-        advice = [
-            *knowledge.native_builds(program, row),
-            *knowledge.said(program.advice if program else (), row),
-        ]
-        return with_settings(advice if report.donor else (), report)
+        return with_settings([*report.native_builds(), *report.advice()] if report.donor else (), report)
 
 
 def plan_port(reports: Sequence[Report], force: bool = False, device_only: bool = False) -> Plan:
     """Changes nothing on the disk."""
     reasons = [*lines_of(reports, lambda report: refusals(report, force)), *conflicts(reports)]
     jobs = [] if reasons else jobs_for(*reports, device_only=device_only)
-    return Plan(
-        reports, reasons, jobs, [report for report in reports if any(refusals(report, force))], device_only
-    )
+    refused = [report for report in reports if any(refusals(report, force))]
+    return Plan(reports, reasons, jobs, refused, device_only)
 
 
 def with_lapsed_gpus(plan: Plan, force: bool = False) -> Plan:
@@ -64,14 +57,14 @@ def with_lapsed_gpus(plan: Plan, force: bool = False) -> Plan:
     return plan
 
 
-def carry_out(plan: Plan, output: Path | None = None, step: Step = lambda _: None) -> Outcome:
+def carry_out(plan: Plan, output: Path | None, step: Step) -> Outcome:
     """Writes copies in `output`, or with none ports in place. The plan's inventories must still be open."""
     if plan.refusals:
         return Outcome(problems=list(plan.refusals))
     if output is None:
         outcome = write_in_place(plan.jobs, step)
     else:
-        outcome = write_overlay(worst_of(plan.reports), plan.jobs, output, step, plan.reports)
+        outcome = write_overlay(plan.reports, plan.jobs, output, step)
     outcome.problems += lines_of(plan.reports, lambda report: shortfalls(report, plan.device_only))
     outcome.notes += lines_of(plan.reports, lambda report: cautions(report, plan.jobs))
     return outcome

@@ -109,6 +109,13 @@ def read_host(data: Region) -> HostFile | None:
     return HostPe(data) if is_pe(data) else None
 
 
+def host_at(path: Path) -> HostFile | None:
+    """None for what isn't a library or a program, or can't be read as one."""
+    with contextlib.suppress(BadValue, OSError):
+        return read_host(Region.of(path))
+    return None
+
+
 def _host_part(path: Path, host: HostFile) -> Part:
     if host.kpack_reference:
         return KpackUser(path, host, kpack.search_paths(host.kpack_reference))

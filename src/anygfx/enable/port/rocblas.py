@@ -10,24 +10,29 @@ from __future__ import annotations
 import functools
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
 from anygfx._support.errors import BadBinary
+from anygfx._support.files import real
 from anygfx.binary import tensile_index
 from anygfx.binary.bundle import is_bundle, read_bundle, write_bundle
 from anygfx.binary.region import Region
+from anygfx.enable.knowledge.hip_runtime import matching
 from anygfx.enable.port.parts import Change, Names, Part, Proofs, Step, TargetCode, renamed
 from anygfx.enable.port.proof import Proof, labelled
 from anygfx.targets.ids import CHIP_IN_TEXT, TargetId
 
+TENSILE_VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
 # The releases on which ported kernels have computed right results: those of ROCm 5.5, 6.4 and 7.2.
 PROVED_VERSIONS = ((2, 47), (4, 4), (5, 2))
 
 _INDEX = re.compile(r"TensileLibrary.*\.(dat|dat\.zlib|yaml)")
 _CODE = re.compile(r"(TensileLibrary|Kernels\.so-).*\.(co|hsaco)")
 _MASTER = re.compile(r"TensileLibrary(_lazy)?(_gfx[0-9a-f]+)?\.(dat|dat\.zlib|yaml)")
+# From the library's folder, in rocBLAS's order: its own build tree first, and an installation last.
+_PLACES = ("../../Tensile/library", "library", "../rocblas/library", "rocblas/library")
 
 
 def is_index_name(name: str) -> bool:
@@ -40,6 +45,33 @@ def is_member_name(name: str) -> bool:
 
 def library_folder(member: Path) -> Path:
     return member.parent.parent if CHIP_IN_TEXT.fullmatch(member.parent.name) else member.parent
+
+
+def tensile_folder_of(library: Path, environment: Mapping[str, str] = os.environ) -> Path | None:
+    """The folder from which a rocBLAS library loads its GEMM kernels. None if it would find none."""
+    if named := environment.get(TENSILE_VARIABLE):
+        places = [Path(named)]
+    else:
+        folders = dict.fromkeys((library.parent, real(library).parent))
+        places = [place for folder in folders for place in _places_near(folder, library)]
+    return next((real(place) for place in places if _has_index(place)), None)
+
+
+def _places_near(folder: Path, library: Path) -> list[Path]:
+    # Debian keeps a folder for each release, and each library holds the name of its own.
+    releases = matching(folder, "rocblas/*/library")
+    if len(releases) > 1:
+        releases = [place for place in releases if _names(library, place.relative_to(folder))]
+    return [*releases, *(folder / place for place in _PLACES)]
+
+
+def _names(library: Path, place: Path) -> bool:
+    return next(Region.of(library).find_all(os.fsencode(place.as_posix())), None) is not None
+
+
+def _has_index(folder: Path) -> bool:
+    names = (path.name for pattern in ("Tensile*", "gfx*/Tensile*") for path in matching(folder, pattern))
+    return any(map(is_index_name, names))
 
 
 class TensileLibrary(Part):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -26,15 +25,15 @@ class StateFolder:
     def __init__(self, root: Path) -> None:
         self.root, self.path = root, root / STATE_FOLDER
         self.manifest = manifest.load(self.path)
-        self._as_read = copy.deepcopy(self.manifest)
+        self._as_read = manifest.encoded(self.manifest)
 
     @property
     def is_changed(self) -> bool:
-        return manifest.encoded(self.manifest) != manifest.encoded(self._as_read)
+        return manifest.encoded(self.manifest) != self._as_read
 
     def require_current(self) -> None:
         """For a manifest that was read before its folder was locked."""
-        if manifest.encoded(manifest.load(self.path)) != manifest.encoded(self._as_read):
+        if manifest.encoded(manifest.load(self.path)) != self._as_read:
             raise BadValue(f"another anygfx has just changed {self.root}; try again")
 
     def name_of(self, path: Path) -> str:

@@ -95,6 +95,11 @@ class FileVerdict:
         return self.relations[0].donor.processor if self.proofs else self.alias
 
     @property
+    def any_donor(self) -> str | None:
+        """That of a new port, or else of an earlier one."""
+        return self.donor or self.ported_from
+
+    @property
     def crosses_families(self) -> bool:
         return not all(between.same_family for between in self.relations)
 

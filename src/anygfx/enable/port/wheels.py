@@ -12,7 +12,7 @@ import re
 import shutil
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PureWindowsPath
 from typing import BinaryIO
 
@@ -20,31 +20,31 @@ from anygfx._support import limits
 from anygfx._support.errors import BadBinary, Error
 from anygfx.binary import compression
 from anygfx.binary.region import CHUNK_BYTES, Region
+from anygfx.enable.knowledge import is_named_only
 from anygfx.enable.port.disk import require_room
 from anygfx.enable.port.recognition import SNIFFED_BYTES, may_hold_code
 from anygfx.enable.port.rocblas import is_member_name
 
-RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
-
+_RECORD = re.compile(r"[^/]+\.dist-info/RECORD")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 _ZIP64_END = b"PK\x06\x06"
 _END_BYTES = 1 << 17  # the closing records, and the longest comment
 _SIGNATURES = re.compile(r"[^/]+\.dist-info/RECORD\.(jws|p7s)")
 
 
-def is_zip(path: Path, start: bytes) -> bool:
-    return start.startswith((b"PK\x03\x04", b"PK\x05\x06")) or path.suffix in (".whl", ".zip")
+def is_zip(path: Path) -> bool:
+    return Region.of(path)[:4] in (b"PK\x03\x04", b"PK\x05\x06") or path.suffix in (".whl", ".zip")
 
 
-def unpack(wheel: Path, folder: Path, only_the_name: Callable[[str], bool]) -> None:
+def unpack(wheel: Path, folder: Path) -> None:
     """Members that matter only by their names become empty files; those that don't matter are left out."""
     with _opened(wheel) as archive:
         members = [member for member in archive.infolist() if not member.filename.endswith("/")]
         # Members may overlap, so each can look modest while the sum is not.
         compression.refuse_bomb(wheel.stat().st_size, sum(member.file_size for member in members))
-        named = [member for member in members if only_the_name(member.filename)]
+        named = [member for member in members if is_named_only(member.filename)]
         wanted = [
-            member for member in members if not only_the_name(member.filename) and _matters(archive, member)
+            member for member in members if not is_named_only(member.filename) and _matters(archive, member)
         ]
         require_room(folder, sum(member.file_size for member in wanted))
         for member in named + wanted:
@@ -59,7 +59,7 @@ def repack(wheel: Path, changed: Mapping[str, Path], file: BinaryIO) -> None:
     """Members keep their order, dates and modes, so the same input always gives the same wheel."""
     with _opened(wheel) as archive, zipfile.ZipFile(file, "w") as ported:
         members = {member.filename: member for member in archive.infolist()}
-        record = next((name for name in members if RECORD.fullmatch(name)), None)
+        record = next((name for name in members if _RECORD.fullmatch(name)), None)
         some = next(iter(members.values()))
         added = [name for name in changed if name not in members]
         in_dist_info = [name for name in members if ".dist-info/" in name]

@@ -15,9 +15,8 @@ from typing import NamedTuple
 from anygfx._support.files import real
 from anygfx.binary.elf import Elf
 from anygfx.binary.host import HostFile
-from anygfx.enable.knowledge.hip_runtime import search_folders
 from anygfx.enable.port import env_script
-from anygfx.enable.port.check import Report, is_rocblas
+from anygfx.enable.port.check import Report
 from anygfx.enable.port.disk import require_room
 from anygfx.enable.port.parts import Change
 from anygfx.enable.port.port import Job
@@ -33,10 +32,13 @@ class Invocation(NamedTuple):
     command: list[str]
     environment: dict[str, str]
 
+    def setting(self, variable: str, value: str) -> Invocation:
+        return Invocation(self.command, self.environment | {variable: value})
+
     def searching(self, variable: str, folders: Sequence[object]) -> Invocation:
         """With these folders first on a search path."""
         entries = filter(None, [*map(str, folders), self.environment.get(variable)])
-        return Invocation(self.command, self.environment | {variable: ":".join(entries)}) if folders else self
+        return self.setting(variable, ":".join(entries)) if folders else self
 
 
 class PortedFile(NamedTuple):
@@ -48,10 +50,6 @@ class PortedFile(NamedTuple):
     @property
     def is_tensiles(self) -> bool:
         return isinstance(self.verdict.part, TensileLibrary)
-
-    @property
-    def donor(self) -> str | None:
-        return self.verdict.donor or self.verdict.ported_from
 
 
 @dataclass
@@ -85,12 +83,16 @@ class Port:
 
     def binding(self, trace: Trace, symbols: set[str]) -> set[str]:
         """The kernels that the host must launch as on the donor. rocBLAS keeps the real GPU's name."""
-        files = [file for file in self.loaded(trace) if not (file.is_tensiles or is_rocblas(file.verdict))]
-        files = [file for file in files if file.donor == self.donor]
+        files = [
+            file for file in self.loaded(trace) if not (file.is_tensiles or file.verdict.part.is_rocblas)
+        ]
+        files = [file for file in files if file.verdict.any_donor == self.donor]
         return {symbol for symbol in symbols for file in files if self._kernels_of(file).has_any({symbol})}
 
     def _kernels_of(self, file: PortedFile) -> _Kernels:
-        return self._kernels.setdefault(file.path, _Kernels(_symbols_in(file.path, (self.gpu, file.donor))))
+        return self._kernels.setdefault(
+            file.path, _Kernels(_symbols_in(file.path, (self.gpu, file.verdict.any_donor)))
+        )
 
 
 class _Kernels:
@@ -177,7 +179,7 @@ class Written:
                     if change.like in sources and (change.path == change.like or names_gpu(change.path)):
                         source = self._within(self._original_wheels, job, change.like)
                         yield PortedFile(self._place(job, change), source, verdict)
-            elif verdict.ported_from or verdict.donor:  # it runs the donor's code as it is
+            elif verdict.any_donor:  # it runs the donor's code as it is
                 for path in sorted(path for path in sources if path == part.path or names_gpu(path)):
                     source = self._within(self._original_wheels, job, path)
                     yield PortedFile(self._within(self._wheels, job, path), source, verdict)
@@ -202,13 +204,10 @@ class Written:
             if not link.is_symlink():
                 link.symlink_to(file.path)
             folders.append(link.parent)
-        # The copy's $ORIGIN is the output folder, where its neighbours are not.
-        neighbours = search_folders(file.source, host) if "ORIGIN" in "".join(host.search_path) else []
+        neighbours = env_script.neighbours(file.source, host)
         entries = [*folders, invocation.environment.get(_LIBRARY_PATH), *filter(Path.is_dir, neighbours)]
         joined = ":".join(map(str, filter(None, entries)))
-        return Invocation(
-            invocation.command, invocation.environment | ({_LIBRARY_PATH: joined} if joined else {})
-        )
+        return invocation.setting(_LIBRARY_PATH, joined) if joined else invocation
 
 
 def _sourcing(script: Path, invocation: Invocation) -> Invocation:
@@ -219,7 +218,7 @@ def _sourcing(script: Path, invocation: Invocation) -> Invocation:
         if word == "export" and value.endswith(rest := f"${{{name}:+:${name}}}"):
             invocation = invocation.searching(name, [value.removesuffix(rest)])
         elif word == "export":
-            invocation = Invocation(invocation.command, invocation.environment | {name: value})
+            invocation = invocation.setting(name, value)
     return invocation
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,21 +13,12 @@ from anygfx.enable.port.history import History, readable_states
 from anygfx.enable.port.parts import Step
 from anygfx.enable.port.port import Outcome
 from anygfx.enable.port.porting import Plan
-from anygfx.enable.port.trial.runs import Trial, trials_of
+from anygfx.enable.port.trial.runs import Trial, TrialRequest, trials_of
 from anygfx.enable.port.trial.verdict import TrialResult
 from anygfx.enable.port.undoing import undo
 
 Writer = Callable[[Plan, Path | None], Outcome]
 """Carries a plan out, into a folder or in place."""
-
-
-@dataclass(frozen=True)
-class TrialRequest:
-    command: Sequence[str]
-    timeout: float | None = None
-    output: Path | None = None
-    in_place: bool = False
-    """With neither this nor `output`, the port is made in a temporary folder."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ def port_and_try(plan: Plan, request: TrialRequest, write: Writer, step: Step) -
     paths = [job.inventory.given for job in plan.jobs]
     restore = command_line("anygfx", "port", *paths, "--undo")
     had_port = request.in_place and _has_earlier_port(plan)
-    with trials_of(plan, request.command, request.timeout, step) as trials, scratch_folder() as temporary:
+    with trials_of(plan, request, step) as trials, scratch_folder() as temporary:
         output = None if request.in_place else request.output or real(temporary)
         outcome = write(plan, output)
         try:
@@ -79,5 +70,5 @@ def port_and_try(plan: Plan, request: TrialRequest, write: Writer, step: Step) -
 
 def _has_earlier_port(plan: Plan) -> bool:
     scopes = [scope for job in plan.jobs for scope in job.inventory.scopes]
-    history = History(scopes, list(readable_states(scopes)), quick=True)
+    history = History(scopes, readable_states(scopes), quick=True)
     return any(map(history.covers, history.found))

@@ -37,11 +37,20 @@ _DEVICE_CHOICES = (
     "GPU_DEVICE_ORDINAL",
 )
 # With one queue, the kernels of several streams run in the order of their launches.
-_ONE_QUEUE = {"GPU_MAX_HW_QUEUES": "1"}
+_QUEUES = "GPU_MAX_HW_QUEUES"
 # glibc then clears what malloc returns, so that padding is the same in every run.
 _CLEARED_HEAP = "glibc.malloc.perturb=255:glibc.malloc.tcache_count=0"
 _PATIENCE_FACTOR, _PATIENCE_SECONDS = 10, 60
 _KEPT_TRIALS, _KEPT_SECONDS = 20, 24 * 3600
+
+
+@dataclass(frozen=True)
+class TrialRequest:
+    command: list[str]
+    timeout: float | None
+    output: Path | None
+    in_place: bool
+    """With neither this nor `output`, the port is made in a temporary folder."""
 
 
 class LoggedRun(NamedTuple):
@@ -74,27 +83,21 @@ class Trial:
 
 
 @contextlib.contextmanager
-def trials_of(plan: Plan, command: Sequence[str], timeout: float | None, step: Step) -> Iterator[Trials]:
+def trials_of(plan: Plan, request: TrialRequest, step: Step) -> Iterator[Trials]:
     """Runs the originals, so the port is to be written within the block."""
     with files.scratch_folder() as scratch, open(scratch / "input", "w+b") as spool:
-        trials = Trials(plan, command, timeout, step, RepeatedInput(0, spool), files.real(scratch))
+        trials = Trials(plan, request, step, RepeatedInput(0, spool), files.real(scratch))
         trials.run_originals()
         yield trials
 
 
 class Trials:
     def __init__(
-        self,
-        plan: Plan,
-        command: Sequence[str],
-        timeout: float | None,
-        step: Step,
-        standard_input: RepeatedInput,
-        scratch: Path,
+        self, plan: Plan, request: TrialRequest, step: Step, standard_input: RepeatedInput, scratch: Path
     ) -> None:
-        self._plan, self._timeout, self._step = plan, timeout, step
+        self._plan, self._timeout, self._step = plan, request.timeout, step
         self._input, self._scratch = standard_input, scratch
-        self._command, self._trials = list(command), [_trial_for(report) for report in plan.reports]
+        self._command, self._trials = request.command, [_trial_for(report) for report in plan.reports]
         wheels = [job.inventory.given for job in plan.jobs if job.inventory.shape == "wheel"]
         self._wheels = {
             wheel: unpacked(wheel, scratch / f"original-{number}") for number, wheel in enumerate(wheels)
@@ -105,7 +108,7 @@ class Trials:
             first = self._run_original(trial)
             if any(fault.kind == "deadlock" for fault in first.faults):  # its streams may wait for each other
                 trial.runs.clear()
-                trial.environment = {k: v for k, v in trial.environment.items() if k not in _ONE_QUEUE}
+                del trial.environment[_QUEUES]
                 first = self._run_original(trial)
             trial.verdict = unfit_original(first)
             if trial.verdict is None:
@@ -186,7 +189,7 @@ def sized_like(donor: Target, gpu: Target) -> Target:
 
 
 def _trial_for(report: Report) -> Trial:
-    named = (file.donor or file.ported_from for file in report.needed)
+    named = (file.any_donor for file in report.needed)
     donors = Counter(name for name in named if name and name != report.gpu.processor)
     if not donors:
         reason = f"Nothing here is ported to {report.gpu}, so there is no port to try."
@@ -208,7 +211,7 @@ def steadied(environment: Mapping[str, str]) -> dict[str, str]:
     }
     tunables = ":".join(filter(None, [_CLEARED_HEAP, kept.get("GLIBC_TUNABLES")]))
     # Debian's ROCm 6.4 confuses a port's compressed bundles with the original's in comgr's cache.
-    return kept | _ONE_QUEUE | {"GLIBC_TUNABLES": tunables, "AMD_COMGR_CACHE": "0"}
+    return kept | {_QUEUES: "1", "GLIBC_TUNABLES": tunables, "AMD_COMGR_CACHE": "0"}
 
 
 def _has_lost_donors_code(port: Port) -> bool:
