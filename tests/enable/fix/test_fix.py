@@ -131,6 +131,14 @@ def test_the_question_on_a_terminal(computer, monkeypatch, typed, agreed):
     assert (done.status, done.json["changed"], verdict(folder)) == expected
 
 
+def test_a_folder_that_the_loader_cannot_search_is_refused_with_its_remedy(computer, tmp_path, monkeypatch):
+    systems_app(computer)
+    monkeypatch.setenv("ANYGFX_FIX_DIR", str(tmp_path / "a:b"))
+    done = computer.fix("usr/bin/app", "--yes")
+    assert (done.status, fixes()) == (2, [])
+    assert done.err.endswith("with ':' in it: set ANYGFX_FIX_DIR to another folder\n")
+
+
 def test_the_systems_files_are_copied_and_a_launcher_loads_the_copies(computer):
     folder = systems_app(computer)
     before, done = computer.state(), computer.fix("usr/bin/app", "--yes", "--json").json

@@ -17,8 +17,8 @@ from anygfx.enable.knowledge.hip_runtime import matching
 
 VERSION = 1
 NAME = "record.json"
+VARIABLE = "ANYGFX_FIX_DIR"
 
-_VARIABLE = "ANYGFX_FIX_DIR"
 _LONGEST_LABEL = 40
 _KERNEL_FIELDS = ("file", "name", "reason", "gpu", "fails")
 
@@ -36,10 +36,10 @@ class Record:
 
 
 def fixes_folder() -> Path:
-    folder = files.user_folder(_VARIABLE, "data")
+    folder = files.user_folder(VARIABLE, "data")
     if folder is None:
-        raise BadValue(f"there is no home folder in which to record the fix: set {_VARIABLE}")
-    return files.real(folder if os.environ.get(_VARIABLE) else folder / "fixes")
+        raise BadValue(f"there is no home folder in which to record the fix: set {VARIABLE}")
+    return files.real(folder if os.environ.get(VARIABLE) else folder / "fixes")
 
 
 def folder_for(identity: Path) -> Path:

@@ -87,7 +87,7 @@ def _place(plan: Plan, items: list[Item], machine: Machine, rocblas_to_build_for
         return False
     plan.in_place = in_place
     if copied or rocblas_to_build_for:
-        env_script.refuse_unusable(plan.folder)
+        env_script.refuse_unusable(plan.folder, f"set {record.VARIABLE} to another folder")
         folder = plan.folder / copies.FOLDER
         plan.copies = Copies(folder, plan.program, plan.reports, copied, rocblas_to_build_for)
     if unwritable:

@@ -34,12 +34,12 @@ def place(job: Job, path: Path, output: Path) -> Path:
     return output / path.relative_to(next(root for root in roots if root in path.parents or root == path))
 
 
-def refuse_unusable(output: Path) -> None:
+def refuse_unusable(output: Path, remedy: str) -> None:
     if os.name != "nt" and (special := _SPECIAL_TO_THE_LOADER.search(str(output))):
-        raise BadValue(f"LD_LIBRARY_PATH can't hold a path with {special[0]!r} in it: choose another -o")
+        raise BadValue(f"LD_LIBRARY_PATH can't hold a path with {special[0]!r} in it: {remedy}")
     script = output / NAME
     if script.exists() and not Region.of(script)[:64].startswith(_FIRST_LINE.partition(";")[0].encode()):
-        raise BadValue(f"{script} exists and wasn't written by anygfx: move it, or choose another -o")
+        raise BadValue(f"{script} exists and wasn't written by anygfx: move it, or {remedy}")
 
 
 def text(jobs: list[Job], output: Path) -> str:

@@ -36,7 +36,7 @@ def write_overlay(reports: Sequence[Report], jobs: list[Job], output: Path, step
         elif not _is_folder(job):
             files.add_single(job)
     if folders:
-        env_script.refuse_unusable(output)
+        env_script.refuse_unusable(output, "choose another -o")
         singles = [job for job in jobs if job.inventory.shape == "file" and job not in folders]
         links |= {link: name for link, name in _sonames(singles, output) if link not in files.changes}
         script = env_script.text([*folders, *singles], output).encode(errors="surrogateescape")
