@@ -8,12 +8,11 @@ from anygfx.compute.ops.axes import Parameters, divide_up
 from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import Storage
 from anygfx.compute.ops.cases import Input, Sample
+from anygfx.compute.ops.constants import tuned
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime.dtypes import INT8
 from anygfx.compute.runtime.stream import Stream
-
-_THREADS = 256
 
 
 def _plan(plan: Plan, x: Tensor, out: Tensor | None) -> tuple[Tensor]:
@@ -21,10 +20,11 @@ def _plan(plan: Plan, x: Tensor, out: Tensor | None) -> tuple[Tensor]:
         raise BadValue(f"x has shape {x.shape}; expected one axis")
     out = plan.destination(out, x.shape, x.dtype)
     if count := x.shape[0]:
+        threads = tuned("reverse", plan, x)["threads"]
         parameters = Parameters(x, out)
         parameters.add(count, x.strides[0], out.strides[0])
-        defines: Defines = {"ELEMENT": x.dtype, "THREADS": _THREADS}
-        plan.launch("reverse", defines, divide_up(count, _THREADS), _THREADS, (x, out), parameters)
+        defines: Defines = {"ELEMENT": x.dtype, "THREADS": threads}
+        plan.launch("reverse", defines, divide_up(count, threads), threads, (x, out), parameters)
     return (out,)
 
 
@@ -41,4 +41,5 @@ declare(
     reverse,
     reference=lambda x: x[::-1],
     samples=[Sample(Input((1001,))), Sample(Input((7,), INT8, Storage(step=-2)), out=Storage(step=3))],
+    tuning={"threads": (256, 64, 1024)},
 )

@@ -149,8 +149,9 @@ targets.lookup = lookup"""
 def test_ctrl_c_leaves_what_the_tuner_found(folder):
     prelude = """
 import os, time
-from anygfx.compute.tune import journal, problems
-problems.GemmProblem.candidates = lambda *_: []
+from anygfx.compute.ops.gemm import tuning
+from anygfx.compute.tune import journal
+tuning.GemmProblem.candidates = lambda *_: []
 append = journal.Journal.append
 journal.Journal.append = lambda *both: append(*both) or os.killpg(0, 2) or time.sleep(999)"""
     ending = run(folder, "tune shapes.yaml -o out --gpu gfx1031", prelude)

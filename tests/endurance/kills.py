@@ -15,7 +15,7 @@ from enable.samples import bundle, library, rocm, snapshot, tree
 
 from anygfx._support import files
 from anygfx.compiler.cache import DiskCache
-from anygfx.compute.tune import problems
+from anygfx.compute.ops.gemm import tuning
 from anygfx.compute.tune.journal import Journal
 
 # Wraps two functions, to tell the parent when the first is entered and when the second has returned.
@@ -139,7 +139,7 @@ def of_a_port(folder, count, chance):
 
 
 def few_candidates(*_):
-    return [problems.Candidate(name, 1, (0,)) for name in ("16x32x16/2x2", "32x32x16/4x4")]
+    return [tuning.Candidate(name, 1, (0,)) for name in ("16x32x16/2x2", "32x32x16/4x4")]
 
 
 def of_the_tuner(folder, count, chance):
@@ -148,10 +148,10 @@ def of_the_tuner(folder, count, chance):
     output, runs = folder / "out", []
     tune = ["tune", folder / "shapes.yaml", "-o", output, "--gpu", "gfx1031", "-j", "1"]
     program = f"""
-from anygfx.compute.tune import problems
-problems.GemmProblem.candidates = lambda *_: {few_candidates()!r}
+from anygfx.compute.ops.gemm import tuning
+tuning.GemmProblem.candidates = lambda *_: {few_candidates()!r}
 mark("anygfx.compute.tune.journal.Journal.append", after=b".")
-{_COMMAND}""".replace("Candidate(", "problems.Candidate(")
+{_COMMAND}""".replace("Candidate(", "tuning.Candidate(")
 
     def prepare():
         shutil.rmtree(output, ignore_errors=True)
@@ -173,7 +173,7 @@ mark("anygfx.compute.tune.journal.Journal.append", after=b".")
         assert left.items() <= runs[0].items(), "a result is half-written"
         with warnings.catch_warnings(action="error"):
             Journal(output)
-        with mock.patch.object(problems.GemmProblem, "candidates", few_candidates):
+        with mock.patch.object(tuning.GemmProblem, "candidates", few_candidates):
             assert anygfx(*tune, "--json").json["finished"]
         assert results() == runs[0]
         assert lines() == len(sizes) * (len(few_candidates()) + 1), "something was measured twice"

@@ -10,8 +10,8 @@ from endurance.computing import opened
 from interface.reports import SAMPLES
 
 import anygfx
+from anygfx.compute.ops.gemm import tuning
 from anygfx.compute.ops.program import MODULES
-from anygfx.compute.tune import problems
 from anygfx.compute.tune.journal import Journal
 
 CHOSEN = "16x32x16/2x2"
@@ -36,8 +36,8 @@ def test_tuned_choices_are_used(tmp_path, monkeypatch):
 
 
 def test_a_tuning_run_resumes(tmp_path, monkeypatch):
-    candidates = [problems.Candidate(name, 1, (0,)) for name in (CHOSEN, "32x32x16/4x4")]
-    monkeypatch.setattr(problems.GemmProblem, "candidates", lambda *_: candidates)
+    candidates = [tuning.Candidate(name, 1, (0,)) for name in (CHOSEN, "32x32x16/4x4")]
+    monkeypatch.setattr(tuning.GemmProblem, "candidates", lambda *_: candidates)
     output = shutil.copytree(SAMPLES / "tuned/progress", tmp_path / "progress").parent
     stored = set(output.glob("progress/*"))
     report = command("tune", SAMPLES / "shapes.yaml", "-o", output, "--gpu", "gfx1031", "--json").json

@@ -16,9 +16,11 @@ from anygfx.cli import devices
 from anygfx.cli.output import FINDING, Json, print_json, progress, say
 from anygfx.compute.ops import store
 from anygfx.compute.ops.measure import DEFAULT, method_of
+from anygfx.compute.ops.opinfo import suite_named
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune import reports
 from anygfx.compute.tune.journal import Journal
+from anygfx.compute.tune.problems import problems_in
 from anygfx.compute.tune.results import mistakes_in, write_results
 from anygfx.compute.tune.tuner import Tuner
 from anygfx.enable.tensile.tuned_logic import logic_documents
@@ -32,7 +34,8 @@ def command(
         Path, typer.Option("--output", "-o", metavar="DIR", help="Results. A run resumes from them.")
     ],
     config: Annotated[
-        Path | None, typer.Argument(help="A Tensile config, our short YAML, or a program's log.")
+        Path | None,
+        typer.Argument(help="A Tensile config, our short YAML, a program's log, or an operation."),
     ] = None,
     budget: Annotated[float, typer.Option(metavar="SECONDS", min=0, help="For this run.")] = 300,
     merge: Annotated[
@@ -51,12 +54,18 @@ def command(
     compiler: devices.Compiler = None,
     as_json: Json = False,
 ) -> None:
-    """Find the best kernels for a workload's GEMMs and convolutions."""
+    """Find the best kernels for a workload, or for an operation's cases."""
     if config is None and not (merge or install):
-        raise BadValue("give a config or a log to tune, or --merge or --install")
+        raise BadValue("give a config, a log or an operation to tune, or --merge or --install")
     files.require_writable(output)
-    workload = read_workload(config) if config else Workload()
+    # A file or a pipe comes before an operation of its name. A folder, such as the output, doesn't.
+    suite = (
+        suite_named(str(config)) if config and (os.path.isdir(config) or not os.path.exists(config)) else None
+    )
+    workload = read_workload(config) if config and not suite else Workload()
     device = devices.chosen(spec, gpu, wave, strict, compiler) if config else None
+    if device and suite:
+        workload = Workload(problems_in(suite, device))
     for note, count in workload.notes.items():
         say(f"{note} ({count} times)" if count > 1 else note)
     output.mkdir(parents=True, exist_ok=True)

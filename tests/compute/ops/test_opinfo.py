@@ -23,12 +23,17 @@ def python(*words, path=ROOT / "src"):
     return subprocess.run([sys.executable, *words], env=environment, capture_output=True, text=True)
 
 
-def test_the_recipe_adds_an_operation_with_one_file_and_its_kernel(tmp_path):
-    source = (EXAMPLE / "reverse.py").read_text("utf-8")
-    assert source[source.index("declare(") :] in (ROOT / "docs/contributing.md").read_text("utf-8")
+@pytest.fixture
+def kernel(tmp_path):
+    """Follows the recipe in a copy of the package, in `tmp_path`."""
     compute = shutil.copytree(PACKAGE, tmp_path / "anygfx") / "compute"
     shutil.copy(EXAMPLE / "reverse.py", compute / "ops")
-    kernel = Path(shutil.copy(EXAMPLE / "reverse.hip", compute / "kernels/device"))
+    return Path(shutil.copy(EXAMPLE / "reverse.hip", compute / "kernels/device"))
+
+
+def test_the_recipe_adds_an_operation_with_one_file_and_its_kernel(kernel, tmp_path):
+    source = (EXAMPLE / "reverse.py").read_text("utf-8")
+    assert source[source.index("declare(") :] in (ROOT / "docs/contributing.md").read_text("utf-8")
 
     program = "from anygfx import *; print(reverse([1, 2, 3]).numpy())"
     assert python("-c", program, path=tmp_path).stdout == "[3 2 1]\n"
@@ -39,6 +44,24 @@ def test_the_recipe_adds_an_operation_with_one_file_and_its_kernel(tmp_path):
     kernel.write_text(kernel.read_text("utf-8").replace("p.count - 1 - i", "i"), "utf-8")
     verify = python("-m", "anygfx", "verify", "reverse", path=tmp_path)
     assert (verify.returncode, verify.stdout.splitlines()[-1]) == (1, "FAILED: 2 of 2 cases")
+
+
+def test_tune_finds_the_recipes_constants_and_its_plan_uses_the_best(kernel, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYGFX_TUNING_DIR", str(tmp_path / "store"))
+    wrong_with_1024 = kernel.read_text("utf-8").replace("i < p.count", "i < p.count - (THREADS == 1024)")
+    kernel.write_text(wrong_with_1024, "utf-8")
+    words = ["tune", "reverse", "-o", tmp_path / "out", "--install", "--json"]
+    report = json.loads(python("-m", "anygfx", *words, path=tmp_path).stdout)
+    rows = {row["problem"]: (row["choice"], row["measured"], row["rejected"]) for row in report["problems"]}
+    assert rows["reverse; float32; up to 1024 elements"] == ("threads=64", 2, 1)
+    assert ["threads=1024" in mistake for mistake in report["mistakes"]] == [True, True]
+
+    program = """import anygfx
+from anygfx.compute.ops.program import MODULES
+for length in (600, 5000):
+    MODULES.clear(), anygfx.reverse(anygfx.empty(length))
+    print(*(dict(kernel.defines)["THREADS"] for kernel in MODULES[anygfx.device()]))"""
+    assert python("-c", program, path=tmp_path).stdout.split() == ["64", "256"]
 
 
 def test_type_checkers_see_every_declared_function():

@@ -11,22 +11,25 @@ from command_line import anygfx as command
 import anygfx
 from anygfx.compute.ops import measure
 from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.gemm import tuning
 from anygfx.compute.ops.program import MODULES
-from anygfx.compute.tune import problems, sensors, tuner, worker
+from anygfx.compute.runtime.device import chip_of
+from anygfx.compute.tune import sensors, tuner, worker
 from anygfx.compute.tune.journal import Journal
+from anygfx.compute.tune.problems import problems_in
 from anygfx.enable.tensile.workloads import read_workload
 
 SHORT_FORM = 'gemm: [{name: "=1+1<script>", sizes: [[40, 72, 64]]}]\n'
 TILES = ["128x64x8/8x8", "16x32x16/2x2", "64x64x16/4x4", "32x32x16/4x4"]
 FEW_CANDIDATES = f"""
-from anygfx.compute.tune import problems
-problems.GemmProblem.candidates = lambda *_: [problems.Candidate(name, 1, (0,)) for name in {TILES}]
+from anygfx.compute.ops.gemm import tuning
+tuning.GemmProblem.candidates = lambda *_: [tuning.Candidate(name, 1, (0,)) for name in {TILES}]
 """
 
 
 @pytest.fixture
 def config(tmp_path, monkeypatch):
-    monkeypatch.setattr(problems.GemmProblem, "candidates", problems.GemmProblem.candidates)
+    monkeypatch.setattr(tuning.GemmProblem, "candidates", tuning.GemmProblem.candidates)
     exec(FEW_CANDIDATES)
     (tmp_path / "shapes.yaml").write_text(SHORT_FORM)
     return tmp_path / "shapes.yaml"
@@ -144,10 +147,11 @@ main()
 def test_candidates_that_crash_hang_or_are_wrong_are_survived(config, tmp_path, monkeypatch):
     program = f"""
 import os, time
-from anygfx.compute.tune import problems, worker
-sound = problems._GemmBench.run
+from anygfx.compute.ops.gemm import tuning
+from anygfx.compute.tune import worker
+sound = tuning._GemmBench.run
 troubles = dict(zip({TILES}, [lambda *_: os._exit(9), lambda *_: time.sleep(999), lambda *_: None]))
-problems._GemmBench.run = lambda bench, name: troubles.get(name, sound)(bench, name)
+tuning._GemmBench.run = lambda bench, name: troubles.get(name, sound)(bench, name)
 worker.main()
 """
     monkeypatch.setattr(worker.Worker, "command", ("-c", program))
@@ -190,7 +194,7 @@ def test_progress_in_format_1_opens(tmp_path):
 
 def test_the_model_learns_from_measurements(tmp_path):
     candidates = [
-        problems.Candidate(name, estimate, (place,))
+        tuning.Candidate(name, estimate, (place,))
         for name, estimate, place in (("a", 1, 0), ("b", 1.1, 0.1), ("c", 1.5, 9), ("d", 1.6, 9.1))
     ]
     standing = Journal(tmp_path).standing("", "", "")
@@ -295,3 +299,17 @@ def test_a_timing_on_a_dropped_clock_is_repeated_or_flagged():
     timer = worker.Timer(lambda: sensors.Reading(next(clocks)))
     results = [timer(lambda: next(seconds)) for _ in range(3)]
     assert [(each.cost, each.clock_dropped) for each in results] == [(1, False), (2, False), (9, True)]
+
+
+@pytest.mark.parametrize("operation", ["gemm", "conv"])
+def test_an_operations_cases_are_problems_with_a_plan(operation):
+    device = anygfx.device("virtual:gfx1031")
+    found = problems_in(operation, device)
+    assert len(found) == len({problem.key() for problem in found}) > 5
+    assert all(problem.plan(chip_of(device), measure.DEFAULT).launches for problem in found)
+
+
+def test_an_operation_with_nothing_to_tune_is_refused(tmp_path):
+    result = tune("argsort", tmp_path / "out")
+    assert result.status == 2
+    assert "sort has nothing to tune; expected one of gemm, conv" in result.err

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anygfx._support.errors import CompileError
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.ops.program import Program, built
+from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.buffer import Buffer, address_of
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.timing import gpu_seconds
 
 DEFAULT = "default"  # the candidate that a call gets with nothing tuned
+ANY_CHIP = Chip(32, 1, 0, None)  # for a problem's key, which depends on no chip
 _MIN_GAIN = 1.015  # over the default; a smaller gain may be noise
 _ROUND_SECONDS = 0.002
 _CLOSE_TO_BEST = 1.1  # only a candidate within this factor of the best is timed at length
@@ -54,6 +57,41 @@ class Bench(ABC):
         if rough > _CLOSE_TO_BEST * best_cost + 2e-6:
             return Measurement(rough)
         return Measurement(gpu_seconds(run, device, calls=min(max(round(_ROUND_SECONDS / rough), 1), 30)))
+
+
+class Candidate(NamedTuple):
+    name: str
+    estimate: float  # the cost model's estimate, in any unit
+    place: tuple[float, ...]  # the cost model is likely to err alike for candidates that lie close together
+
+
+@dataclass(frozen=True)
+class TuningProblem(ABC):
+    name: str = field(default="", kw_only=True, compare=False)  # the name that the user gave it
+
+    @property
+    @abstractmethod
+    def flops(self) -> int: ...
+
+    @abstractmethod
+    def describe(self) -> str: ...
+
+    @abstractmethod
+    def key(self) -> str:
+        """The problem's key in the store of choices."""
+
+    @abstractmethod
+    def candidates(self, chip: Chip) -> list[Candidate]:
+        """The candidates that fit the chip's registers and LDS."""
+
+    @abstractmethod
+    def plan(self, chip: Chip, candidate: str) -> Plan: ...
+
+    @abstractmethod
+    def bench(self, device: Device) -> Bench: ...
+
+    def for_tensile(self) -> dict[str, Any] | None:
+        return None
 
 
 def _busiest_fraction(plan: Plan) -> float:

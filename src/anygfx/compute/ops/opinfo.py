@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from anygfx.compute.array.array import FUNCTIONS
@@ -11,6 +11,7 @@ from anygfx.compute.array.dispatch import load_operations
 from anygfx.compute.ops.cases import Case, Reference, Sample, SampleCase
 
 Function = Callable[..., Any]
+Constants = Mapping[str, Sequence[int]]  # the values of each, the default first
 
 # Reports list these operations first, and the others after them by name.
 _LISTED_FIRST = """gemm conv batch_norm reduce fft sparse primitives copy
@@ -25,6 +26,7 @@ class OpInfo(NamedTuple):
     reference: Reference | None
     samples: Sequence[Sample]
     cases: Callable[[int], list[Case]] | str | None
+    tuning: Constants | str
     aliases: Sequence[str]
     suite: str
     namespace: str
@@ -39,7 +41,7 @@ class OpInfo(NamedTuple):
         return [*sampled, *(make(compute_units) if make else ())]
 
 
-_DECLARED: dict[str, OpInfo] = {}
+DECLARED: dict[str, OpInfo] = {}
 
 
 def declare(
@@ -48,6 +50,7 @@ def declare(
     reference: Reference | None = None,
     samples: Sequence[Sample] = (),
     cases: Callable[[int], list[Case]] | str | None = None,
+    tuning: Constants | str = "",
     methods: Sequence[Function] = (),
     aliases: Sequence[str] = (),
     suite: str | None = None,
@@ -58,6 +61,8 @@ def declare(
     `samples` are calls of the first function, and are checked against `reference`.
     `cases` are for what samples can't express. They are made from the GPU's number of compute units, by a
     function, or by the `cases` function of a named module, which then loads only for a check.
+    `tuning` gives constants that the planner reads with `constants.tuned`. Each value must be right for any
+    size. Or it names a module, loaded only to tune, whose `problem_of` makes a case a `TuningProblem`.
     `methods` are private functions that Array calls by name.
     Commands know the operation by its name, its functions' names and its `aliases`, and report it under
     `suite`, which by default is its name.
@@ -65,16 +70,18 @@ def declare(
     if bool(samples) != bool(reference) or not (samples or cases):
         raise TypeError(f"{name} can't be checked; expected samples with a reference, or cases")
     table = {function.__name__: function for function in (*functions, *methods) if namespace == "anygfx"}
-    if taken := sorted(_DECLARED.keys() & {name} | FUNCTIONS.keys() & table.keys()):
+    if taken := sorted(DECLARED.keys() & {name} | FUNCTIONS.keys() & table.keys()):
         raise TypeError(f"{', '.join(taken)} is declared twice")
     FUNCTIONS.update(table)
-    _DECLARED[name] = OpInfo(name, functions, reference, samples, cases, aliases, suite or name, namespace)
+    DECLARED[name] = OpInfo(
+        name, functions, reference, samples, cases, tuning, aliases, suite or name, namespace
+    )
 
 
 def operations() -> list[OpInfo]:
     load_operations()
     first = _LISTED_FIRST.split()
-    return [_DECLARED[name] for name in (*first, *sorted(_DECLARED.keys() - first))]
+    return [DECLARED[name] for name in (*first, *sorted(DECLARED.keys() - first))]
 
 
 def public_functions(namespace: str = "anygfx") -> dict[str, Function]:

@@ -139,14 +139,14 @@ def _checked(record: Record) -> Record:
         and all(isinstance(text, str) for text in texts)
         and 0 < record.flops < 2**100
         and (record.cost is None or 0 < record.cost < math.inf)
-        and (record.tensile is None or _is_gemm(record.tensile))
+        and (record.tensile is None or _is_tensile_problem(record.tensile))
     )
     if not is_sound:
         raise ValueError
     return record
 
 
-def _is_gemm(fields: dict[str, Any]) -> bool:
+def _is_tensile_problem(fields: dict[str, Any]) -> bool:
     m, n, batch, k = fields["sizes"]
     is_named = {fields["inputs"], fields["outputs"]} <= set(KERNEL_TYPE) and re.fullmatch(
         "[NTC]{2}", fields["transposes"]

@@ -1,216 +1,95 @@
-"""The problems that can be tuned: their candidates, and how one is run and checked."""
+"""The problems to tune, as the operations' declarations give them."""
 
 from __future__ import annotations
 
-import math
-from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+import importlib
+from dataclasses import dataclass
 
-import numpy as np
-
-from anygfx.compute.array.creation import asarray
-from anygfx.compute.ops.bounds import Values, exact
-from anygfx.compute.ops.case_data import poison
-from anygfx.compute.ops.conv import choosing
-from anygfx.compute.ops.conv.arguments import PROBLEMS, Settings
-from anygfx.compute.ops.conv.bench import ConvBench, solver_for
-from anygfx.compute.ops.conv.cases import ConvCase
-from anygfx.compute.ops.conv.problem import Convolution
-from anygfx.compute.ops.conv.solvers import SOLVERS
-from anygfx.compute.ops.elementwise import functions as elementwise
-from anygfx.compute.ops.gemm.choices import key_of, tiles_by_name, tiling_named
-from anygfx.compute.ops.gemm.planner import plan_gemm_by_rule
-from anygfx.compute.ops.gemm.problem import Gemm
-from anygfx.compute.ops.gemm.tiled import estimated_cycles, stored_along_n, tilings_of
-from anygfx.compute.ops.measure import DEFAULT, Bench
+from anygfx._support.errors import BadValue
+from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.cases import Case, Trial
+from anygfx.compute.ops.constants import OVERRIDE, Override, combinations
+from anygfx.compute.ops.measure import Bench, Candidate, TuningProblem
+from anygfx.compute.ops.opinfo import operations
 from anygfx.compute.ops.plan import Plan
-from anygfx.compute.ops.reduce.functions import sum as total
 from anygfx.compute.runtime.backend import Chip
-from anygfx.compute.runtime.device import Device, chip_of
-from anygfx.compute.runtime.dtypes import DType, widened
-from anygfx.compute.runtime.layout import Layout, dense
-
-_PERIODS = (251, 241)  # of a's rows and b's columns; primes, so that no tile is a multiple
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.verify.verify import cases_for, outcome_of
 
 
-class Candidate(NamedTuple):
-    name: str
-    estimate: float  # the cost model's estimate, in any unit
-    place: tuple[float, ...]  # the cost model is likely to err alike for candidates that lie close together
+def problem_of(case: Case) -> TuningProblem | None:
+    """None unless the case's operation declares a module for tuning."""
+    module = next((op.tuning for op in operations() if op.name == case.operation), "")
+    return importlib.import_module(module).problem_of(case) if module and isinstance(module, str) else None
 
 
-@dataclass(frozen=True)
-class TuningProblem(ABC):
-    name: str = field(default="", kw_only=True, compare=False)  # the name that the user gave it
+def problems_in(suite: str, device: Device) -> list[TuningProblem]:
+    """The distinct problems among a suite's cases."""
+    tunable = dict.fromkeys(op.suite for op in operations() if op.tuning)
+    if suite not in tunable:
+        raise BadValue(f"{suite} has nothing to tune; expected one of {', '.join(tunable)}")
+    problems = []
+    for number, case in enumerate(cases_for(device, [suite])):
+        if problem := problem_of(case):
+            problems.append(problem)
+        else:  # only a run shows which constants a case reads
+            for key, (_, operand) in _run(case.prepare(device), device, {}).planned.items():
+                problems.append(_ConstantsProblem(suite, number, key, case.flops or operand.layout.size))
+    return list({problem.key(): problem for problem in problems if problem.flops}.values())
 
-    @property
-    @abstractmethod
-    def flops(self) -> int: ...
 
-    @abstractmethod
-    def describe(self) -> str: ...
-
-    @abstractmethod
-    def key(self) -> str:
-        """The problem's key in the store of choices."""
-
-    @abstractmethod
-    def candidates(self, chip: Chip) -> list[Candidate]:
-        """The candidates that fit the chip's registers and LDS."""
-
-    @abstractmethod
-    def plan(self, chip: Chip, candidate: str) -> Plan: ...
-
-    @abstractmethod
-    def bench(self, device: Device) -> Bench: ...
-
-    def for_tensile(self) -> dict[str, Any] | None:
-        return None
+def _run(trial: Trial, device: Device, candidates: dict[str, str]) -> Override:
+    """Plans the trial anew with these candidates, and runs it. Its later runs reuse those plans."""
+    PROGRAMS[device].clear()
+    token = OVERRIDE.set(override := Override(candidates, {}))
+    try:
+        trial.run()
+    finally:
+        OVERRIDE.reset(token)
+    return override
 
 
 @dataclass(frozen=True)
-class GemmProblem(TuningProblem):
-    """A GEMM whose matrices are column-major, as in BLAS."""
-
-    dtype: DType
-    result_type: DType
-    transposes: str
-    m: int
-    n: int
-    k: int
-    batch: int = 1
+class _ConstantsProblem(TuningProblem):
+    suite: str
+    number: int  # of the case, which can't be sent to the worker itself
+    store_key: str
+    work: int  # a case with no count of FLOP counts one for each element
 
     @property
     def flops(self) -> int:
-        return (8 if self.dtype.kind == "c" else 2) * math.prod((self.m, self.n, self.k, self.batch))
-
-    def describe(self) -> str:
-        types = " to ".join(dict.fromkeys((self.dtype.name, self.result_type.name)))
-        batch = f", batch {self.batch}" if self.batch > 1 else ""
-        return f"gemm {types} {self.transposes} {self.m}x{self.n}x{self.k}{batch}"
-
-    def for_tensile(self) -> dict[str, Any]:
-        types = {"inputs": self.dtype.name, "outputs": self.result_type.name}
-        return {**types, "transposes": self.transposes, "sizes": [self.m, self.n, self.batch, self.k]}
-
-    def layouts(self) -> list[Layout]:
-        """The layouts of op(a), op(b) and the result."""
-        sides = ((self.m, self.k), (self.k, self.n), (self.m, self.n))
-        types = (self.dtype, self.dtype, self.result_type)
-        return [
-            dense((self.batch, *shape), dtype, (0, 2, 1) if way == "N" else None)
-            for shape, dtype, way in zip(sides, types, self.transposes + "N", strict=True)
-        ]
-
-    def _gemm(self, plan: Plan) -> Gemm:
-        a, b, out = (plan.operand(layout) for layout in self.layouts())
-        assert a and b and out  # noqa: PT018
-        return Gemm.of(a, b, None, out)
+        return self.work
 
     def key(self) -> str:
-        return key_of(self._gemm(Plan(_ANY_CHIP)))
+        return self.store_key
+
+    describe = key
 
     def candidates(self, chip: Chip) -> list[Candidate]:
-        gemm = stored_along_n(self._gemm(Plan(chip)))
-        m, n, _ = gemm.sizes
-        # A tile twice as large as it need be only adds padding.
-        tiles = [
-            tile
-            for tile in tiles_by_name(chip, self.dtype).values()
-            if tile.m < max(2 * m, 33) and tile.n < max(2 * n, 33)
-        ]
-        return [
-            Candidate(
-                str(tiling),
-                estimated_cycles(gemm, chip, tiling),
-                tuple(np.log2([*tiling.tile[:5], tiling.tile.buffers, math.sqrt(tiling.splits)])),
-            )
-            for tiling in tilings_of(gemm, chip, tiles)
-        ]
+        _, *others = combinations(self.store_key.partition(";")[0])
+        return [Candidate(name, 1, (place,)) for place, name in enumerate(others)]
 
     def plan(self, chip: Chip, candidate: str) -> Plan:
-        gemm = self._gemm(plan := Plan(chip))
-        plan_gemm_by_rule(plan, gemm, None if candidate == DEFAULT else tiling_named(candidate, gemm, chip))
-        return plan
+        return Plan(chip)  # only a run makes the plan, so nothing is compiled ahead
 
     def bench(self, device: Device) -> Bench:
-        return _GemmBench(self, device)
+        return _CaseBench(device, cases_for(device, [self.suite])[self.number], self.store_key)
 
 
-_ANY_CHIP = Chip(32, 1, 0, None)
+class _CaseBench(Bench):
+    """Runs the candidate that was checked last. The worker checks each one before it measures it."""
 
-
-class _GemmBench(Bench):
-    """Rows and columns of small integers repeat, so the exact product is cheap. The GPU compares with it."""
-
-    def __init__(self, problem: GemmProblem, device: Device) -> None:
-        generator, batches = np.random.default_rng(0), np.arange(problem.batch)[:, None]
-
-        def pool(period: int, length: int) -> tuple[Values, Values]:
-            parts = generator.integers(-2, 3, (2, min(period, length + problem.batch), problem.k), np.int8)
-            lines = parts[0] + 1j * parts[1] if problem.dtype.kind == "c" else parts[0]
-            return lines.astype(problem.dtype), (np.arange(length) + batches) % period
-
-        (rows, row_of), (columns, column_of) = pool(_PERIODS[0], problem.m), pool(_PERIODS[1], problem.n)
-        products = (exact(rows) @ exact(columns).T).astype(widened(problem.dtype)).astype(problem.result_type)
-        values = rows[row_of], columns[column_of].mT, products[row_of[:, :, None], column_of[:, None, :]]
-
-        def placed(host: Values, layout: Layout) -> Any:
-            order = layout.memory_order()
-            return asarray(np.ascontiguousarray(host.transpose(order)), device).transpose(
-                *np.argsort(order).tolist()
-            )
-
-        a, b, self._expected = (placed(*pair) for pair in zip(values, problem.layouts(), strict=True))
-        self._problem, self._out = problem, placed(values[2], problem.layouts()[2])
-        super().__init__(device, (a, b, self._out))
-
-    def plan(self, candidate: str) -> Plan:
-        return self._problem.plan(chip_of(self._device), candidate)
+    def __init__(self, device: Device, case: Case, key: str) -> None:
+        super().__init__(device, ())
+        self._case, self._key = case, key
 
     def mistake_of(self, candidate: str) -> str | None:
-        self._out[...] = poison(self._out.dtype)
-        self.run(candidate)
-        wrong = total(elementwise.not_equal(self._out, self._expected)).item()
-        return f"{wrong:,} of {self._out.size:,} results are wrong" if wrong else None
+        self._trial = self._case.prepare(self._device)
+        self._plan, _ = _run(self._trial, self._device, {self._key: candidate}).planned[self._key]
+        return "; ".join(outcome_of(self._case, self._trial).problems) or None
 
+    def plan(self, candidate: str) -> Plan:
+        return self._plan
 
-@dataclass(frozen=True)
-class ConvProblem(TuningProblem):
-    case: ConvCase
-
-    @property
-    def flops(self) -> int:
-        return self.case.flops
-
-    def describe(self) -> str:
-        return f"conv {self.case.describe()}"
-
-    def _conv(self, plan: Plan) -> Convolution:
-        case = self.case
-        storages = ((case.x, case.x_shape), (case.weight, case.weight_shape), (case.y, case.y_shape))
-        x, weight, y = (plan.operand(storage.layout(shape, case.dtype)) for storage, shape in storages)
-        settings = Settings.of(*case.geometry, None, None)
-        forward: Convolution = PROBLEMS["forward"](plan, x, weight, None, y, None, settings)
-        return replace(forward, direction=case.direction)
-
-    def key(self) -> str:
-        return self._conv(Plan(_ANY_CHIP)).key()
-
-    def candidates(self, chip: Chip) -> list[Candidate]:
-        conv = self._conv(Plan(chip))
-        return [
-            Candidate(name, 1 + rank / 20, (10.0 * number, rank))
-            for number, solver in enumerate(SOLVERS.values())
-            for rank, name in enumerate(solver.forms(conv, chip))
-            if not choosing.objection(conv, chip, name, choosing.WORKSPACE_LIMIT)
-        ]
-
-    def plan(self, chip: Chip, candidate: str) -> Plan:
-        conv = self._conv(plan := Plan(chip))
-        choosing.plan_with(plan, conv, solver_for(candidate, conv, chip))
-        return plan
-
-    def bench(self, device: Device) -> Bench:
-        return ConvBench(device, self._conv(Plan(chip_of(device))))
+    def run(self, candidate: str) -> None:
+        self._trial.run()

@@ -13,10 +13,9 @@ from functools import lru_cache, partial
 import numpy as np
 
 from anygfx.compute.ops import store
-from anygfx.compute.ops.measure import DEFAULT, build_objection, method_of
+from anygfx.compute.ops.measure import DEFAULT, Candidate, TuningProblem, build_objection, method_of
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.tune.journal import Journal, Record, Standing
-from anygfx.compute.tune.problems import Candidate, TuningProblem
 from anygfx.compute.tune.worker import Result, Worker
 
 _LEAST_TURN = 4  # candidates

@@ -18,10 +18,9 @@ from anygfx._support.errors import AnygfxWarning, DiskError, Error, KernelFault
 from anygfx._support.processes import kill_descendants, python_command
 from anygfx.compiler import cache
 from anygfx.compiler.tools import workspace
-from anygfx.compute.ops.measure import Bench
+from anygfx.compute.ops.measure import Bench, TuningProblem
 from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.opening import device as open_device
-from anygfx.compute.tune.problems import TuningProblem
 from anygfx.compute.tune.sensors import Reading, sensors_of
 
 _DROPPED_CLOCK = 0.9  # of the highest seen

@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -16,11 +16,11 @@ from anygfx._support.limits import PROBLEMS, WORKLOAD_LOG, YAML_FILE
 from anygfx._support.pasted import cleaned, log_pieces
 from anygfx._support.text import decode, name_of, read_bytes
 from anygfx.compute.ops.cases import Case
-from anygfx.compute.ops.conv.cases import ConvCase
-from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, result_types
+from anygfx.compute.ops.gemm.tuning import GemmProblem
+from anygfx.compute.ops.measure import TuningProblem
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.tune.problems import ConvProblem, GemmProblem, TuningProblem
+from anygfx.compute.tune.problems import problem_of
 from anygfx.compute.verify.lines import commands_in, parse_command
 from anygfx.compute.verify.lines.flags import LARGEST_INT
 from anygfx.enable.tensile.logic import problem_type_fields
@@ -94,12 +94,8 @@ def _add_commands(workload: Workload, pieces: Iterable[str], path: Path) -> None
 
 
 def _add_case(workload: Workload, case: Case) -> None:
-    if isinstance(case, GemmCase):
-        result_type = case.dtype if case.result_type is None else case.result_type
-        sizes = case.m, case.n, case.k, math.prod(case.a_batch)
-        workload.add(GemmProblem(case.dtype, result_type, case.transposes, *sizes))
-    elif isinstance(case, ConvCase):
-        workload.add(ConvProblem(replace(case, solver=None, has_bias=False)))
+    if problem := problem_of(case):
+        workload.add(problem)
     else:
         workload.skip_line(f"{case.operation} has nothing to tune")
 

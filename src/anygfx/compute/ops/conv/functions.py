@@ -152,5 +152,6 @@ declare(
     conv_backward_weight,
     find_conv,
     cases=f"{__package__}.cases",
+    tuning=f"{__package__}.tuning",
     aliases=["convolution"],
 )

@@ -45,27 +45,27 @@ class GemmCase(Case):
     stream_k: int = 0  # forces Stream-K, which far larger products use, with this many workgroups
 
     @property
-    def _batch(self) -> Shape:
+    def batch(self) -> Shape:
         return np.broadcast_shapes(self.a_batch, self.b_batch)
 
     @property
-    def _result_type(self) -> DType:
+    def out_type(self) -> DType:
         return result_types(self.dtype)[0] if self.result_type is None else self.result_type
 
     @property
     def flops(self) -> int:
-        return (8 if self.dtype.kind == "c" else 2) * math.prod((*self._batch, self.m, self.n, self.k))
+        return (8 if self.dtype.kind == "c" else 2) * math.prod((*self.batch, self.m, self.n, self.k))
 
     @property
     def least_bytes(self) -> int:
         inputs = (math.prod(self.a_batch) * self.m + math.prod(self.b_batch) * self.n) * self.k
-        results = math.prod((*self._batch, self.m, self.n)) * (2 if self.beta else 1)
-        return inputs * self.dtype.itemsize + results * self._result_type.itemsize
+        results = math.prod((*self.batch, self.m, self.n)) * (2 if self.beta else 1)
+        return inputs * self.dtype.itemsize + results * self.out_type.itemsize
 
     def describe(self) -> str:
-        types = f"{self.dtype}" + (f" to {self._result_type}" if self._result_type != self.dtype else "")
+        types = f"{self.dtype}" + (f" to {self.out_type}" if self.out_type != self.dtype else "")
         parts = [f"{types} {self.transposes} {spelled((self.m, self.n, self.k))}"]
-        if self._batch:
+        if self.batch:
             parts.append(f"batch {' @ '.join(dict.fromkeys(map(spelled, (self.a_batch, self.b_batch))))}")
         if (self.alpha, self.beta) != (1, 0):
             parts.append(f"alpha {self.alpha:g}, beta {self.beta:g}")
@@ -86,11 +86,11 @@ class GemmCase(Case):
 
         a_shape = (*self.a_batch, *((self.m, self.k) if trans_a == "N" else (self.k, self.m)))
         b_shape = (*self.b_batch, *((self.k, self.n) if trans_b == "N" else (self.n, self.k)))
-        shape = (*self._batch, self.m, self.n)
+        shape = (*self.batch, self.m, self.n)
         a = operand(a_shape, self.dtype, self.a, self.alpha != 0)
         b = operand(b_shape, self.dtype, self.b, self.alpha != 0)
-        c = operand(shape, self._result_type, self.c, self.beta != 0)
-        out = c if self.out is None else Operand.poisoned(device, shape, self._result_type, self.out)
+        c = operand(shape, self.out_type, self.c, self.beta != 0)
+        out = c if self.out is None else Operand.poisoned(device, shape, self.out_type, self.out)
         options: dict[str, Any] = {
             "alpha": self.alpha,
             "beta": self.beta,

@@ -202,4 +202,4 @@ def _problem(a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
     return Gemm.of(batched(a), batched(b), c, out)
 
 
-declare("gemm", gemm, matmul, cases=f"{__package__}.cases")
+declare("gemm", gemm, matmul, cases=f"{__package__}.cases", tuning=f"{__package__}.tuning")
