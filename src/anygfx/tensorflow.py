@@ -1,5 +1,6 @@
-"""Keras layers, `gather` and `dynamic_partition` on anygfx's kernels. Needs the `tensorflow` extra."""
+"""Keras layers, and anygfx's functions on TensorFlow's tensors. Needs the `tensorflow` extra."""
 
+from anygfx.compute.frameworks.tensorflow.declared import function_named as __getattr__  # noqa: F401
 from anygfx.compute.frameworks.tensorflow.indexing import dynamic_partition, gather
 from anygfx.compute.frameworks.tensorflow.layers import BatchNormalization, Conv1D, Conv2D, Conv3D, Dense
 

@@ -225,3 +225,22 @@ def test_what_a_gpu_cannot_index_is_refused(gpu):
         ours.gather([1, 2], [0.5], device=gpu)
     with pytest.raises(ValueError, match="expected the batch of params"):
         ours.gather(normal(2, 3), integers(3, 4, 1), batch_dims=1, device=gpu)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_declared_functions_take_tensors_and_refuse_a_gradient(gpu, wrap):
+    x = tf.constant([[0.0, 1, 2], [3, 4, 5]])
+
+    def results(x):
+        return ours.add(x, 2, device=gpu), ours.astype(x, tf.int32, device=gpu), ours.sum(x, device=gpu)
+
+    def gradient(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = ours.add(x, 2, device=gpu)
+        return tape.gradient(y, x)
+
+    assert_near(wrap(results)(x), [x + 2, tf.cast(x, tf.int32), tf.reduce_sum(x)])
+    with pytest.raises(tf.errors.InvalidArgumentError, match="add has no gradient"):
+        wrap(gradient)(x)
+    assert not hasattr(ours, "unheard_of")

@@ -16,6 +16,7 @@ from torch import nn  # noqa: E402
 import anygfx.torch  # noqa: E402
 from anygfx.compute.frameworks.devices import device_label  # noqa: E402
 from anygfx.compute.frameworks.torch import placement  # noqa: E402
+from anygfx.compute.ops.opinfo import operations  # noqa: E402
 
 ops = torch.ops.anygfx
 long_test = pytest.mark.skipif(not os.environ.get("ANYGFX_TEST_ALL"), reason="long: set ANYGFX_TEST_ALL=1")
@@ -346,3 +347,28 @@ def test_a_step_can_be_captured_in_a_graph(on_gpu, real_gpu, home):
 def test_tensors_on_two_devices_are_refused(on_gpu, home):
     with pytest.raises(ValueError, match="expected all on one device"):
         on_gpu[4].cpu()(torch.ones(4, 144, device=home))
+
+
+def test_every_declared_function_of_arrays_is_an_operator():
+    names = {function.__name__ for op in operations() for function in op.functions}
+    assert {name for name in names if not hasattr(ops, name)} == {"csr", "find_conv"}
+    assert not hasattr(ops, "unheard_of")
+
+
+def test_declared_functions_take_tensors_and_options(gpu, home):
+    x, on = torch.arange(6.0, device=home).reshape(2, 3), {"device": device_label(gpu)}
+    assert ops.sum(x.T, 1, True, **on).tolist() == [[3], [5], [7]]
+    assert ops.sum(x, [0, 1], **on).tolist() == 15
+    assert torch.equal(ops.astype(x, torch.bfloat16, **on), x.bfloat16())
+    assert ops.less(x[:0], x[:0], **on).dtype == torch.bool
+    (total,) = ops.reduce(x.requires_grad_(), "sum", [0, 1], **on)
+    with pytest.raises(NotImplementedError, match="reduce has no gradient"):
+        total.backward()
+    with pytest.raises(ValueError, match="running_mean is read-only"):
+        ops.batch_norm(x, x[0].clone(), x[1].clone(), training=True, **on)
+
+
+def test_compile_runs_a_declared_function_outside_its_graph(gpu, home):
+    label = device_label(gpu)
+    compiled = torch.compile(lambda x: ops.negative(x + 1, label) * 2, backend="eager")
+    assert compiled(torch.ones(2, device=home)).tolist() == [-4, -4]

@@ -1,6 +1,7 @@
 """An operation is declared once, and everything else finds it."""
 
 import ast
+import importlib.util
 import json
 import os
 import runpy
@@ -62,6 +63,31 @@ for length in (600, 5000):
     MODULES.clear(), anygfx.reverse(anygfx.empty(length))
     print(*(dict(kernel.defines)["THREADS"] for kernel in MODULES[anygfx.device()]))"""
     assert python("-c", program, path=tmp_path).stdout.split() == ["64", "256"]
+
+
+IN_FRAMEWORK = {
+    "torch": """import torch, anygfx.torch
+x = torch.tensor([1.0, 2, 3], requires_grad=True)
+y = torch.ops.anygfx.reverse(x)
+print(y.tolist())
+y.sum().backward()""",
+    "tensorflow": """import tensorflow as tf, anygfx.tensorflow
+x = tf.Variable([1.0, 2, 3])
+with tf.GradientTape() as tape:
+    y = anygfx.tensorflow.reverse(x)
+print(y.numpy().tolist())
+tape.gradient(y, x)""",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("framework", IN_FRAMEWORK)
+def test_a_framework_finds_the_recipes_function_and_refuses_its_gradient(kernel, tmp_path, framework):
+    if not importlib.util.find_spec(framework):
+        pytest.skip(f"{framework} is not installed")
+    done = python("-c", IN_FRAMEWORK[framework], path=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "[3.0, 2.0, 1.0]\n"), done.stderr
+    assert "reverse has no gradient" in done.stderr
 
 
 def test_type_checkers_see_every_declared_function():

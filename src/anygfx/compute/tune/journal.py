@@ -60,10 +60,6 @@ class Standing:
     def method(self) -> str:
         return next(iter(self.records.values())).method
 
-    @property
-    def default_cost(self) -> float | None:
-        return self.records[DEFAULT].cost if DEFAULT in self.records else None
-
     def costs(self) -> dict[str, float]:
         return {name: record.cost for name, record in self.records.items() if record.cost}
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 from dataclasses import dataclass
 
@@ -19,8 +20,13 @@ from anygfx.compute.verify.verify import cases_for, outcome_of
 
 def problem_of(case: Case) -> TuningProblem | None:
     """None unless the case's operation declares a module for tuning."""
-    module = next((op.tuning for op in operations() if op.name == case.operation), "")
-    return importlib.import_module(module).problem_of(case) if module and isinstance(module, str) else None
+    module = _tuning_modules().get(case.operation)
+    return importlib.import_module(module).problem_of(case) if module else None
+
+
+@functools.cache  # a log asks for each of its lines
+def _tuning_modules() -> dict[str, str]:
+    return {op.name: op.tuning for op in operations() if isinstance(op.tuning, str)}
 
 
 def problems_in(suite: str, device: Device) -> list[TuningProblem]:

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from anygfx.compute.ops.measure import DEFAULT
 from anygfx.compute.tune.journal import Journal
 
 COUNTED = "Ranked by counted work on a virtual GPU. Counts are not a card's time."
@@ -44,7 +45,7 @@ def rows_of(journal: Journal) -> list[Row]:
     rows = []
     for standing in journal.standings.values():
         if (winner := standing.winner()) and winner.cost:
-            before, measured = standing.default_cost, len(standing.ranked())
+            before, measured = standing.costs().get(DEFAULT), len(standing.ranked())
             rows.append(
                 Row(
                     winner.gpu,

@@ -7,11 +7,13 @@ from typing import Any
 
 import tensorflow as tf
 
+from anygfx._support.errors import BadType
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
 from anygfx.compute.runtime.buffer import address_of, memory_of
 from anygfx.compute.runtime.device import Device, backend_of
+from anygfx.compute.runtime.dtypes import KERNEL_TYPE
 
 _UNORDERED = -1  # DLPack's name for a consumer's stream that we can't see
 _NO_SECOND = "anygfx.tensorflow has no second derivatives; use TensorFlow's own layer or function there"
@@ -25,11 +27,12 @@ def call(
     tensors: Sequence[tf.Tensor | None],
     results: Sequence[tf.TensorSpec],
     label: str | None,
-    backward: Backward | None = None,
+    backward: Backward | str = _NO_SECOND,
 ) -> list[tf.Tensor]:
     """`function` takes an Array or None for each of `tensors`, and returns new Arrays in C order.
 
     `backward(outputs, their gradients)` gives the gradient of each of `tensors`, or of the first few.
+    Where there is none, `backward` is the message of the error.
     """
     places = [place for place, tensor in enumerate(tensors) if tensor is not None]
 
@@ -48,28 +51,39 @@ def call(
         def gradients(*incoming: Any) -> list[tf.Tensor | None]:
             # TensorFlow's own gather passes its gradient on as slices.
             dense = [None if gradient is None else tf.convert_to_tensor(gradient) for gradient in incoming]
-            found = dict(enumerate(backward(outputs, dense) if backward else _refuse(tensors, dense)))
-            return [found.get(place) for place in places]
+            found = (
+                _refuse(tensors, dense, backward) if isinstance(backward, str) else backward(outputs, dense)
+            )
+            return [found[place] if place < len(found) else None for place in places]
 
         return outputs, gradients
 
     return list(differentiable(*[tensors[place] for place in places]))
 
 
+def dense_tensor(name: str, given: Any) -> tf.Tensor:
+    if isinstance(given, tf.RaggedTensor | tf.SparseTensor):
+        raise BadType(f"{name} is a {type(given).__name__}; expected a dense tensor")
+    tensor = tf.convert_to_tensor(given)
+    if tensor.dtype.name not in KERNEL_TYPE:
+        raise BadType(f"{name} has dtype {tensor.dtype.name}; expected one of {', '.join(KERNEL_TYPE)}")
+    return tensor
+
+
 def like(tensor: tf.Tensor) -> tf.TensorSpec:
     return tf.TensorSpec(tensor.shape, tensor.dtype)
 
 
-def _refuse(tensors: Sequence[tf.Tensor | None], incoming: Sequence[tf.Tensor]) -> list[tf.Tensor | None]:
+def _refuse(tensors: Sequence[Any], incoming: Sequence[Any], message: str) -> list[tf.Tensor | None]:
     """Under a persistent tape TensorFlow traces second derivatives that it then feeds only zeros."""
-    checks = [
-        tf.debugging.assert_equal(tf.reduce_any(gradient != 0), False, _NO_SECOND) for gradient in incoming
-    ]
+    nonzero = [tf.reduce_any(gradient != 0) for gradient in incoming if _has_gradient(gradient)]
+    checks = [tf.debugging.assert_equal(flag, False, message) for flag in nonzero]
     with tf.control_dependencies([check for check in checks if check is not None]):
-        return [
-            tf.zeros_like(tensor) if tensor is not None and tensor.dtype.is_floating else None
-            for tensor in tensors
-        ]
+        return [tf.zeros_like(tensor) if _has_gradient(tensor) else None for tensor in tensors]
+
+
+def _has_gradient(tensor: tf.Tensor | None) -> bool:
+    return tensor is not None and (tensor.dtype.is_floating or tensor.dtype.is_complex)
 
 
 def _run(function: Function, tensors: dict[int, tf.Tensor], count: int, label: str | None) -> list[tf.Tensor]:

@@ -14,11 +14,10 @@ from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import DeviceLike
 from anygfx.compute.frameworks.devices import device_label
-from anygfx.compute.frameworks.tensorflow.bridge import call, like
+from anygfx.compute.frameworks.tensorflow.bridge import call, dense_tensor, like
 from anygfx.compute.ops import groups
 from anygfx.compute.ops import sort as sorting
 from anygfx.compute.ops.take import require_within, take
-from anygfx.compute.runtime.dtypes import KERNEL_TYPE
 from anygfx.compute.runtime.layout import as_integer, within
 
 
@@ -26,7 +25,11 @@ def gather(
     params: Any, indices: Any, *, axis: int | None = None, batch_dims: int = 0, device: DeviceLike = None
 ) -> tf.Tensor:
     """`tf.gather`. An index that is negative or too large raises, and the gradient is a dense tensor."""
-    params, indices, label = _data("params", params), _integers("indices", indices), device_label(device)
+    params, indices, label = (
+        dense_tensor("params", params),
+        _integers("indices", indices),
+        device_label(device),
+    )
     if params.shape.rank is None or indices.shape.rank is None:
         raise BadValue(
             "params or indices has an unknown number of axes; expected a known one (tf.ensure_shape)"
@@ -94,7 +97,11 @@ def dynamic_partition(
     data: Any, partitions: Any, num_partitions: int, *, device: DeviceLike = None
 ) -> list[tf.Tensor]:
     """`tf.dynamic_partition`. A label that is negative or too large raises."""
-    data, labels, label = _data("data", data), _integers("partitions", partitions), device_label(device)
+    data, labels, label = (
+        dense_tensor("data", data),
+        _integers("partitions", partitions),
+        device_label(device),
+    )
     if (count := as_integer("num_partitions", num_partitions)) < 1:
         raise BadValue(f"num_partitions is {count}; expected at least 1")
 
@@ -120,17 +127,10 @@ def dynamic_partition(
     return call(forward, (data, labels), [tf.TensorSpec(shape, data.dtype)] * count, label, backward)
 
 
-def _data(name: str, given: Any) -> tf.Tensor:
-    if isinstance(given, tf.RaggedTensor | tf.SparseTensor):
-        raise BadType(f"{name} is a {type(given).__name__}; expected a dense tensor")
-    tensor = tf.convert_to_tensor(given)
-    if tensor.dtype.name not in KERNEL_TYPE:
-        raise BadType(f"{name} has dtype {tensor.dtype.name}; expected one of {', '.join(KERNEL_TYPE)}")
-    return tensor
-
-
 def _integers(name: str, given: Any) -> tf.Tensor:
-    tensor = _data(name, tf.zeros([0], tf.int32) if isinstance(given, list | tuple) and not given else given)
+    tensor = dense_tensor(
+        name, tf.zeros([0], tf.int32) if isinstance(given, list | tuple) and not given else given
+    )
     if not tensor.dtype.is_integer:
         raise BadType(f"{name} has dtype {tensor.dtype.name}; expected integers")
     return tensor

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.frameworks.torch.placement import placement
+from anygfx.compute.frameworks.torch.placement import Copied, Shared, placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
 from anygfx.compute.ops.batch_norm import functions as normalization
 
@@ -28,29 +28,11 @@ class BatchNormTraining(Operator):
         return torch.empty_like(x), _per_channel(x), _per_channel(x)
 
     @staticmethod
-    def run(
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        running_mean: Tensor | None,
-        running_var: Tensor | None,
-        momentum: float,
-        eps: float,
-        device: str | None,
-    ) -> Triple:
-        y, on = torch.empty_like(x), placement(x, device)
-        _, mean, inv_std = normalization.batch_norm(
-            on.array(x),
-            on.array(running_mean),
-            on.array(running_var),
-            on.array(weight),
-            on.array(bias),
-            training=True,
-            momentum=momentum,
-            eps=eps,
-            return_stats=True,
-            out=on.array(y),
-            stream=on.stream,
+    def run(*arguments: Any) -> Triple:
+        *tensors, momentum, eps, device = arguments
+        on = placement(tensors[0], device)
+        y, (_, mean, inv_std) = _normalize(
+            on, tensors, training=True, momentum=momentum, eps=eps, return_stats=True
         )
         return y, on.vector(mean), on.vector(inv_std)
 
@@ -83,27 +65,9 @@ class BatchNormInference(Operator):
         return torch.empty_like(x)
 
     @staticmethod
-    def run(
-        x: Tensor,
-        weight: Tensor | None,
-        bias: Tensor | None,
-        running_mean: Tensor,
-        running_var: Tensor,
-        eps: float,
-        device: str | None,
-    ) -> Tensor:
-        y, on = torch.empty_like(x), placement(x, device)
-        normalization.batch_norm(
-            on.array(x),
-            on.array(running_mean),
-            on.array(running_var),
-            on.array(weight),
-            on.array(bias),
-            eps=eps,
-            out=on.array(y),
-            stream=on.stream,
-        )
-        return y
+    def run(*arguments: Any) -> Tensor:
+        *tensors, eps, device = arguments
+        return _normalize(placement(tensors[0], device), tensors, eps=eps)[0]
 
     @staticmethod
     def save(context: Any, y: Tensor, x: Tensor, weight: Tensor | None, *rest: Any) -> None:
@@ -155,6 +119,14 @@ class BatchNormBackward(Operator):
     @staticmethod
     def backward(*_: Any) -> tuple[Tensor | None, ...]:
         raise NotImplementedError("anygfx's batch norm has no second derivative; leave that layer to PyTorch")
+
+
+def _normalize(on: Shared | Copied, tensors: list[Tensor | None], **options: Any) -> tuple[Tensor, Any]:
+    """Gives y, and what anygfx's function returned."""
+    x, weight, bias, mean, variance = map(on.array, tensors)
+    y = torch.empty_like(tensors[0])
+    options |= {"out": on.array(y), "stream": on.stream}
+    return y, normalization.batch_norm(x, mean, variance, weight, bias, **options)
 
 
 def _per_channel(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:

@@ -77,9 +77,7 @@ class ConvolutionBackwardInput(Operator):
 class ConvolutionBackwardWeight(Operator):
     schema = f"convolution_backward_weight(Tensor grad, Tensor x, SymInt[] shape, {_SETTINGS}) -> Tensor"
 
-    @staticmethod
-    def fake(grad: Tensor, x: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
-        return _empty(shape, grad, x)
+    fake = ConvolutionBackwardInput.fake
 
     @staticmethod
     def run(grad: Tensor, x: Tensor, shape: Sequence[int], *settings: Any) -> Tensor:

@@ -40,7 +40,8 @@ class Operator:
 
 
 def register(operator: type[Operator]) -> Any:
-    name = _LIBRARY.define(operator.schema, tags=(torch.Tag.pt2_compliant_tag,))
+    is_traceable = operator.fake is not Operator.fake  # `torch.compile` breaks its graph at the others
+    name = _LIBRARY.define(operator.schema, tags=(torch.Tag.pt2_compliant_tag,) if is_traceable else ())
     overload = getattr(torch.ops.anygfx, name).default
     argument_count = len(overload._schema.arguments)
 
@@ -51,7 +52,7 @@ def register(operator: type[Operator]) -> Any:
     def forward(context: Any, *arguments: Any) -> Any:
         results = below_autograd(*arguments)
         operator.save(context, results, *arguments)
-        return results
+        return tuple(results) if isinstance(results, list) else results  # autograd doesn't see into a list
 
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         saved = context.saved_tensors  # a checkpoint runs its forward again here, and needs autograd
@@ -70,7 +71,8 @@ def register(operator: type[Operator]) -> Any:
 
     for key, kernel in (("CPU", operator.run), ("CUDA", operator.run), ("Autograd", with_autograd)):
         _LIBRARY.impl(name, torch.compiler.disable(kernel), key)
-    torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
+    if is_traceable:
+        torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
     return overload
 
 
