@@ -53,7 +53,7 @@ def _paths(value, path=""):
 
 def _eventful_run(_program, target, *_, **__):
     """A real one would need ROCm."""
-    problems, kernels = [Problem("trap", "it trapped")], {"k": KernelStatistics("k", b"")}
+    problems, kernels = [Problem("trap", "it trapped")], {"k": KernelStatistics("k")}
     return Run(target, opened_gpu=True, faults=problems, findings=problems, kernels=kernels)
 
 
