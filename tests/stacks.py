@@ -31,6 +31,11 @@ class Stack(NamedTuple):
     def tensile_folder(self):
         return next(self.library_folder.glob("rocblas/*/library"))
 
+    @property
+    def rocblas(self):
+        """The library and its kernels, without the other programs that a stack may have been given."""
+        return next(self.library_folder.glob("librocblas.so.?")), self.tensile_folder
+
     def command(self, program, *arguments):
         """One of the stack's programs by name, or any other by path, on the stack's libraries."""
         return [str(word) for word in (self.root / "run", program, *arguments)]

@@ -31,7 +31,7 @@ def test_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, name, gpu
     assert not is_right
     (scratch / "log").write_text(log)
     assert anygfx("explain", scratch / "log", "--json").json["causes"][0]["kind"] == "missing_tensile_library"
-    done = anygfx("port", stock.library_folder, "--gpu", gpu, "-o", scratch)
+    done = anygfx("port", *stock.rocblas, "--gpu", gpu, "-o", scratch)
     assert (done.status, "unproved" in done.out) == (0, False)
     for precision in "sch":
         is_right, kernels, log = gemm(stock, gpu, precision, scratch)
@@ -54,7 +54,7 @@ def test_rocm_7s_rocblas_fails_and_then_runs_the_donors_tuned_kernels(scratch, g
     assert not is_right
     (scratch / "log").write_text(log)
     assert anygfx("explain", scratch / "log", "--json").json["causes"][0]["kind"] == "missing_tensile_library"
-    done = anygfx("port", stock.library_folder, "--gpu", gpu, "-o", scratch, "--json")
+    done = anygfx("port", *stock.rocblas, "--gpu", gpu, "-o", scratch, "--json")
     assert (done.status, done.json["verdict"], done.json["donor"]) == (0, "portable", f"gfx{donor}")
     assert "is unproved" not in done.out
     for precision in "sch":
@@ -97,7 +97,8 @@ def test_in_place_serves_both_gpus_and_undo_gives_the_bytes_back(scratch, name):
         return digest, {each: (each.lstat().st_size, each.lstat().st_mtime_ns) for each in files}
 
     before = state()
-    assert anygfx("port", copy.library_folder, "--gpu", "gfx1103", "--in-place").status == 0
+    paths = [copy.library_folder] if name == "trixie" else copy.rocblas
+    assert anygfx("port", *paths, "--gpu", "gfx1103", "--in-place").status == 0
     assert gemm(copy, "gfx1103")[0]
     assert gemm(copy, "gfx1102")[0]
     assert anygfx("port", copy.library_folder, "--undo").status == 0
@@ -113,7 +114,7 @@ def test_debians_hip_5_7_needs_no_port_for_gfx1031():
 
 def test_gfx1030_code_is_refused_for_gfx1010_with_the_instruction(scratch):
     words = "--gpu", "gfx1010", "--donor", "gfx1030", "--force", "-o", scratch / "out"
-    done = anygfx("port", stack("forky").library_folder, *words)
+    done = anygfx("port", *stack("forky").rocblas, *words)
     assert (done.status, done.out.count("uses v_dot2"), list(scratch.iterdir())) == (1, 2, [])
 
 
