@@ -12,7 +12,6 @@ import pytest
 import anygfx
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
-from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.batch_norm.functions import TRAIN, TRAIN_BACKWARD
 from anygfx.compute.ops.case_data import random_values
 from anygfx.compute.ops.gemm.cases import GemmCase
@@ -78,8 +77,7 @@ def test_no_default_kernel_spills(chip):
     compiler = Clang(chip.target, chip.wave_size)
     built = verify_kernels(chip) if EVERYTHING or chip.wave_size == 32 else {}
     for kernel in {launch.kernel for launch in tile_kernels(chip)}:
-        file = f"{kernel.name}.hip"
-        built[kernel] = compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+        built[kernel] = kernel.built_by(compiler)
     spills = {
         source: (kernel.vgpr_spills, kernel.sgpr_spills, kernel.scratch_bytes)
         for source, code in built.items()

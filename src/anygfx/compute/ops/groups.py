@@ -18,7 +18,9 @@ from anygfx.compute.ops.bounds import Comparison, Values, same_bits
 from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import Operand, random_values, with_extremes
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, Trial, returning_trial, spelled
-from anygfx.compute.ops.elementwise.plan import Immediate, Signature, is_same_kind, plan_elementwise
+from anygfx.compute.ops.elementwise.plan import is_same_kind
+from anygfx.compute.ops.expressions import graph, nodes
+from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
@@ -47,8 +49,8 @@ def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
     """The labels lie from -count to count - 1; negative ones count from the end."""
     size, key_type = labels.layout.size, dtypes.UINT32 if count <= 2**32 else dtypes.UINT64
     unsorted = plan.temporary(labels.shape, key_type)
-    from_start = Signature("from_start", (dtypes.INT64, dtypes.INT64), key_type)
-    plan_elementwise(plan, from_start, [labels, Immediate(dtypes.INT64, count)], unsorted)
+    from_start = graph.pointwise("from_start", graph.cast(nodes.Input(labels), dtypes.INT64), count)
+    plan_store(plan, from_start, unsorted)
 
     groups = Groups(
         plan.temporary((size,), key_type),

@@ -8,14 +8,18 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
+from anygfx.compute.kernels import kernel_source, with_headers
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE, DType
 from anygfx.compute.runtime.layout import Layout, Shape, dense
+
+if TYPE_CHECKING:
+    from anygfx.compiler.base import Builder
 
 
 class Tensor(NamedTuple):
@@ -62,7 +66,11 @@ class Bits(NamedTuple):
     slot: int
 
 
-Argument = Tensor | Scalar | Bits | float | None  # an int is a constant 64-bit word
+class IndexErrors:
+    """The address at which a kernel notes an index that is out of range."""
+
+
+Argument = Tensor | Scalar | Bits | IndexErrors | float | None  # an int is a constant 64-bit word
 Defines = dict[str, int | str | DType]  # a kernel's compile-time constants
 Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
 ONE: Factor = (1.0, 0.0)
@@ -74,6 +82,12 @@ class KernelSource(NamedTuple):
 
     name: str
     defines: tuple[tuple[str, int | str], ...]
+    generated: str = ""  # the text, where no file has it
+
+    def built_by(self, compiler: Builder) -> bytes:
+        file = f"{self.name}.hip"
+        source = with_headers(self.generated, f"anygfx/{file}") if self.generated else kernel_source(file)
+        return compiler.build(source, f"anygfx/{file}", dict(self.defines))
 
 
 class Structure(Protocol):
@@ -157,11 +171,12 @@ class Plan:
         arguments: Sequence[Argument],
         parameters: Structure,
         shared_bytes: int = 0,
+        source: str = "",
     ) -> None:
         """Besides `defines`, the kernel is compiled with WIDE_INDEX, the width of `parameters`' fields."""
         spelled = tuple(
             (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
             for key, value in {"WIDE_INDEX": parameters.wide, **defines}.items()
         )
-        kernel, packed = KernelSource(name, spelled), parameters.packed()
+        kernel, packed = KernelSource(name, spelled, source), parameters.packed()
         self.launches.append(Launch(kernel, workgroups, threads, tuple(arguments), packed, shared_bytes))

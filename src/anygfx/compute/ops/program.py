@@ -10,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from anygfx._support.errors import LaunchError
-from anygfx.compute.kernels import kernel_source
 from anygfx.compute.ops.axes import divide_up
-from anygfx.compute.ops.plan import Bits, KernelSource, Launch, Plan, Scalar, Table, Tensor
+from anygfx.compute.ops.expressions import index_errors
+from anygfx.compute.ops.plan import Bits, IndexErrors, KernelSource, Launch, Plan, Scalar, Table, Tensor
 from anygfx.compute.runtime.backend import Launcher
 from anygfx.compute.runtime.buffer import Buffer, memory_of, upload
 from anygfx.compute.runtime.device import Device, allocator_of, backend_of
@@ -34,6 +34,7 @@ class Program:
         _load(device, {launch.kernel for launch in plan.launches})
         self._tables = [_placed(device, table) for table in plan.tables]
         self.table_bytes = sum(memory.nbytes for memory in self._tables)
+        self._device, self._checks_indices = device, False
         self._steps = [self._bind(device, launch) for launch in plan.launches]
 
     def run(self, values: list[Any], stream: Stream) -> list[Memory]:
@@ -49,6 +50,8 @@ class Program:
         handle = handle_of(stream)
         for launch, pack, pick in self._steps:
             launch(pack(*pick(values)), handle)
+        if self._checks_indices:
+            index_errors.after_launch(self._device)
         return memories
 
     def _bind(
@@ -74,6 +77,8 @@ class Program:
         )
 
     def _slot_of(self, argument: Any) -> int:
+        if isinstance(argument, IndexErrors):
+            argument, self._checks_indices = index_errors.note_address(self._device), True
         if isinstance(argument, Tensor) and argument.slot < 0:
             argument = self._tables[-1 - argument.slot].address + argument.offset
         if isinstance(argument, Tensor) and argument.offset:
@@ -97,8 +102,7 @@ def _placed(device: Device, table: Table) -> Memory:
 
 
 def built(device: Device, kernel: KernelSource) -> bytes:
-    file = f"{kernel.name}.hip"
-    return backend_of(device).compiler.build(kernel_source(file), f"anygfx/{file}", dict(kernel.defines))
+    return kernel.built_by(backend_of(device).compiler)
 
 
 def _load(device: Device, kernels: set[KernelSource]) -> None:

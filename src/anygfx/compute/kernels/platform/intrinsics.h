@@ -13,6 +13,12 @@ using LaneMask = u64;
 
 #if ANYGFX_AMD
 
+// A product that is rounded by itself, and never becomes part of a fused multiply-add.
+template <class T> ANYGFX_FUNCTION T rounded_product(T a, T b) {
+#pragma clang fp contract(off)
+  return a * b;
+}
+
 ANYGFX_FUNCTION f32 round_down(f32 x) { return __builtin_floorf(x); }
 ANYGFX_FUNCTION f64 round_down(f64 x) { return __builtin_floor(x); }
 ANYGFX_FUNCTION f32 with_sign_of(f32 x, f32 sign) { return __builtin_copysignf(x, sign); }
@@ -79,6 +85,9 @@ ANYGFX_FUNCTION u32 canonical_bits(f32 x) {
 ANYGFX_FUNCTION void rematerialize(u32& word) { pin(word); }
 
 #else
+
+ANYGFX_FUNCTION f32 rounded_product(f32 a, f32 b) { return __fmul_rn(a, b); }
+ANYGFX_FUNCTION f64 rounded_product(f64 a, f64 b) { return __dmul_rn(a, b); }
 
 ANYGFX_FUNCTION f32 round_down(f32 x) { return floorf(x); }
 ANYGFX_FUNCTION f64 round_down(f64 x) { return ::floor(x); }

@@ -13,14 +13,17 @@ import numpy as np
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.elementwise.plan import (
     COMPARISONS,
-    Immediate,
     Signature,
+    applied,
     is_same_kind,
-    plan_elementwise,
     signature_of,
 )
+from anygfx.compute.ops.expressions.nodes import Constant, Input
+from anygfx.compute.ops.expressions.schedule import plan_store
+from anygfx.compute.ops.expressions.views import broadcast_to
 from anygfx.compute.ops.operands import inspectable
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Bits, Plan, Tensor
@@ -197,13 +200,13 @@ def _operation(names: tuple[str, ...], *is_array: bool) -> Operation:
     def planner(plan: Plan, *arguments: Any) -> tuple[Tensor]:
         tensors, out, signature = arguments[:count], arguments[count], arguments[-1]
         out = _destination(plan, dict(zip(array_names, tensors, strict=True)), out, signature)
-        stretched = (tensor.viewed(tensor.layout.broadcast(out.shape)) for tensor in tensors)
+        inputs = map(Input, tensors)
         words = (Bits(scalar.slot) for scalar in arguments[count + 1 : -1])
         operands = [
-            next(stretched) if keep else Immediate(cast, next(words), next(words))
+            next(inputs) if keep else Constant(cast, next(words), next(words))
             for keep, cast in zip(is_array, signature.casts, strict=True)
         ]
-        plan_elementwise(plan, signature, operands, out)
+        plan_store(plan, broadcast_to(applied(signature, operands), out.shape), out)
         return (out,)
 
     scalars = 2 * (len(names) - count)
@@ -234,7 +237,7 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
 
 def _plan_astype(plan: Plan, x: Tensor, out: Tensor | None, dtype: DType) -> tuple[Tensor]:
     out = plan.destination(out, x.shape, dtype)
-    plan_elementwise(plan, Signature("positive", (x.dtype,), dtype), [x], out)
+    plan_copy(plan, x, out)
     return (out,)
 
 

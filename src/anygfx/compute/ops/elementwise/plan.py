@@ -1,4 +1,4 @@
-"""Element-wise functions: NumPy's type rules, and the launch."""
+"""Element-wise functions: NumPy's type rules."""
 
 from __future__ import annotations
 
@@ -9,8 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from anygfx._support.errors import BadType
-from anygfx.compute.ops.axes import Axis, Parameters, divide_up, shared_axes, widest_vector
-from anygfx.compute.ops.plan import Argument, Bits, Defines, Plan, Tensor
+from anygfx.compute.ops.axes import divide_up
+from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions.nodes import Value
+from anygfx.compute.ops.expressions.schedule import plan_store
+from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import WIDEST_ACCESS
@@ -20,17 +23,6 @@ OperandType = DType | type[int] | type[float] | type[complex]
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 _REAL_ONLY = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "sqrt", "exp", "log", "power"}
-_LONG_FORMULAS = frozenset({"floor_divide", "remainder", "power"})  # unrolling these only lengthens the code
-_THREADS = 256
-_MOST_OPERANDS = 3
-
-
-class Immediate(NamedTuple):
-    """One value that travels in the kernel's arguments. By default it is zero."""
-
-    dtype: DType
-    low: Bits | int = 0
-    high: Bits | int = 0
 
 
 class Signature(NamedTuple):
@@ -84,62 +76,13 @@ def is_same_kind(source: DType, target: DType) -> bool:
     return np.can_cast(source, target, "same_kind")
 
 
-def plan_elementwise(
-    plan: Plan, signature: Signature, operands: Sequence[Tensor | Immediate], out: Tensor
-) -> None:
-    """The tensors have the shape of `out`."""
-    if not out.layout.size:
-        return
-    absent = _MOST_OPERANDS - len(operands)
-    operands = [*operands, *[Immediate(dtypes.UINT32)] * absent]
-    casts = [*signature.casts, *[dtypes.UINT32] * absent]
-    tensors = [out, *(operand if isinstance(operand, Tensor) else None for operand in operands)]
-    axes = shared_axes(out.shape, range(len(out.shape)), [tensor and tensor.strides for tensor in tensors])
-
-    widest = max(tensor.dtype.itemsize for tensor in tensors if tensor)
-    is_long = signature.formula in _LONG_FORMULAS
-    vector = widest_vector(
-        out.layout, 0, axes[0], axes[1:], 1 if is_long else min(WIDEST_ACCESS // widest, 8)
-    )
-    unroll = 1 if is_long else 4 if vector * widest < WIDEST_ACCESS // 2 else 2
-    vectors = out.layout.size // vector
-    parameters = Parameters(*tensors)
-    parameters.add_axes(axes, vector)
-    parameters.add(vectors)
-
-    defines: Defines = {
-        "FORMULA": signature.formula,
-        "ARITY": len(signature.casts),
-        "RESULT_TYPE": signature.result,
-        "OUT_TYPE": out.dtype,
-        "RANK": len(axes),
-        "THREADS": _THREADS,
-        "VECTOR": vector,
-        "UNROLL": unroll,
-    }
-    arguments: list[Argument] = [out]
-    for place, (letter, operand, cast) in enumerate(zip("ABC", operands, casts, strict=True), start=1):
-        defines |= {
-            f"{letter}_ACCESS": _access(operand, place, axes, vector),
-            f"{letter}_TYPE": operand.dtype,
-            f"{letter}_CAST": cast,
-            f"{letter}_WIDE": dtypes.widened(cast),
-        }
-        arguments += (operand, 0, 0) if isinstance(operand, Tensor) else (None, operand.low, operand.high)
-    workgroups = divide_up(vectors, _THREADS * unroll)
-    plan.launch("elementwise", defines, workgroups, _THREADS, arguments, parameters)
-
-
-def _access(operand: Tensor | Immediate, place: int, axes: Sequence[Axis], vector: int) -> str:
-    if isinstance(operand, Immediate):
-        return "immediate"
-    if widest_vector(operand.layout, place, axes[0], axes[1:], vector) == vector:
-        return "packed"
-    return "strided" if axes[0].strides[place] else "repeated"
+def applied(signature: Signature, operands: Sequence[Value]) -> Value:
+    casts = (graph.cast(operand, dtype) for operand, dtype in zip(operands, signature.casts, strict=True))
+    return graph.pointwise(signature.formula, *casts, dtype=signature.result)
 
 
 def plan_clear(plan: Plan, out: Tensor) -> None:
-    plan_elementwise(plan, Signature("positive", (out.dtype,), out.dtype), [Immediate(out.dtype)], out)
+    plan_store(plan, graph.full(out.shape, 0, out.dtype), out)
 
 
 def cleared_temporary(plan: Plan, count: int, dtype: DType) -> Tensor:

@@ -1,0 +1,53 @@
+"""Indices that kernels found out of range. A kernel notes one in device memory, and carries on safely.
+
+Reading the note waits for the GPU, so on a real one the error comes with the next result that the host reads.
+"""
+
+from __future__ import annotations
+
+import threading
+
+import numpy as np
+
+from anygfx._support.errors import BadIndex
+from anygfx.compute.runtime.buffer import Buffer, address_of, download, upload
+from anygfx.compute.runtime.device import Device, backend_of
+from anygfx.compute.runtime.stream import handle_of
+
+_CLEAR = np.zeros(2, np.int64)  # the axis's length, which is never 0 in an error, and the index
+_notes: dict[Device, Buffer] = {}
+_unread: set[Device] = set()
+_lock = threading.Lock()
+
+
+class IndexFault(BadIndex, RuntimeError):
+    """PyTorch raises an IndexError for some operators and a RuntimeError for others."""
+
+
+def note_address(device: Device) -> int:
+    with _lock:
+        if device not in _notes:
+            _notes[device] = upload(Buffer, device, _CLEAR)
+    return address_of(_notes[device])
+
+
+def after_launch(device: Device) -> None:
+    _unread.add(device)
+    if device.is_virtual:
+        raise_pending(device)
+
+
+def raise_pending(device: Device) -> None:
+    if device not in _unread:
+        return
+    _unread.discard(device)
+    device.synchronize()
+    length, index = download(_notes[device])
+    if length:
+        backend_of(device).upload(
+            note_address(device), _CLEAR.view(np.uint8), handle_of(device.default_stream)
+        )
+        late = (
+            "" if device.is_virtual else " The GPU runs behind the host, so an earlier call may be the cause."
+        )
+        raise IndexFault(f"index {index} is out of bounds for a dimension of size {length}.{late}")

@@ -1,0 +1,196 @@
+"""Shares a group's elements out among threads, for kernels/block/loop_nest.h.
+
+The kernel's constants follow from its terms alone. All that depends on a length goes in its parameters.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anygfx.compute.ops.axes import (
+    NARROW_LIMIT,
+    Axis,
+    Parameters,
+    count_of,
+    divide_up,
+    merged,
+    power_of_two_above,
+)
+from anygfx.compute.ops.expressions.fusion import Group, Split
+from anygfx.compute.ops.expressions.indexing import span_of
+from anygfx.compute.ops.expressions.terms import Access, Term
+from anygfx.compute.ops.plan import Defines
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape
+
+_THREADS, _LONG_ROW_THREADS = 256, 512
+_USUAL_RANKS = (3, 4)  # one kernel serves up to this many kept and looped axes
+_WORKGROUPS_PER_UNIT = 8  # work is split until each compute unit has this many
+_LONGEST_WHOLE_ROW, _SHORTEST_ROW_PART = 1 << 16, 1 << 13
+_LONGEST_WHOLE_COLUMN, _SHORTEST_COLUMN_PART = 512, 64
+_COLUMN_LANES = 32  # neighbouring threads that read one row of a column reduction
+# A thread's elements are unrolled, so long formulas get fewer. Those are not bound by memory anyway.
+_MOST_UNROLLED_COST = 1600
+
+
+class Nest(NamedTuple):
+    defines: Defines
+    workgroups: int
+    threads: int
+    parameters: Parameters
+
+
+def split_of(chip: Chip, shape: Shape, reduced: Shape, term: Term) -> Split:
+    strides = _densest(list(term.leaves), len(shape))
+    kept = [axis for axis in range(len(shape)) if axis not in reduced]
+    kept_step, reduced_step = (
+        min([abs(strides[axis]) or math.inf for axis in axes if shape[axis] > 1], default=math.inf)
+        for axes in (kept, reduced)
+    )
+    results, terms = (math.prod([shape[axis] for axis in axes]) for axes in (kept, reduced))
+    if along_kept := kept_step < reduced_step:
+        tiles, whole, part = (
+            divide_up(results, 4 * _COLUMN_LANES),
+            _LONGEST_WHOLE_COLUMN,
+            _SHORTEST_COLUMN_PART,
+        )
+        part *= max(4 * _COLUMN_LANES // results, 1)
+    else:
+        tiles, whole, part = results, _LONGEST_WHOLE_ROW, _SHORTEST_ROW_PART
+    count = min(chip.compute_units * _WORKGROUPS_PER_UNIT // tiles, terms // part)
+    return Split(along_kept, count if terms > whole and count > 2 else 1)
+
+
+def _densest(accesses: Sequence[Access], ndim: int) -> Shape:
+    """The strides of the operand in memory that moves along the most axes, whose loads must coalesce."""
+    in_memory = [access.strides for access in accesses if access.kind in ("load", "address")]
+    return min(in_memory, key=lambda strides: strides.count(0), default=(0,) * ndim)
+
+
+def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Access], cost: int) -> Nest:
+    """`operands` start with those that are written, and `looped` are those that are read inside the loop."""
+    split, shape = group.split, group.shape
+    along_kept, reduced = (split.along_kept, group.reduced) if split else (False, range(len(shape)))
+    leading = _densest(operands if split else operands[:1], len(shape))
+    axes = [
+        Axis(length, (leading[axis], *[operand.strides[axis] for operand in operands]))
+        for axis, length in enumerate(shape)
+    ]
+    kept = merged([axes[axis] for axis in range(len(shape)) if axis not in reduced], len(operands) + 1)
+    loop = merged([axes[axis] for axis in reduced], len(operands) + 1)
+    vectored = kept if along_kept else loop
+
+    moved = [operand for operand in (operands if along_kept else looped) if operand.kind != "iota"]
+    vector, unroll = _unrolling(moved, cost, group)
+    length = vectored[0].length
+    packed, spacing = _packing(
+        operands, moved, vectored[0], [*vectored[1:], *(loop if along_kept else kept)], vector
+    )
+    vectored[0] = Axis(divide_up(length, vector * spacing) * spacing, vectored[0].strides)
+    rows, steps = count_of(kept), count_of(loop)
+
+    if split is None:
+        threads = lanes = min(max(power_of_two_above(steps), chip.wave_size), _THREADS)
+        splits, per_split = divide_up(steps, lanes * unroll), lanes * unroll
+    else:
+        splits, per_split = split.parts, divide_up(steps, split.parts)
+        threads, lanes = (_column_lanes if along_kept else _row_lanes)(chip, rows, per_split, splits, unroll)
+    tiles = divide_up(rows, threads // lanes)
+
+    parameters = Parameters(wide=_is_wide(shape, operands) or max(rows, steps) * vector >= NARROW_LIMIT)
+    ranks = [max(len(axes), usual) for axes, usual in zip((kept, loop), _USUAL_RANKS, strict=True)]
+    if split:
+        _add_axes(parameters, kept, ranks[0])
+        parameters.add_divisors(tiles)
+        results = math.prod(shape) // math.prod([shape[axis] for axis in reduced])
+        parameters.add(rows, results, (threads // lanes).bit_length() - 1)
+    _add_axes(parameters, loop, ranks[1])
+    parameters.add(length, spacing.bit_length() - 1, packed, steps, per_split, splits, lanes.bit_length() - 1)
+    defines: Defines = {
+        "REDUCES": split is not None,
+        "ALONG_KEPT": along_kept,
+        "MOST_THREADS": _LONG_ROW_THREADS if split and not along_kept else _THREADS,
+        "VECTOR": vector,
+        "UNROLL": unroll,
+        "OPERANDS": len(operands),
+        "KEPT_RANK": ranks[0],
+        "LOOP_RANK": ranks[1],
+    }
+    return Nest(defines, tiles * splits, threads, parameters)
+
+
+def _unrolling(moved: list[Access], cost: int, group: Group) -> tuple[int, int]:
+    """How many elements a thread moves at once, and how many such runs it has in flight."""
+    widest = max([operand.dtype.itemsize for operand in moved], default=4)
+    vector, unroll = min(WIDEST_ACCESS // widest, 8), 2 if len(moved) <= 6 else 1
+    if group.split and len(moved) <= 2:
+        unroll = 4
+    while cost * vector * unroll > _MOST_UNROLLED_COST and vector * unroll > 1:
+        vector, unroll = (vector, unroll // 2) if unroll > 1 else (vector // 2, 1)
+    return vector, unroll
+
+
+def _packing(
+    operands: list[Access], moved: list[Access], along: Axis, others: list[Axis], vector: int
+) -> tuple[int, int]:
+    """A bit for each operand whose runs move as one access, and the distance between a run's elements.
+
+    Where most operands can't, the threads' runs are interleaved, so that single accesses coalesce.
+    """
+    packed = votes = 0
+    for place, operand in enumerate(operands[:31], start=1):
+        if operand not in moved or not along.strides[place]:
+            continue
+        itemsize = operand.dtype.itemsize
+        count = 4 if operand.kind == "random" else min(vector, WIDEST_ACCESS // itemsize)
+        aligned = math.gcd(count, operand.offset, *[axis.strides[place] for axis in others]) == count
+        if operand.kind == "load":
+            aligned = aligned and operand.source.tensor.layout.alignment >= count * itemsize
+        if operand.kind != "address" and aligned and along.strides[place] == 1:
+            packed |= 1 << (place - 1)
+            votes += 1
+        else:
+            votes -= 1
+    spacing = min(power_of_two_above(along.length // (8 * vector) + 1), 32)
+    return (packed, 1) if votes >= 0 or spacing == 1 else (0, spacing)
+
+
+def _row_lanes(chip: Chip, rows: int, steps: int, splits: int, unroll: int) -> tuple[int, int]:
+    """The threads of a workgroup, and of one row. A row that they can hold in registers is read only once."""
+    most = min(power_of_two_above(steps), _LONG_ROW_THREADS if splits == 1 else _THREADS)
+    lanes = min(power_of_two_above(divide_up(steps, unroll)), most)
+    while lanes < most and rows * splits * lanes < chip.compute_units * _THREADS:
+        lanes *= 2
+    return max(lanes, min(power_of_two_above(rows * lanes), _THREADS), chip.wave_size), lanes
+
+
+def _column_lanes(chip: Chip, rows: int, steps: int, splits: int, unroll: int) -> tuple[int, int]:
+    lanes, wanted = max(_THREADS // power_of_two_above(rows), 1), chip.compute_units * _WORKGROUPS_PER_UNIT
+    while (
+        _THREADS // lanes > _COLUMN_LANES // 2
+        and lanes * unroll < steps
+        and divide_up(rows, _THREADS // lanes) * splits < wanted
+    ):
+        lanes *= 2
+    return _THREADS, lanes
+
+
+def _is_wide(shape: Shape, operands: list[Access]) -> bool:
+    for operand in operands:
+        reach = sum([abs(stride) * length for stride, length in zip(operand.strides, shape, strict=True)])
+        if operand.kind == "address":
+            reach = max(reach + abs(operand.offset), span_of(operand)[1])
+        if reach >= NARROW_LIMIT:
+            return True
+    return False
+
+
+def _add_axes(parameters: Parameters, axes: list[Axis], room: int) -> None:
+    spare = room - len(axes)
+    parameters.add(len(axes))
+    parameters.add_divisors(*[axis.length for axis in axes[:-1]], *[1] * spare)
+    for axis in axes:
+        parameters.add(*axis.strides[1:])
+    parameters.add(*[0] * (spare * (len(axes[0].strides) - 1)))

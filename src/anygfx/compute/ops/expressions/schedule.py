@@ -1,0 +1,331 @@
+"""From values to steps: which values are stored, and which stores share a kernel."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anygfx.compute.ops.expressions import nodes
+from anygfx.compute.ops.expressions.codegen import plan_group
+from anygfx.compute.ops.expressions.fusion import Group, Split, Store, overwrites_what_it_reads
+from anygfx.compute.ops.expressions.graph import cast, packed_like
+from anygfx.compute.ops.expressions.indexing import gather_term, scatter_term
+from anygfx.compute.ops.expressions.loop_nest import split_of
+from anygfx.compute.ops.expressions.nodes import Value
+from anygfx.compute.ops.expressions.terms import (
+    Access,
+    Allocation,
+    Term,
+    leaf,
+    normalised,
+    restrided,
+    tensor_at,
+    whole,
+)
+from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.runtime.layout import Layout, Shape, dense
+
+# A term is computed again by each of its users only up to this cost.
+_MOST_SHARED_COST = 3
+_MOST_BROADCAST_COST = 24
+# A term beyond these is stored, and its user starts afresh.
+_MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 600, 40
+
+
+def plan_values(
+    plan: Plan,
+    results: Sequence[Value],
+    updates: Sequence[tuple[Tensor, Value]] = (),
+    may_alias: bool = False,
+) -> list[Tensor]:
+    """Computes `results` into new dense arrays, and writes each update's value, of its shape, to its tensor.
+
+    An updated tensor may be an input too, but must not overlap any other. With `may_alias`, a result may be
+    a view of an input or of another result.
+    """
+    updates = [(tensor, cast(value, tensor.dtype)) for tensor, value in updates]
+    schedule = _Schedule(plan, results, updates)
+    accesses = [schedule.result(value, may_alias) for value in results]
+    schedule.update(updates)
+    schedule.emit()
+    return [
+        tensor_at(access, value.shape) if may_alias else access.source.tensor.viewed(packed_like(value))
+        for access, value in zip(accesses, results, strict=True)
+    ]
+
+
+def plan_store(plan: Plan, value: Value, out: Tensor) -> None:
+    plan_values(plan, (), [(out, value)])
+
+
+class _CallStep(NamedTuple):
+    node: nodes.Call
+    operands: list[Access]
+    results: list[Allocation]
+
+
+class _Schedule:
+    def __init__(self, plan: Plan, results: Sequence[Value], updates: Sequence[tuple[Tensor, Value]]) -> None:
+        self._plan = plan
+        self._steps: list[Group | _CallStep] = []
+        self._terms: dict[Value, Term] = {}
+        self._calls: dict[Value, _CallStep] = {}
+        self._external: dict[Tensor, Allocation] = {}
+        self._returned: set[Allocation] = set()
+
+        roots = [*results, *(value for _, value in updates)]
+        order = _operands_first(roots)
+        self._uses, self._in_memory = _demands(order, roots, results)
+        # The only result may be assembled where it is wanted.
+        self._homes = {value: tensor for tensor, value in updates} if len(roots) == 1 else {}
+        self._inputs = [node for node in order if isinstance(node, nodes.Input)]
+        for node in order:
+            if isinstance(node, nodes.Call):
+                self._call(node)
+            else:
+                self._terms[node] = self._term_of(node)
+
+    def result(self, value: Value, may_alias: bool) -> Access:
+        access = self._memory_of(value) if may_alias else self._terms[value].detail
+        if not may_alias:
+            layout = packed_like(value)
+            if not (self._fills_own_allocation(access, layout) and access.source not in self._returned):
+                access = self._stored(self._terms[value], layout).detail
+        access.source.is_needed = True
+        self._returned.add(access.source)
+        return access
+
+    def update(self, updates: Sequence[tuple[Tensor, Value]]) -> None:
+        stores = []
+        for tensor, value in updates:
+            store = Store(self._terms[value], leaf(whole(self._allocation_of(tensor))))
+            if store.term.detail == store.target.detail:
+                continue
+            # Every old element is read before any is written. The copy that this takes usually fuses away.
+            if len(updates) > 1 or overwrites_what_it_reads(store.term.leaves, store):
+                store = store._replace(term=self._stored(store.term, packed_like(value)))
+            stores.append((value.shape, store))
+        for shape, store in stores:
+            self._place(shape, store)
+
+    def emit(self) -> None:
+        for step in self._steps:
+            if isinstance(step, Group):
+                step.stores = [store for store in step.stores if self._allocate(store.allocation)]
+                if step.stores:  # only an empty view may have been taken of them
+                    plan_group(self._plan, step)
+            else:
+                given = zip(step.operands, step.node.operands, strict=True)
+                operands = [self._tensor_at(access, value.shape) for access, value in given]
+                results = [self._tensor_at(whole(result), result.layout.shape) for result in step.results]
+                step.node.planner(self._plan, *operands, *results)
+        for allocation in self._returned:
+            self._allocate(allocation)  # nothing writes an empty one
+
+    def _tensor_at(self, access: Access, shape: Shape) -> Tensor:
+        self._allocate(access.source)
+        return tensor_at(access, shape)
+
+    def _allocate(self, allocation: Allocation) -> bool:
+        if allocation.is_needed and allocation.tensor is None:
+            make = self._plan.result if allocation in self._returned else self._plan.temporary
+            layout = allocation.layout
+            allocation.tensor = make(layout.shape, layout.dtype, layout.memory_order())
+        return allocation.is_needed
+
+    def _term_of(self, node: Value) -> Term:
+        if isinstance(node, nodes.Input):
+            return leaf(whole(self._allocation_of(node.tensor)))
+        if not node.size:
+            return leaf(whole(Allocation(packed_like(node))))
+        if isinstance(node, nodes.Pointwise):
+            operands = tuple([self._terms[operand] for operand in node.operands])
+            term = operands[0] if node.formula == "copy" else Term(node.formula, node.dtype, operands)
+            return self._stored_if_worthwhile(node, term)
+        if isinstance(node, nodes.View):
+            return self._viewed(node)
+        if isinstance(node, nodes.Constant):
+            return Term("constant", node.dtype, (), node)
+        if isinstance(node, nodes.Iota):
+            return leaf(Access("iota", node, normalised(node.shape, (node.step,)), node.start, node.dtype))
+        if isinstance(node, nodes.Random):
+            return leaf(Access("random", node, normalised(node.shape, node.strides), 0, node.dtype))
+        if isinstance(node, nodes.Result):
+            return leaf(whole(self._calls[node.operands[0]].results[node.place]))
+        if isinstance(node, nodes.Reduce):
+            return self._reduced(node)
+        if isinstance(node, nodes.Gather):
+            source, *indices = node.operands
+            term = gather_term(self._memory_of(source), [self._terms[index] for index in indices], node.ndim)
+            return self._stored_if_worthwhile(node, term)
+        if isinstance(node, nodes.Reinterpreted):
+            return self._reinterpreted(node)
+        assert isinstance(node, nodes.Assembled)
+        return self._assembled(node)
+
+    def _allocation_of(self, tensor: Tensor) -> Allocation:
+        if tensor not in self._external:
+            self._external[tensor] = Allocation(tensor.layout, tensor)
+        return self._external[tensor]
+
+    def _stored_if_worthwhile(self, node: Value, term: Term) -> Term:
+        if term.formula == "load" and term.detail.strides == normalised(node.shape, node.strides):
+            return term
+        is_large = len(term.leaves) > _MOST_LEAVES or term.cost > _MOST_COST or term.depth > _MOST_DEPTH
+        if node in self._in_memory or is_large or (self._uses[node] > 1 and _is_worth_sharing(term)):
+            return self._stored(term, node.layout)
+        return term
+
+    def _viewed(self, node: nodes.View) -> Term:
+        (source,) = node.operands
+        term = self._terms[source]
+        is_costly = node.size > source.size and term.cost > _MOST_BROADCAST_COST and term.leaves
+        viewed = None if is_costly else restrided([term], node.shape, node.restride)
+        if viewed is None:
+            # A value's own strides can follow any view of it, and so can those of C's order.
+            layout = packed_like(source)
+            layout = layout if node.restride(layout.strides) else dense(source.shape, source.dtype)
+            self._terms[source] = term = self._stored(term, layout)
+            viewed = restrided([term], node.shape, node.restride)
+        assert viewed
+        is_shared = self._uses[node] > 1 and node.size <= source.size and _is_worth_sharing(viewed[0])
+        return self._stored(viewed[0], packed_like(node)) if is_shared else viewed[0]
+
+    def _reinterpreted(self, node: nodes.Reinterpreted) -> Term:
+        (source,) = node.operands
+        term = self._terms[source]
+        if term.formula != "load" or term.detail.strides != normalised(source.shape, source.strides):
+            term = self._stored(term, source.layout)
+        offset = term.detail.offset * source.dtype.itemsize // node.dtype.itemsize + node.offset
+        return leaf(
+            Access("load", term.detail.source, normalised(node.shape, node.strides), offset, node.dtype)
+        )
+
+    def _reduced(self, node: nodes.Reduce) -> Term:
+        (source,) = node.operands
+        term, shape = self._terms[source], source.shape
+        split, result = split_of(self._plan.chip, shape, node.axes, term), Allocation(node.layout)
+        target = whole(result)
+        if split.parts > 1:
+            partials = Allocation(dense((split.parts, *node.shape), node.dtype))
+            first = Store(
+                Term("reduce", node.dtype, (term,), node.formula), leaf(target._replace(source=partials))
+            )
+            self._place(shape, first, split)
+            term, shape = leaf(whole(partials)), partials.layout.shape
+            split, target = Split(node.size > 1, 1), target._replace(strides=(0, *target.strides))
+        self._place(shape, Store(Term("reduce", node.dtype, (term,), node.formula), leaf(target)), split)
+        return leaf(whole(result))
+
+    def _assembled(self, node: nodes.Assembled) -> Term:
+        allocation, writes = Allocation(node.layout), node.writes
+        if self._can_assemble_at_home(node):
+            allocation, writes = self._allocation_of(self._homes[node]), writes[1:]
+        allocation.is_needed = True
+        for value, strides, offset, indices in writes:
+            if indices:
+                terms = [self._terms[index] for index in indices]
+                target = scatter_term(whole(allocation), terms, value.ndim)
+            else:
+                target = leaf(
+                    Access("load", allocation, normalised(value.shape, strides), offset, node.dtype)
+                )
+            self._place(value.shape, Store(self._terms[value], target), may_join=False)
+        return leaf(whole(allocation))
+
+    def _can_assemble_at_home(self, node: nodes.Assembled) -> bool:
+        """Whether the node updates part of the tensor that it goes to, and nothing else reads that."""
+        home, base = self._homes.get(node), node.writes[0].value
+        if home is None or [reader for reader in self._inputs if reader.tensor == home] != [base]:
+            return False
+        alike = normalised(home.shape, home.strides) == normalised(node.shape, node.strides)
+        return self._uses[base] == 1 and base.shape == node.shape and (alike or bool(node.writes[-1].indices))
+
+    def _call(self, node: nodes.Call) -> None:
+        operands = [self._memory_of(operand) for operand in node.operands]
+        step = self._calls[node] = _CallStep(node, operands, [Allocation(layout) for layout in node.layouts])
+        for access in operands:
+            self._note_read(access.source, len(self._steps))
+        for result in step.results:
+            result.step, result.is_needed = len(self._steps), True
+        self._steps.append(step)
+
+    def _memory_of(self, value: Value) -> Access:
+        if self._terms[value].formula != "load":
+            self._terms[value] = self._stored(self._terms[value], packed_like(value))
+        access: Access = self._terms[value].detail
+        return access
+
+    def _fills_own_allocation(self, access: object, layout: Layout) -> bool:
+        return (
+            isinstance(access, Access)
+            and access.kind == "load"
+            and access.source.tensor is None
+            and (access.strides, access.offset) == (normalised(layout.shape, layout.strides), 0)
+            and access.source.layout.nbytes == layout.nbytes
+        )
+
+    def _stored(self, term: Term, layout: Layout) -> Term:
+        target = leaf(whole(Allocation(layout)))
+        self._place(layout.shape, Store(term, target))
+        return target
+
+    def _place(self, shape: Shape, store: Store, split: Split | None = None, may_join: bool = True) -> None:
+        """Adds the store to a group that makes or reads its operands, or else to a new one."""
+        if 0 in shape:
+            return
+        alone, written = Group(shape, [store], split), store.allocation
+        read = [access.source for access in store.term.leaves if isinstance(access.source, Allocation)]
+        earliest = max([written.step, *written.readers, *(allocation.step for allocation in read)])
+        near = {earliest, *(step for allocation in read for step in allocation.readers)} if may_join else ()
+        for step in sorted(step for step in near if step >= max(earliest, 0)):
+            group = self._steps[step]
+            if isinstance(group, Group) and (joined := group.joined(alone)):
+                self._steps[step] = joined
+                break
+        else:
+            step, joined = len(self._steps), alone
+            self._steps.append(alone)
+        written.step = step
+        term, target = joined.stores[-1]
+        for access in (*term.leaves, *list(target.leaves)[1:]):
+            if isinstance(access.source, Allocation):
+                self._note_read(access.source, step)
+
+    @staticmethod
+    def _note_read(allocation: Allocation, step: int) -> None:
+        allocation.is_needed = True
+        allocation.readers.append(step)
+
+
+def _is_worth_sharing(term: Term) -> bool:
+    return len(term.leaves) > 1 or (bool(term.leaves) and term.cost > _MOST_SHARED_COST)
+
+
+def _operands_first(roots: Sequence[Value]) -> list[Value]:
+    """The nodes that the roots need, in the order in which they were made."""
+    seen, waiting = set(roots), list(roots)
+    while waiting:
+        for operand in waiting.pop().operands:
+            if operand not in seen:
+                seen.add(operand)
+                waiting.append(operand)
+    return sorted(seen, key=lambda node: node.number)
+
+
+def _demands(
+    order: list[Value], roots: Sequence[Value], results: Sequence[Value]
+) -> tuple[Counter[Value], set[Value]]:
+    """How often each node is used, and the nodes that must be in memory."""
+    uses, in_memory = Counter(roots), set(results)
+    for node in reversed(order):
+        is_view = isinstance(node, nodes.View)
+        uses.update(set(node.operands))
+        if isinstance(node, nodes.Call):
+            in_memory.update(node.operands)
+        elif isinstance(node, nodes.Gather | nodes.Reinterpreted) or (
+            is_view and node in in_memory and node.size >= node.operands[0].size
+        ):
+            in_memory.add(node.operands[0])
+    return uses, in_memory
