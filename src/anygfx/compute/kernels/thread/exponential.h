@@ -1,102 +1,166 @@
-// exp, log and pow for f32 and f64, since kernels link no math library. Each works in its own precision:
-// most Radeons do f64 at a sixteenth of the speed, or less.
+// Exponentials, logarithms and powers.
 
-#include "anygfx/platform/intrinsics.h"
-#include "anygfx/platform/numeric.h"
+#include "anygfx/thread/coefficients.h"
 
 namespace anygfx {
-namespace exponential {
+namespace math {
 
-template <class T> struct Format;
-template <> struct Format<f32> {
-  using Bits = u32;
-  static constexpr int FRACTION = 23, BIAS = 127, EXP_TERMS = 8, LOG_TERMS = 6;
-  static constexpr f32 LN2_LOW = -0x1.05c61p-29f;
-};
-template <> struct Format<f64> {
-  using Bits = u64;
-  static constexpr int FRACTION = 52, BIAS = 1023, EXP_TERMS = 14, LOG_TERMS = 12;
-  static constexpr f64 LN2_LOW = 0x1.abc9e3b39803fp-56;
+// ---- Exponentials
+
+// e^x = 2^k (1 + excess)
+template <class T> struct ReducedExp {
+  int k;
+  Doubled<T> excess;
 };
 
-constexpr f64 LN2 = 0x1.62e42fefa39efp-1, ROOT_2 = 0x1.6a09e667f3bcdp0;
-
-template <class T> ANYGFX_FUNCTION T infinity() { return T(bit_cast<f32>(0x7F800000)); }
-template <class T> ANYGFX_FUNCTION T not_a_number() { return T(bit_cast<f32>(0x7FC00000)); }
-
-template <class T> ANYGFX_FUNCTION T two_to_the(int exponent) {
-  return bit_cast<T>(typename Format<T>::Bits(exponent + Format<T>::BIAS) << Format<T>::FRACTION);
+template <class T> ANYGFX_FUNCTION ReducedExp<T> reduce_exp(Doubled<T> x) {
+  const T k = rint(x.high * log2_e<T>().high);
+  const T high = fma(-k, ln2<T>().high, x.high), low = fma(-k, ln2<T>().low, x.low), r = high + low;
+  return {int(k), {high, fma(r * r, exp_polynomial(r), low)}};
 }
 
-// A number of twice the precision, as a sum. A power multiplies its logarithm's error by up to 700.
-template <class T> struct Doubled {
-  T high, low;
-};
-
-// `a` must be zero, or at least as large as `b`.
-template <class T> ANYGFX_FUNCTION Doubled<T> operator+(Doubled<T> a, Doubled<T> b) {
-  const T high = a.high + b.high;
-  return {high, (b.high - (high - a.high)) + (a.low + b.low)};
+// e^x 2^shift, which is in range wherever the result is.
+template <class T> ANYGFX_FUNCTION T doubled_exp(Doubled<T> x, int shift = 0) {
+  if (!(magnitude(x.high) < 2 * Format<T>::BIAS)) return x.high < 0 ? 0 : x.high * infinity<T>();
+  const ReducedExp<T> reduced = reduce_exp(x);
+  return ldexp((Doubled<T>{1, 0} + reduced.excess).rounded(), reduced.k + shift);
 }
 
-template <class T> ANYGFX_FUNCTION Doubled<T> operator*(Doubled<T> a, Doubled<T> b) {
-  const T high = fused_multiply_add(a.high, b.high, T(0));  // a plain product could be fused into a later sum
-  return {high, fused_multiply_add(a.high, b.high, -high) + (a.high * b.low + a.low * b.high)};
+// e^x = scale 2^rest, where the scale is a power of two that lies between 2^-126 and 2^highest.
+// The hardware's exp2 then sees a small argument, which keeps x's precision, and makes no denormal.
+struct SplitExp { f32 scale, rest; };
+
+template <class T> ANYGFX_FUNCTION SplitExp split_exp(T x, int highest) {
+  const T bias = rounding_bias<T>() + Format<T>::BIAS;
+  const T biased = clamp(fma(x, log2_e<T>().high, bias), bias - 126, bias + highest);
+  const T rest = fma(x, log2_e<T>().low, fma(x, log2_e<T>().high, bias - biased));
+  return {bit_cast<T>(bits_of(biased) << Format<T>::FRACTION), rest};
 }
 
-template <class T> ANYGFX_FUNCTION Doubled<T> quotient(T a, Doubled<T> b) {
-  const T high = a / b.high;
-  return {high, (fused_multiply_add(-high, b.high, a) - high * b.low) / b.high};
+template <class T> ANYGFX_FUNCTION T exp(T x) {
+  if constexpr (is_single<T>) {
+    const SplitExp split = split_exp(x, 127);
+    return split.scale * native_exp2(split.rest);
+  } else {
+    return doubled_exp(Doubled<T>{x, 0});
+  }
 }
 
-// For finite x above 0. With x = m * 2^e and s = (m - 1) / (m + 1), log m = 2 (s + s^3 / 3 + s^5 / 5 + ...).
+template <class T> ANYGFX_FUNCTION T exp2(T x) {
+  if constexpr (is_single<T>) {
+    const bool is_denormal = x < -126;
+    return native_exp2(x + (is_denormal ? 64 : 0)) * (is_denormal ? 0x1p-64f : 1);
+  } else {
+    return doubled_exp(ln2<T>() * x);
+  }
+}
+
+template <class T> ANYGFX_FUNCTION T exp10(T x) { return doubled_exp(ln10<T>() * x); }
+
+template <class T> ANYGFX_FUNCTION T expm1(T x) {
+  const T overflowing = (Format<T>::BIAS + T(1.25)) * ln2<T>().high;
+  const ReducedExp<T> reduced = reduce_exp(Doubled<T>{fmin(fmax(x, T(-64)), overflowing), 0});
+  const T half_scale = two_to_the<T>(reduced.k - 1);  // 2^k itself may be out of range
+  const T half = fma(half_scale, reduced.excess.low, fma(half_scale, reduced.excess.high, half_scale - T(0.5)));
+  return magnitude(x) > T(0x1p-60) ? 2 * half : x;
+}
+
+// 1 / (1 + e^-x)
+template <class T> ANYGFX_FUNCTION T sigmoid(T x) {
+  if constexpr (is_single<T>) {
+    const SplitExp split = split_exp(x, 64);
+    return split.scale * native_reciprocal(split.scale + native_exp2(-split.rest));
+  } else {
+    const T small = exp(-magnitude(x));
+    return (x < 0 ? small : 1) / (1 + small);
+  }
+}
+
+// ---- Logarithms
+
+// x = 2^k (1 + f), where 1 + f is within a factor of √2 of 1.
+template <class T> struct ReducedLog { T k, f; };
+
+template <class T> ANYGFX_FUNCTION ReducedLog<T> reduce_log(T x) {
+  using F = Format<T>;
+  const bool is_denormal = x < smallest_normal<T>();
+  const auto bits = bits_of(is_denormal ? x * two_to_the<T>(F::FRACTION) : x);
+  const int k = typename F::SignedBits(bits - bits_of(T(0.70710678))) >> F::FRACTION;
+  return {T(is_denormal ? k - F::FRACTION : k), bit_cast<T>(bits - (typename F::Bits(k) << F::FRACTION)) - 1};
+}
+
+// log(1 + f) + addend. With s = f / (2 + f), the logarithm is 2 atanh s, and 2 s = f - s f.
+template <class T> ANYGFX_FUNCTION T reduced_log(T f, T addend) {
+  const T s = f * fast_reciprocal(2 + f), z = s * s;
+  return f + fma(s, fma(z, fma(z, log_polynomial(z), T(2) / 3), -f), addend);
+}
+
+// For a positive, finite x. A power multiplies its logarithm's error by up to 700.
 template <class T> ANYGFX_FUNCTION Doubled<T> doubled_log(T x) {
-  using F = Format<T>;
-  const int boost = x < two_to_the<T>(1 - F::BIAS) ? F::FRACTION : 0;
-  const auto bits = bit_cast<typename F::Bits>(x * two_to_the<T>(boost));
-  const auto field = bits >> F::FRACTION;
-  T m = bit_cast<T>(bits - ((field - F::BIAS) << F::FRACTION)), e = int(field) - F::BIAS - boost;
-  if (m > T(ROOT_2)) m /= 2, e += 1;
-
-  const Doubled<T> s = quotient(m - 1, Doubled<T>{2, 0} + Doubled<T>{m - 1, 0}), square = s * s;
-  T tail = 0;
-  ANYGFX_UNROLL for (int term = F::LOG_TERMS; term >= 2; --term) tail = (tail + T(1) / (2 * term + 1)) * square.high;
-  const Doubled<T> series = s + s * square * (quotient(T(1), Doubled<T>{3, 0}) + Doubled<T>{tail, 0});
-  return Doubled<T>{e, 0} * Doubled<T>{T(LN2), F::LN2_LOW} + Doubled<T>{2 * series.high, 2 * series.low};
+  const auto [k, f] = reduce_log(x);
+  const T inverse = fast_reciprocal(2 + f), high = rounded_product(f, inverse);
+  const Doubled<T> s{high, fma(-high, f, fma(T(-2), high, f)) * inverse}, z = s * s;
+  const Doubled<T> tail = s * z * (two_thirds<T>() + Doubled<T>{rounded_product(z.high, log_polynomial(z.high)), 0});
+  return ln2<T>() * k + (Doubled<T>{2 * s.high, 2 * s.low} + tail);
 }
 
-// With x = k log 2 + r, Taylor's series for exp r.
-template <class T> ANYGFX_FUNCTION T doubled_exp(Doubled<T> x) {
-  using F = Format<T>;
-  if (!(magnitude(x.high) < T((F::BIAS + 2 * F::FRACTION) * LN2))) return x.high < 0 ? 0 : x.high * infinity<T>();
-  const T k = round_down(x.high * T(1 / LN2) + T(0.5));
-  const T r = fused_multiply_add(-k, T(LN2), x.high) + (x.low - k * F::LN2_LOW);
-  T sum = 1;
-  ANYGFX_UNROLL for (int term = F::EXP_TERMS; term >= 2; --term) sum = fused_multiply_add(sum, r * (T(1) / term), T(1));
-  // Two factors, since 2^k itself may be out of range.
-  return fused_multiply_add(sum, r, T(1)) * two_to_the<T>(int(k) / 2) * two_to_the<T>(int(k) - int(k) / 2);
+// Replaces a logarithm that was computed for a positive, finite x, if x is not one.
+template <class T> ANYGFX_FUNCTION T with_log_limits(T x, T logarithm) {
+  return is_positive_finite(x) ? logarithm : x == 0 ? -infinity<T>() : x > 0 ? x : not_a_number<T>();
 }
 
-template <class T> ANYGFX_FUNCTION bool is_ordinary(T x) { return x > 0 && x < infinity<T>(); }
-
-template <class T> ANYGFX_FUNCTION T exp(T x) { return doubled_exp(Doubled<T>{x, 0}); }
+template <class T> ANYGFX_FUNCTION T log2(T x) {
+  if constexpr (is_single<T> && NATIVE_LOG2_IS_ACCURATE_NEAR_1) {
+    const bool is_denormal = x < smallest_normal<T>();
+    return native_log2(x * (is_denormal ? 0x1p32f : 1)) - (is_denormal ? 32 : 0);
+  } else {
+    const auto [k, f] = reduce_log(x);
+    const T logarithm = reduced_log(f, T(0));
+    return with_log_limits(x, k + fma(logarithm, log2_e<T>().high, logarithm * log2_e<T>().low));
+  }
+}
 
 template <class T> ANYGFX_FUNCTION T log(T x) {
-  if (!is_ordinary(x)) return x == 0 ? -infinity<T>() : x > 0 ? x : not_a_number<T>();
-  const Doubled<T> result = doubled_log(x);
-  return result.high + result.low;
+  if constexpr (is_single<T> && NATIVE_LOG2_IS_ACCURATE_NEAR_1) {
+    return log2(x) * ln2<T>().rounded();
+  } else {
+    const auto [k, f] = reduce_log(x);
+    return with_log_limits(x, fma(k, ln2<T>().high, reduced_log(f, k * ln2<T>().low)));
+  }
 }
 
-// The special cases are C's.
+// Doubled precision makes it exact at the powers of ten.
+template <class T> ANYGFX_FUNCTION T log10(T x) {
+  return with_log_limits(x, (doubled_log(x) * log10_e<T>()).rounded());
+}
+
+template <class T> ANYGFX_FUNCTION T log1p(T x) {
+  const T sum = 1 + x, lost = (x - (sum - 1)) * fast_reciprocal(sum);
+  const auto [k, f] = reduce_log(sum);
+  const T rest = reduced_log(k == 0 ? x : f, k == 0 ? 0 : fma(k, ln2<T>().low, lost));
+  return x == 0 ? x : with_log_limits(sum, fma(k, ln2<T>().high, rest));
+}
+
+// log(e^a + e^b)
+template <class T> ANYGFX_FUNCTION T logaddexp(T a, T b) {
+  return fmax(a, b) + log1p(exp(a == b ? 0 : -magnitude(a - b)));  // equal infinities have no difference
+}
+
+// ---- Powers
+
 template <class T> ANYGFX_FUNCTION T pow(T x, T y) {
   const T size = magnitude(x);
-  const bool is_whole = round_down(y) == y, is_odd = is_whole && round_down(y / 2) != y / 2;
+  const bool is_whole = floor(y) == y, is_odd = is_whole && floor(y / 2) != y / 2;
   if (y == 0 || x == 1) return 1;
-  if (x < 0 && size < infinity<T>() && !is_whole) return not_a_number<T>();
-  const Doubled<T> logarithm = is_ordinary(size) ? doubled_log(size) : Doubled<T>{log(size), 0};
-  const T result = size == 1 ? 1 : doubled_exp(logarithm * Doubled<T>{y, 0});
-  return is_odd ? with_sign_of(result, x) : result;
+  if (x < 0 && isfinite(x) && !is_whole) return not_a_number<T>();
+  Doubled<T> logarithm = doubled_log(size);
+  logarithm.high = with_log_limits(size, logarithm.high);
+  const T result = size == 1 ? 1 : doubled_exp(logarithm * y);
+  return is_odd ? copysign(result, x) : result;
 }
 
-}  // namespace exponential
+}  // namespace math
+
+namespace exponential = math;  // its name in release 0.1.0
+
 }  // namespace anygfx

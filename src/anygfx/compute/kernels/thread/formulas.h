@@ -1,7 +1,8 @@
 // What each element-wise function does to one element, with NumPy's results at the edges.
 // Operands arrive widened to at least 32 bits; narrow integers wrap when the result is stored.
+// complex_formulas.h adds the complex forms of the math library's functions.
 
-#include "anygfx/thread/exponential.h"
+#include "anygfx/thread/math.h"
 
 namespace anygfx {
 namespace formulas {
@@ -28,29 +29,15 @@ ANYGFX_UNARY(negative) {
 }
 
 ANYGFX_UNARY(absolute) {
-  if constexpr (is_complex<T>) {
-    const auto re = magnitude(a.re), im = magnitude(a.im);
-    const auto infinity = exponential::infinity<typename T::Real>();
-    return re == infinity || im == infinity ? infinity : magnitude(a);  // even beside a NaN
-  } else {
-    return magnitude(a);
-  }
+  if constexpr (is_complex<T>) return math::hypot(a.re, a.im);
+  else return magnitude(a);
 }
 
-ANYGFX_UNARY(conjugate) { return conjugate_if<true>(a); }
-ANYGFX_UNARY(sqrt) { return square_root(a); }
+ANYGFX_UNARY(sign) { return a > 0 ? T(1) : a == 0 ? T(0) : a == a ? T(-1) : a; }
 
-ANYGFX_UNARY(exp) { return exponential::exp(a); }
-ANYGFX_UNARY(log) { return exponential::log(a); }
-
-ANYGFX_UNARY(floor) {
-  if constexpr (is_float<T>) return round_down(a);
-  else return a;
-}
-
-ANYGFX_UNARY(ceil) {
-  if constexpr (is_float<T>) return -round_down(-a);
-  else return a;
+ANYGFX_UNARY(signbit) {
+  if constexpr (is_float<T>) return math::signbit(a);
+  else return is_signed<T> && a >> (8 * sizeof(T) - 1);
 }
 
 ANYGFX_BINARY(add) { return T(wrapping(a) + wrapping(b)); }
@@ -60,7 +47,7 @@ ANYGFX_UNARY(square) { return multiply(a, a); }
 
 ANYGFX_BINARY(power) {
   if constexpr (is_float<T>) {
-    return exponential::pow(a, b);
+    return math::pow(a, b);
   } else {
     T result = 1;
     for (auto bits = wrapping(b); bits; bits /= 2, a = square(a)) result = bits % 2 ? multiply(result, a) : result;
@@ -85,13 +72,29 @@ ANYGFX_BINARY(divide) {
   }
 }
 
-// C's fmod, by long division in base 2, where every step is exact.
-template <class T> ANYGFX_FUNCTION T truncated_remainder(T a, T b) {
-  T left = magnitude(a), step = magnitude(b);
-  if (!(step > 0) || left - left != 0) return exponential::not_a_number<T>();
-  while (step * 2 <= left) step *= 2;
-  for (; left >= magnitude(b); step /= 2) left -= left >= step ? step : 0;
-  return with_sign_of(left, a);
+// The quotient rounds toward zero, so the remainder has the dividend's sign. Integers divided by 0 give 0.
+ANYGFX_BINARY(truncated_divide) {
+  if constexpr (is_float<T>) return math::trunc(a / b);
+  else return b == 0 ? T(0) : is_signed<T> && b == T(-1) ? negative(a) : a / b;
+}
+
+ANYGFX_BINARY(fmod) {
+  if constexpr (is_float<T>) return math::fmod(a, b);
+  else return b == 0 ? T(0) : subtract(a, multiply(truncated_divide(a, b), b));
+}
+
+ANYGFX_UNARY(reciprocal) {
+  if constexpr (is_float<T>) return 1 / a;
+  else return truncated_divide(T(1), a);
+}
+
+ANYGFX_BINARY(gcd) {
+  auto divisor = magnitude(a), rest = magnitude(b);
+  while (rest != 0) {
+    const auto next = divisor % rest;
+    divisor = rest, rest = next;
+  }
+  return T(divisor);
 }
 
 template <class T> struct Division { T quotient, remainder; };
@@ -99,7 +102,7 @@ template <class T> struct Division { T quotient, remainder; };
 // The quotient rounds down, so the remainder has the divisor's sign. Integers divided by 0 give 0.
 template <class T> ANYGFX_FUNCTION Division<T> floored(T a, T b) {
   if constexpr (is_float<T>) {
-    T remainder = truncated_remainder(a, b), quotient = (a - remainder) / b;
+    T remainder = math::fmod(a, b), quotient = (a - remainder) / b;
     if (b == 0) return {a / b, remainder};
     if (remainder == 0) remainder = with_sign_of(T(0), b);
     else if ((b < 0) != (remainder < 0)) remainder += b, quotient -= 1;
@@ -118,6 +121,56 @@ ANYGFX_BINARY(floor_divide) { return floored(a, b).quotient; }
 ANYGFX_BINARY(remainder) { return floored(a, b).remainder; }
 ANYGFX_BINARY(minimum) { return a < b || a != a ? a : b; }
 ANYGFX_BINARY(maximum) { return a > b || a != a ? a : b; }
+ANYGFX_BINARY(fmin) { return a < b || b != b ? a : b; }
+ANYGFX_BINARY(fmax) { return a > b || b != b ? a : b; }
+
+// ---- Rounding, which leaves integers as they are
+
+#define ANYGFX_ROUNDING(name)                         \
+  ANYGFX_UNARY(name) {                                \
+    if constexpr (is_float<T>) return math::name(a);  \
+    else return a;                                    \
+  }
+ANYGFX_ROUNDING(floor)
+ANYGFX_ROUNDING(ceil)
+ANYGFX_ROUNDING(trunc)
+ANYGFX_ROUNDING(rint)
+#undef ANYGFX_ROUNDING
+
+// ---- The math library, for floats
+
+using math::exp, math::exp2, math::exp10, math::expm1, math::sigmoid;
+using math::log, math::log2, math::log10, math::log1p, math::logaddexp;
+using math::sqrt, math::rsqrt, math::cbrt, math::hypot;
+using math::sin, math::cos, math::tan, math::asin, math::acos, math::atan, math::atan2;
+using math::sinh, math::cosh, math::tanh, math::asinh, math::acosh, math::atanh;
+using math::erf, math::erfc, math::erfinv, math::lgamma, math::digamma;
+using math::copysign, math::nextafter, math::ldexp;
+using math::fast_exp, math::fast_divide, math::fast_reciprocal, math::fast_tanh, math::fast_sigmoid, math::fast_erf;
+
+ANYGFX_UNARY(frexp_exponent) { return math::exponent_of(a); }
+
+ANYGFX_UNARY(frexp_mantissa) {
+  int exponent;
+  return math::frexp(a, &exponent);
+}
+
+// ---- The parts of complex numbers
+
+ANYGFX_BINARY(complex) { return Complex<T>{a, b}; }
+ANYGFX_UNARY(conjugate) { return conjugate_if<true>(a); }
+
+ANYGFX_UNARY(real) {
+  if constexpr (is_complex<T>) return a.re;
+  else return a;
+}
+
+ANYGFX_UNARY(imag) {
+  if constexpr (is_complex<T>) return a.im;
+  else return T(0);
+}
+
+ANYGFX_UNARY(angle) { return math::atan2(imag(a), real(a)); }
 
 // ---- Comparisons. No type holds both i64 and u64, so NumPy compares those as they are.
 
