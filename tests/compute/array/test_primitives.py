@@ -156,7 +156,7 @@ def test_misuse(gpu, misuse, error, message):
 )
 def test_the_kernels_for_arrays_past_2_to_the_31_are_right(gpu, case, monkeypatch):
     monkeypatch.setattr(axes, "NARROW_LIMIT", 0)
-    monkeypatch.setitem(PROGRAMS, gpu, {})
+    monkeypatch.setitem(PROGRAMS, gpu, PROGRAMS.default_factory())
     assert run_case(case, gpu).problems == ()
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import anygfx
-from anygfx.compute.ops import axes, call
+from anygfx.compute.ops import axes
 from anygfx.compute.ops.call import PROGRAMS
 from anygfx.compute.ops.cases import Case
 from anygfx.compute.ops.fft import roots, tiles
@@ -63,8 +63,8 @@ def test_every_length_fits_a_workgroup(dtype):
 
 
 def test_tables_of_old_plans_are_released(replanning_gpu, monkeypatch):
-    monkeypatch.setattr(call, "_MOST_TABLE_BYTES", 1)
+    monkeypatch.setattr(PROGRAMS[replanning_gpu], "_most_bytes", 1)
     for signals in (2, 3, 4):
         spectra = anygfx.fft.fft(anygfx.asarray(np.ones((signals, 256), np.complex64), replanning_gpu))
         assert (spectra.numpy() == 256 * np.eye(1, 256)).all()
-    assert len(PROGRAMS[replanning_gpu]) == 1
+    assert len(PROGRAMS[replanning_gpu]) == 2  # one in each generation

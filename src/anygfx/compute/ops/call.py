@@ -14,6 +14,7 @@ from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan_cache import PlanCache
 from anygfx.compute.ops.program import Program
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.buffer import Buffer, bind, is_same_view, may_overlap, memory_of
@@ -22,10 +23,10 @@ from anygfx.compute.runtime.layout import Layout
 from anygfx.compute.runtime.opening import device as open_device
 from anygfx.compute.runtime.stream import Stream
 
-_MOST_PROGRAMS = 4096  # per device; kernels stay loaded when their plans are dropped
-_MOST_TABLE_BYTES = 256 << 20  # per device, besides the newest program's
-
-PROGRAMS: defaultdict[Device, dict[Hashable, _Prepared]] = defaultdict(dict)
+# Kernels stay loaded when their plans are dropped.
+PROGRAMS: defaultdict[Device, PlanCache[_Prepared]] = defaultdict(
+    lambda: PlanCache(bytes_of=lambda prepared: prepared.program.table_bytes)
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +77,7 @@ class Operation:
         out = operands[-1]
         detour = out is not None and self._overlaps_an_input(out, operands)
         key = (self, detour, *options, *layouts)
-        prepared = PROGRAMS[device].get(key) or self._prepare(device, key, layouts, options, detour)
+        prepared = PROGRAMS[device].recent.get(key) or self._prepare(device, key, layouts, options, detour)
         if shared:
             self._order_streams(operands, stream)
         values += scalars
@@ -96,17 +97,14 @@ class Operation:
         options: Sequence[Any],
         detour: bool,
     ) -> _Prepared:
+        if prepared := PROGRAMS[device].find(key):
+            return prepared
         plan, results = self.plan(chip_of(device), layouts, options, detour)
         places = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
         prepared = _Prepared(
             Program(device, plan), [(places.get(result.slot), result.layout) for result in results]
         )
-        kept = list(PROGRAMS[device].values()) if plan.tables else []
-        table_bytes = sum(cached.program.table_bytes for cached in kept)
-        if len(PROGRAMS[device]) >= _MOST_PROGRAMS or table_bytes > _MOST_TABLE_BYTES:
-            PROGRAMS[device].clear()
-        PROGRAMS[device][key] = prepared
-        return prepared
+        return PROGRAMS[device].add(key, prepared)
 
     def _overlaps_an_input(self, out: Buffer, operands: Sequence[Buffer | None]) -> bool:
         for place, operand in enumerate(operands[:-1]):
