@@ -1,8 +1,11 @@
-"""PyTorch's layers on anygfx, and their operators in `torch.ops.anygfx`. Needs the `torch` extra."""
+"""Makes "anygfx" a device of PyTorch's, and offers layers for its other devices. Needs the `torch` extra."""
 
 from anygfx.compute.frameworks.torch.conversion import Report, convert, report
 from anygfx.compute.frameworks.torch.declared import register_at_first_use as _register_at_first_use
+from anygfx.compute.frameworks.torch.device.registration import register as _register
+from anygfx.compute.frameworks.torch.device.registration import use
 
-__all__ = ["Report", "convert", "report"]
+__all__ = ["Report", "convert", "report", "use"]
 
 _register_at_first_use()
+_register()

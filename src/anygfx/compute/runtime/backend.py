@@ -72,8 +72,8 @@ class Backend(ABC):
         """Free and total bytes."""
 
     @abstractmethod
-    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
-        """Returns once `source` may change."""
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any, offset: int = 0) -> None:
+        """Copies to `offset` bytes into an allocation, and returns once `source` may change."""
 
     @abstractmethod
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:

@@ -104,9 +104,9 @@ class CudaBackend(DriverBackend):
         free, total = self._do(driver.cuMemGetInfo)
         return free, total
 
-    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any, offset: int = 0) -> None:
         self.synchronize(stream)
-        self._do(driver.cuMemcpyHtoDAsync, address, source.ctypes.data, source.nbytes, stream)
+        self._do(driver.cuMemcpyHtoDAsync, address + offset, source.ctypes.data, source.nbytes, stream)
         self.synchronize(stream)
 
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from anygfx.compute.runtime.layout import Layout, alignment_of, dense_strides
 from anygfx.compute.runtime.memory import Memory
 from anygfx.compute.runtime.stream import Stream
 
-CPU, CUDA, CUDA_HOST, ROCM = 1, 2, 3, 10
+CPU, CUDA, CUDA_HOST, ROCM, EXTENSION = 1, 2, 3, 10, 12
 _NO_ORDERING = -1
 # How DLPack spells each vendor's default stream, and the numbers that it forbids.
 _DEFAULT_STREAM = {CUDA: 1, ROCM: 0}
@@ -74,6 +76,14 @@ def _python_api(name: str, result: Any, *arguments: Any) -> Any:
 _capsule_name = _python_api("PyCapsule_GetName", ctypes.c_char_p, ctypes.py_object)
 _capsule_pointer = _python_api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 _rename_capsule = _python_api("PyCapsule_SetName", ctypes.c_int, ctypes.py_object, ctypes.c_char_p)
+_new_capsule = _python_api(
+    "PyCapsule_New", ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p
+)
+_allocate_zeros = _python_api("PyMem_RawCalloc", ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
+
+# Managed tensors with no deleter, each as a pointer and as bytes. A consumer looks for the deleter when its
+# tensor dies, so these are never freed. There are as many as calls have ever overlapped.
+_idle_descriptors: list[tuple[ctypes.c_void_p, Any]] = []
 
 
 def _open(capsule: Any) -> tuple[Any, bytes]:
@@ -83,6 +93,39 @@ def _open(capsule: Any) -> tuple[Any, bytes]:
         raise BadValue("the DLPack capsule was already consumed")
     structure, used_name = _CAPSULES[name]
     return structure.from_address(_capsule_pointer(capsule, name)), used_name
+
+
+def element_type(capsule: Any) -> tuple[int, int, int]:
+    """DLPack's code, bits and lanes."""
+    tensor = _open(capsule)[0].tensor
+    return tensor.code, tensor.bits, tensor.lanes
+
+
+def capsule_maker(
+    device_type: int, element: tuple[int, int, int], shape: Sequence[int], strides: Sequence[int]
+) -> Callable[[int, Callable[[Any], Any]], Any]:
+    """A function that shows an address to a consumer, in a short-lived capsule that owns nothing."""
+    axes = [(ctypes.c_int64 * len(values))(*values) for values in (shape, strides)]
+    template = _Tensor(0, device_type, 0, len(shape), *element, *axes)
+    after_address = bytes(template)[_Tensor.device_type.offset :]
+    fill = struct.Struct(f"P{len(after_address)}s").pack_into
+
+    def show(address: int, consume: Callable[[Any], Any], _keep_alive: object = axes) -> Any:
+        try:
+            descriptor = _idle_descriptors.pop()
+        except IndexError:
+            descriptor = _new_descriptor()
+        fill(descriptor[1], 0, address, after_address)
+        consumed = consume(_new_capsule(descriptor[0], b"dltensor", None))
+        _idle_descriptors.append(descriptor)
+        return consumed
+
+    return show
+
+
+def _new_descriptor() -> tuple[ctypes.c_void_p, Any]:
+    pointer = _allocate_zeros(1, ctypes.sizeof(_Managed))
+    return ctypes.c_void_p(pointer), (ctypes.c_char * ctypes.sizeof(_Tensor)).from_address(pointer)
 
 
 class _Described:

@@ -161,8 +161,8 @@ class HipBackend(DriverBackend):
         # Newer drivers report the host's memory as the APU's own, so a sum could count it twice.
         return max(free.value, host_free), max(total.value, host_total)
 
-    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
-        self._copy(address, source.ctypes.data, source.nbytes, stream)
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any, offset: int = 0) -> None:
+        self._copy(address + offset, source.ctypes.data, source.nbytes, stream)
 
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
         self._copy(destination.ctypes.data, address + offset, destination.nbytes, stream)

@@ -67,6 +67,10 @@ class Allocator:
         self._pooling = backend.pools_memory
         # By size, then by the last stream's id. Only its idle blocks keep a dropped stream alive.
         self._idle: dict[int, dict[int, list[tuple[int, Stream]]]] = {}
+        self.used_bytes = 0  # in the blocks that are not idle
+        self.peak_used_bytes = 0
+        self.reserved_bytes = 0  # in all the blocks that the driver gave
+        self.peak_reserved_bytes = 0
 
     def allocate(self, nbytes: int, stream: Stream) -> Memory:
         if not nbytes:
@@ -74,23 +78,29 @@ class Allocator:
         if stream._lender:
             return stream._lender(nbytes)
         if not self._pooling:
-            return Memory(self._from_driver(nbytes), nbytes, stream, self._free)
+            return self._counted(Memory(self._from_driver(nbytes), nbytes, stream, self._free))
         size = _block_size(nbytes)
         try:
             address = self._idle[size][id(stream)].pop()[0]
         except LookupError:
             address = self._from_other_stream(size, stream) or self._from_driver(size)
-        return Memory(address, size, stream, self._keep)
+        return self._counted(Memory(address, size, stream, self._keep))
+
+    def _counted(self, memory: Memory) -> Memory:
+        self.used_bytes += memory.nbytes
+        if self.used_bytes > self.peak_used_bytes:
+            self.peak_used_bytes = self.used_bytes
+        return memory
 
     def supplier(self, nbytes: int) -> Callable[[Stream], Memory]:
         """`allocate` for a size that is asked for again and again."""
-        size, keep = _block_size(nbytes), self._keep
+        size, keep, counted = _block_size(nbytes), self._keep, self._counted
         by_stream = self._idle.setdefault(size, {})
 
         def supply(stream: Stream) -> Memory:
             if (blocks := by_stream.get(id(stream))) and not stream._lender:
                 try:
-                    return Memory(blocks.pop()[0], size, stream, keep)
+                    return counted(Memory(blocks.pop()[0], size, stream, keep))
                 except IndexError:  # another thread took the last
                     pass
             return self.allocate(nbytes, stream)
@@ -109,6 +119,12 @@ class Allocator:
         return None
 
     def _from_driver(self, nbytes: int) -> int:
+        address = self._allocate_or_make_room(nbytes)
+        self.reserved_bytes += nbytes
+        self.peak_reserved_bytes = max(self.peak_reserved_bytes, self.reserved_bytes)
+        return address
+
+    def _allocate_or_make_room(self, nbytes: int) -> int:
         with contextlib.suppress(OutOfMemory):
             return self._backend.allocate(nbytes)
         gc.collect()
@@ -131,9 +147,12 @@ class Allocator:
             blocks = by_stream.setdefault(id(stream), [])
             release_with(stream, by_stream.pop, id(stream), None)
         blocks.append((memory.address, stream))
+        self.used_bytes -= memory.nbytes
 
     def _free(self, memory: Memory) -> None:
         self._backend.free(memory.address)
+        self.used_bytes -= memory.nbytes
+        self.reserved_bytes -= memory.nbytes
 
     def never_reuse(self, memory: Memory) -> None:
         """For a block in use on a stream that we can't follow."""
@@ -150,9 +169,13 @@ class Allocator:
     def idle_bytes(self) -> int:
         return sum(size * len(blocks) for size, blocks in self._idle_lists())
 
+    def reset_peaks(self) -> None:
+        self.peak_used_bytes, self.peak_reserved_bytes = self.used_bytes, self.reserved_bytes
+
     def trim(self) -> None:
         """Hands every idle block back to the driver."""
-        for _, blocks in self._idle_lists():
+        for size, blocks in self._idle_lists():
             with contextlib.suppress(IndexError):
                 while True:
                     self._backend.free(blocks.pop()[0])
+                    self.reserved_bytes -= size

@@ -100,8 +100,8 @@ def _ordinal(kind: str, which: str, strict: bool) -> int:
 _OPENERS = {"virtual": _virtual, "cuda": _cuda, "hip": _hip}
 
 
-@functools.cache
-def _best_device() -> str:
+def best_real_gpu() -> str:
+    """Its name. With none, a DeviceError gives each vendor's reason."""
     reasons = []
     try:
         from anygfx.compute.runtime.hip import best_ordinal
@@ -116,11 +116,19 @@ def _best_device() -> str:
             return "cuda:0"
     except DeviceError as error:
         reasons.append(str(error))
-    spec = f"virtual:{DEFAULT_VIRTUAL_TARGET}"
-    warnings.warn(
-        f"no real GPU is usable ({'; '.join(reasons)}), so anygfx is emulating {spec} on the CPU, which is "
-        "slow. Set ANYGFX_DEVICE to choose a device and silence this.",
-        AnygfxWarning,
-        stacklevel=3,
-    )
-    return spec
+    raise DeviceError(f"no real GPU is usable ({'; '.join(reasons)})")
+
+
+@functools.cache
+def _best_device() -> str:
+    try:
+        return best_real_gpu()
+    except DeviceError as error:
+        spec = f"virtual:{DEFAULT_VIRTUAL_TARGET}"
+        warnings.warn(
+            f"{error}, so anygfx is emulating {spec} on the CPU, which is slow. "
+            "Set ANYGFX_DEVICE to choose a device and silence this.",
+            AnygfxWarning,
+            stacklevel=3,
+        )
+        return spec

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from anygfx._support.errors import BadValue
 from anygfx.compiler.choice import COMPILERS
 from anygfx.compute.runtime.amd_loader import checked_code_object, describe
 from anygfx.compute.runtime.backend import Backend, Chip, Dim3, Function, Launcher
@@ -54,16 +55,24 @@ class VirtualBackend(Backend):
         total = host_memory_bytes()
         return total - sum(region.nbytes for region in self._regions.copy().values()), total
 
-    def upload(self, address: int, source: NDArray[np.uint8], stream: Any) -> None:
-        ctypes.memmove(self.host_pointer(address, source.nbytes), source.ctypes.data, source.nbytes)
+    def upload(self, address: int, source: NDArray[np.uint8], stream: Any, offset: int = 0) -> None:
+        self._gpu.mark_written(address + offset, source.nbytes)
+        ctypes.memmove(self._on_host(address) + offset, source.ctypes.data, source.nbytes)
 
     def download(self, destination: NDArray[np.uint8], address: int, offset: int, stream: Any) -> None:
-        source = self._regions[address].host_pointer + offset
-        ctypes.memmove(destination.ctypes.data, source, destination.nbytes)
+        ctypes.memmove(destination.ctypes.data, self._on_host(address) + offset, destination.nbytes)
 
     def host_pointer(self, address: int, nbytes: int) -> int:
         self._gpu.mark_written(address, nbytes)  # the engine can't see what the host writes
-        return int(self._regions[address].host_pointer)
+        return self._on_host(address)
+
+    def _on_host(self, address: int) -> int:
+        if region := self._regions.get(address):
+            return int(region.host_pointer)
+        for start, region in self._regions.copy().items():
+            if start <= address < start + region.nbytes:
+                return int(region.host_pointer + address - start)
+        raise BadValue(f"no memory of {self.spec} lies at {address:#x}")
 
     def load(self, code: bytes) -> tuple[Any, dict[str, Function]]:
         parsed = checked_code_object(code, self.chip)

@@ -1,0 +1,42 @@
+"""Gives PyTorch the kernels of the device."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from anygfx.compute.frameworks.torch.device.internals import Function, untraced
+
+_ATEN = torch.library.Library("aten", "IMPL")
+
+
+def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
+    """Registers a Python function as the device's kernel of an ATen overload, such as "add.Tensor"."""
+    _ATEN.impl(name, untraced(kernel), key)
+
+
+def implements(*names: str) -> Callable[[Function], Function]:
+    def register(kernel: Function) -> Function:
+        for name in names:
+            implement(name, kernel)
+        return kernel
+
+    return register
+
+
+def fall_through(name: str, key: str) -> None:
+    _ATEN.impl(name, torch.library.fallthrough_kernel, key)
+
+
+def intercept(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
+    """Replaces a function of PyTorch's that no kernel reaches. `wrapper` takes the original first."""
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def replacement(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
+
+    setattr(owner, name, replacement)
