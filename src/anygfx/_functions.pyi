@@ -1,4 +1,6 @@
 # scripts/write_stub.py writes this file.
+from anygfx.compute.ops.attention.functions import attention as attention
+from anygfx.compute.ops.attention.functions import attention_backward as attention_backward
 from anygfx.compute.ops.batch_norm.functions import batch_norm as batch_norm
 from anygfx.compute.ops.batch_norm.functions import batch_norm_backward as batch_norm_backward
 from anygfx.compute.ops.compress import compress as compress

@@ -35,7 +35,8 @@ class Program:
         self._tables = [_placed(device, table) for table in plan.tables]
         self.table_bytes = sum(memory.nbytes for memory in self._tables)
         self._device, self._checks_indices = device, False
-        self._steps = [self._bind(device, launch) for launch in plan.launches]
+        # A launch of no workgroups only has its kernel loaded, ready for a later size that needs it.
+        self._steps = [self._bind(device, launch) for launch in plan.launches if launch.workgroups]
 
     def run(self, values: list[Any], stream: Stream) -> list[Memory]:
         """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations."""

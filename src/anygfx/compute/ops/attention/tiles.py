@@ -1,0 +1,187 @@
+"""The tile that an attention kernel is built with: the fastest that fits the registers and LDS."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from anygfx.compute.ops.axes import divide_up
+from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import DType
+from anygfx.targets import Feature, Generation
+
+FEW_ROWS = 16  # up to this many, a workgroup's time goes to loading keys and values
+_FIRST_WITH_MMA = 80
+_MOST_REGISTERS = 212  # of 256, by our estimate, which leaves out addresses
+
+
+class Job(enum.Enum):
+    """What a launch computes."""
+
+    OUT = enum.auto()
+    OUT_OF_FEW_ROWS = enum.auto()
+    QUERY_GRADIENT = enum.auto()
+    KEY_AND_VALUE_GRADIENTS = enum.auto()
+    KEY_GRADIENT = enum.auto()
+    VALUE_GRADIENT = enum.auto()
+
+
+class Form(NamedTuple):
+    """All that a kernel's code depends on. No length is part of it."""
+
+    chip: Chip
+    dtype: DType
+    head_size: int
+    value_size: int
+    vector: int  # elements of a row that are aligned together, in every operand
+    mask_type: DType | None
+    dropout: bool
+    batch_rank: int
+
+
+class Tile(NamedTuple):
+    waves: int
+    wave_rows: int
+    columns: int
+    row_lanes: int = 0  # lanes that share a row on the vector unit; 0 on the matrix unit
+    parks: bool = False  # the resident rows wait in LDS
+    buffers: int = 1  # with 2, tiles are copied straight from global memory to LDS
+    occupancy: int = 1  # workgroups that a compute unit should hold at once
+
+    @property
+    def rows(self) -> int:
+        return self.waves * self.wave_rows
+
+
+class _Operands(NamedTuple):
+    """The head sizes of a job's operands, by the part that they play."""
+
+    resident: tuple[int, ...]  # each is multiplied by a streamed operand of its size, which gives scores
+    summed: tuple[int, ...]  # the results; each is a weighted sum of a streamed operand of its size
+
+
+def _operands(form: Form, job: Job) -> _Operands:
+    head, value = form.head_size, form.value_size
+    if job in (Job.QUERY_GRADIENT, Job.KEY_GRADIENT):
+        return _Operands((head, value), (head,))
+    if job is Job.KEY_AND_VALUE_GRADIENTS:
+        return _Operands((head, value), (head, value))
+    return _Operands((head,), (value,))
+
+
+def _has(chip: Chip, feature: Feature) -> bool:
+    return chip.target is not None and feature in chip.target.features
+
+
+def _has_matrix_unit(form: Form) -> bool:
+    chip = form.chip
+    has_one = (
+        chip.compute_capability >= _FIRST_WITH_MMA or _has(chip, Feature.MFMA) or _has(chip, Feature.WMMA)
+    )
+    return has_one and form.dtype.itemsize == 2
+
+
+def dot_length(form: Form) -> int:
+    """The products that one instruction of the vector unit adds."""
+    return 2 if form.dtype == dtypes.FLOAT16 and _has(form.chip, Feature.DOT2_F16) else 1
+
+
+class _Needs:
+    """What a tile takes of a compute unit. This mirrors kernels/block/attention_tiles.h."""
+
+    def __init__(self, form: Form, job: Job, tile: Tile) -> None:
+        self.form, self.job, self.tile, self.operands = form, job, tile, _operands(form, job)
+        self.sum_bytes = dtypes.widened(form.dtype).itemsize
+        if tile.row_lanes:
+            self.k_pack, self.padding = dot_length(form), 0
+            self.staged_bytes = self.sum_bytes // self.k_pack
+        else:
+            self.k_pack, self.padding, self.staged_bytes = 4 if form.chip.target else 1, 8, 2
+
+    def padded(self, *sizes: int) -> int:
+        step = 4 * self.tile.row_lanes or 16
+        return sum(divide_up(size, step) * step for size in sizes)
+
+    def are_met(self) -> bool:
+        return self.lds_bytes() <= self.form.chip.lds_bytes and self.registers() <= _MOST_REGISTERS
+
+    def lds_bytes(self) -> int:
+        tile, (resident, summed) = self.tile, self.operands
+        if self.k_pack > 1:
+            line = self.padded(*resident, *summed) + self.padding * len(resident)
+        else:
+            line = self.padded(self.form.head_size, self.form.value_size) + self.padding * 2
+        kept_bits = tile.rows * tile.columns // 8 if self.form.dropout else 0
+        buffer = tile.columns * (line * self.staged_bytes + 3 * self.sum_bytes) + kept_bits + 16
+        parked = tile.rows * self.padded(*resident) * self.staged_bytes if tile.parks else 0
+        return tile.buffers * buffer + parked + 16
+
+    def registers(self) -> float:
+        """An estimate, fitted to clang's counts."""
+        form, tile, (resident, summed) = self.form, self.tile, self.operands
+        wave, target = form.chip.wave_size, form.chip.target
+        share = operand_share = tile.wave_rows / wave  # of a wave's rows, for one lane
+        if tile.row_lanes:
+            own_rows = share * tile.row_lanes
+            in_use = 2 * self.padded(max(*resident, *summed)) / tile.row_lanes * self.sum_bytes
+        else:
+            own_rows = tile.wave_rows / (16 if target else 8)
+            if target and target.generation is Generation.GFX11:
+                operand_share = own_rows  # every 16 lanes hold a whole operand
+            in_use = 32 * operand_share * (1 + 32 / tile.wave_rows)
+        score_arrays = len(resident) + (0.75 if form.dropout or form.mask_type is not None else 0)
+        sums = (share * (self.padded(*summed) + tile.columns * score_arrays) + 3 * own_rows) * self.sum_bytes
+        held = 0 if tile.parks else operand_share * self.padded(*resident) * self.staged_bytes
+        streamed = tile.columns * self.padded(form.head_size, form.value_size) * form.dtype.itemsize
+        in_flight = streamed / (tile.waves * wave) if tile.buffers == 1 else 0
+        return (sums + in_use + held + in_flight) / 4
+
+
+def lds_bytes(form: Form, job: Job, tile: Tile) -> int:
+    return _Needs(form, job, tile).lds_bytes()
+
+
+def tile_for(form: Form, job: Job) -> Tile:
+    tiles = [*_matrix_tiles(form, job), *_vector_tiles(form, job)]
+    return next((tile for tile in tiles if _Needs(form, job, tile).are_met()), tiles[-1])
+
+
+@functools.cache
+def key_jobs(form: Form) -> tuple[Job, ...]:
+    """The gradients of keys and values share their scores, if they fit together on the fastest unit."""
+    job = Job.KEY_AND_VALUE_GRADIENTS
+    tiles = list(_matrix_tiles(form, job)) or _vector_tiles(form, job)
+    fits = any(_Needs(form, job, tile).are_met() for tile in tiles)
+    return (job,) if fits else (Job.KEY_GRADIENT, Job.VALUE_GRADIENT)
+
+
+def _matrix_tiles(form: Form, job: Job) -> Iterator[Tile]:
+    if not _has_matrix_unit(form):
+        return
+    on_nvidia = form.chip.target is None
+    buffers = 2 if on_nvidia and form.vector == 8 else 1
+    if job is Job.OUT_OF_FEW_ROWS:
+        shapes = [(16, 64, False), (16, 32, False)] if on_nvidia else [(16, 32, False)]
+    elif on_nvidia:
+        shapes = [(32, 64, False), (32, 64, True), (16, 64, False), (16, 64, True), (16, 32, False)]
+    else:
+        shapes = [(32, 32, False), (16, 32, False)]
+    for wave_rows, columns, parks in (*shapes, (16, 32, True), (16, 16, False), (16, 16, True)):
+        yield Tile(4, wave_rows, columns, parks=parks, buffers=buffers)
+
+
+def _vector_tiles(form: Form, job: Job) -> Iterator[Tile]:
+    chip, size = form.chip, max(form.head_size, form.value_size)
+    words = size * dtypes.widened(form.dtype).itemsize // 4
+    row_lanes = 4 if words <= 80 else 8 if words <= 160 else 16
+    wave_groups, columns = chip.wave_size // row_lanes, 16 * dot_length(form)
+    # Before RDNA, a kernel with over 128 registers has its SIMD to itself, and nothing hides its waits.
+    is_gcn = chip.target is not None and chip.target.generation < Generation.GFX10_1
+    most_rows = 1 if job is Job.OUT_OF_FEW_ROWS else 2 if is_gcn else 4
+    threads = 128 if row_lanes == 4 else 256
+    for thread_rows in range(most_rows, 0, -1):
+        if thread_rows != 3:
+            yield Tile(threads // chip.wave_size, wave_groups * thread_rows, columns, row_lanes)
