@@ -82,7 +82,9 @@ def test_powers_and_logarithms_are_within_a_unit_or_so_in_the_last_place(gpu, dt
         theirs = getattr(np, name)(*(each.astype(np.longdouble) for each in operands)).astype(dtype)
         finite = np.isfinite(theirs)
         np.testing.assert_array_equal(ours[~finite], theirs[~finite])
-        np.testing.assert_array_max_ulp(ours[finite], theirs[finite], maxulp=1 if name == "power" or dtype == "f8" else 3)
+        np.testing.assert_array_max_ulp(
+            ours[finite], theirs[finite], maxulp=1 if name == "power" or dtype == "f8" else 3
+        )
         np.testing.assert_array_equal(np.signbit(ours[finite]), np.signbit(theirs[finite]))
 
 

@@ -53,7 +53,6 @@ fall_through("_copy_from", "Conjugate")
 fall_through("_copy_from", "Negative")
 
 
-@implements("_to_copy")
 def to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor:
     """Drops `non_blocking`, with which PyTorch would ask the device for an allocator of pinned memory."""
     return internals.cpu_kernel("_to_copy")(tensor, **options)

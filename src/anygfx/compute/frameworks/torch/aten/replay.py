@@ -1,0 +1,270 @@
+"""Traces a function of tensors once for each signature, and from then on replays its plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anygfx._support.errors import OutOfMemory
+from anygfx.compute.frameworks.torch.aten.arguments import Number
+from anygfx.compute.frameworks.torch.aten.traced import Traced, Untraceable, fresh
+from anygfx.compute.frameworks.torch.aten.tracer import Tracer, flattened, mapped
+from anygfx.compute.frameworks.torch.device.current import NAME, gpu, on_switch
+from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES, numpy_dtype
+from anygfx.compute.frameworks.torch.device.errors import out_of_memory
+from anygfx.compute.frameworks.torch.device.random import next_philox
+from anygfx.compute.frameworks.torch.device.tensors import layout_of, span, tensor_maker
+from anygfx.compute.ops import plan as planning
+from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions.nodes import Constant, Input, Value
+from anygfx.compute.ops.expressions.schedule import plan_values
+from anygfx.compute.ops.plan import Bits, Plan
+from anygfx.compute.ops.plan_cache import PlanCache
+from anygfx.compute.ops.program import Program
+from anygfx.compute.runtime.device import chip_of
+from anygfx.compute.runtime.dtypes import FLOAT64, INT64
+
+# Called with a Tracer, and with the positional and keyword arguments, whose tensors are traced.
+Traceable = Callable[[Tracer, Sequence[Any], dict[str, Any]], Any]
+
+_WORD = 2**64 - 1
+_PLAIN_TYPES = frozenset({type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
+
+_UNTRACEABLE = "untraceable"
+
+_replays: PlanCache[Replay | str] = PlanCache(most_plans=16384)
+on_switch(_replays.clear)
+
+
+def replayed(
+    trace: Traceable, otherwise: Callable[..., Any], takes_numbers: bool = False
+) -> Callable[..., Any]:
+    """A function that runs what `trace` does as one plan. Where it can't be traced, `otherwise` is called.
+
+    With `takes_numbers`, the integers and floats among its arguments are traced as `Number`s.
+    """
+    default_dtype = torch.get_default_dtype
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        signature: list[Hashable] = [trace, default_dtype()]
+        values: list[Any] = []
+        tensors: list[Tensor] = []
+        _describe(args, signature, values, tensors, takes_numbers)
+        if kwargs:
+            signature += kwargs
+            _describe(kwargs.values(), signature, values, tensors, takes_numbers)
+        key = tuple(signature)
+        replay = _replays.recent.get(key) or _prepared(key, trace, args, kwargs, takes_numbers)
+        if type(replay) is Replay and replay.spans and replay.overlaps(values):
+            replay = _prepared((key, "detour"), trace, args, kwargs, takes_numbers, detour=True)
+        if isinstance(replay, str):
+            return otherwise(*args, **kwargs)
+        return replay(values, tensors, kwargs.get("generator"))
+
+    return run
+
+
+def _describe(
+    arguments: Iterable[Any],
+    signature: list[Any],
+    values: list[Any],
+    tensors: list[Tensor],
+    takes_numbers: bool,
+) -> None:
+    """Every operator's call comes through here. It gives a value for each slot that `_Inputs` takes."""
+    for argument in arguments:
+        kind = type(argument)
+        if kind is Tensor or (kind not in _PLAIN_TYPES and kind is not int and isinstance(argument, Tensor)):
+            dtype = argument.dtype
+            if argument.is_cpu and not argument.ndim:
+                signature += (dtype, argument.item() if dtype.is_complex else None)
+                if not dtype.is_complex:
+                    values.append(argument.item() if dtype.is_floating_point else int(argument) & _WORD)
+                continue
+            address = argument.data_ptr()
+            signature += (
+                argument.shape,
+                argument.stride(),
+                dtype,
+                argument.device,
+                address & 15,
+                argument.is_neg(),
+            )
+            if dtype.is_complex:
+                signature.append(argument.is_conj())
+            values.append(address)
+            tensors.append(argument)
+        elif kind in _PLAIN_TYPES:
+            signature.append(argument)
+        elif kind is int or kind is float:
+            if takes_numbers:
+                signature.append(kind)
+                values.append(argument & _WORD if kind is int else argument)
+            else:
+                signature.append(argument if kind is int else argument.hex())
+        elif isinstance(argument, list | tuple):
+            signature += (list, len(argument))
+            _describe(argument, signature, values, tensors, False)
+        else:
+            signature.append(kind if kind is torch.Generator else repr(argument))
+
+
+def _prepared(
+    key: Hashable,
+    trace: Traceable,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    takes_numbers: bool,
+    detour: bool = False,
+) -> Replay | str:
+    if known := _replays.find(key):
+        return known
+    try:
+        return _replays.add(key, Replay(trace, args, kwargs, takes_numbers, detour))
+    except Untraceable:
+        return _replays.add(key, _UNTRACEABLE)
+
+
+class Replay:
+    """With `detour`, all is computed before any argument is written, since some of them share memory."""
+
+    def __init__(
+        self, trace: Traceable, args: Sequence[Any], kwargs: dict[str, Any], takes_numbers: bool, detour: bool
+    ) -> None:
+        device = gpu()
+        plan = Plan(chip_of(device))
+        tracer = Tracer(plan)
+        inputs = _Inputs(plan, takes_numbers)
+        with tracer.tracing():
+            args = [inputs.traced(argument) for argument in args]
+            returned = trace(
+                tracer, args, {name: inputs.traced(argument) for name, argument in kwargs.items()}
+            )
+
+        places = {id(traced): place for place, (_, _, traced) in enumerate(inputs.tensors)}
+        results = flattened(returned)
+        new = [result.value for result in results if isinstance(result, Traced) and id(result) not in places]
+        updates = inputs.updates()
+        made = iter(_plan(plan, new, updates, detour))
+        allocations = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
+
+        def maker(result: Any) -> Callable[[Any, Any], Any]:
+            if not isinstance(result, Traced):
+                return lambda memories, tensors: result
+            if (place := places.get(id(result))) is not None:
+                return lambda memories, tensors: tensors[place]
+            tensor = next(made)
+            make = tensor_maker(tensor.shape, tensor.strides, TORCH_DTYPES[tensor.dtype])
+            allocation = allocations[tensor.slot]
+            return lambda memories, tensors: make(memories[allocation])
+
+        self._makers = mapped(maker, returned)
+        self._is_single = callable(self._makers)
+        self._program, self._stream, self._draws = Program(device, plan), device.default_stream, tracer.draws
+        written = {tensor.slot for tensor, _ in updates}
+        # For each argument in memory: its slot, its length in bytes, and whether it is written.
+        self.spans = [
+            (tensor.slot, span(tensor.shape, tensor.strides) * tensor.dtype.itemsize, tensor.slot in written)
+            for _, tensor, _ in (inputs.tensors if written and len(inputs.tensors) > 1 and not detour else ())
+        ]
+
+    def overlaps(self, values: list[Any]) -> bool:
+        """Whether an argument that is written shares memory with another."""
+        end = written_end = 0
+        for start, nbytes, is_written in sorted([(values[slot], *rest) for slot, *rest in self.spans]):
+            if nbytes and start < (end if is_written else written_end):
+                return True
+            end = max(end, start + nbytes)
+            written_end = max(written_end, start + nbytes) if is_written else written_end
+        return False
+
+    def __call__(self, values: list[Any], tensors: list[Tensor], generator: torch.Generator | None) -> Any:
+        if self._draws:
+            seed, first = next_philox(self._draws, generator)
+            for offset in range(first, first + self._draws):
+                values += (seed, offset & _WORD)
+        try:
+            memories = self._program.run(values, self._stream)
+        except OutOfMemory as error:
+            raise out_of_memory(error) from None
+        if self._is_single:
+            return self._makers(memories, tensors)
+        return mapped(lambda make: make(memories, tensors), self._makers)
+
+
+class _Inputs:
+    """Traces arguments, with a slot for each value that `_describe` gives."""
+
+    def __init__(self, plan: Plan, takes_numbers: bool) -> None:
+        self._plan, self._takes_numbers = plan, takes_numbers
+        self._host_numbers: list[Traced] = []
+        self.tensors: list[tuple[Tensor, planning.Tensor, Traced]] = []
+
+    def traced(self, argument: Any) -> Any:
+        if self._takes_numbers and type(argument) in (int, float):
+            return self._number(Number, type(argument) is float)
+        return mapped(lambda item: self._tensor(item) if isinstance(item, Tensor) else item, argument)
+
+    def updates(self) -> list[tuple[planning.Tensor, Value]]:
+        if any(number.contents.is_written for number in self._host_numbers):
+            raise _two_devices("cpu")
+        return [
+            (tensor, _with_lazy_bits(real, traced.value))
+            for real, tensor, traced in self.tensors
+            if traced.contents.is_written
+        ]
+
+    def _number(self, kind: type[Constant], is_float: bool) -> Value:
+        slot = self._plan.scalar()
+        return kind(FLOAT64, slot) if is_float else kind(INT64, Bits(slot.slot))
+
+    def _tensor(self, real: Tensor) -> Traced:
+        if real.is_cpu and not real.ndim:
+            dtype = numpy_dtype(real.dtype)
+            number = (
+                graph.constant(real.item(), dtype)
+                if real.is_complex()
+                else self._number(Constant, real.is_floating_point())
+            )
+            self._host_numbers.append(fresh(graph.cast(number, dtype)))
+            return self._host_numbers[-1]
+        if real.device.type != NAME:
+            raise _two_devices(str(real.device))
+        tensor = planning.Tensor(self._plan.scalar().slot, layout_of(real))
+        self.tensors.append((real, tensor, Traced(_with_lazy_bits(real, Input(tensor)))))
+        return self.tensors[-1][2]
+
+
+def _with_lazy_bits(real: Tensor, value: Value) -> Value:
+    """From what a tensor's memory holds to what it means, or back."""
+    value = graph.pointwise("conjugate", value) if real.is_conj() else value
+    return graph.pointwise("negative", value) if real.is_neg() else value
+
+
+def _two_devices(other: str) -> RuntimeError:
+    return RuntimeError(
+        f"Expected all tensors to be on the same device, but found at least two devices, "
+        f"{NAME}:0 and {other}!"
+    )
+
+
+def _plan(
+    plan: Plan, results: list[Value], updates: list[tuple[planning.Tensor, Value]], detour: bool
+) -> list[planning.Tensor]:
+    for tensor, value in updates:
+        axes = zip(tensor.shape, tensor.strides, value.strides, strict=True)
+        if value.size and any(length > 1 and not stride and step for length, stride, step in axes):
+            raise RuntimeError(
+                "unsupported operation: more than one element of the written-to tensor refers to a single "
+                "memory location. Please clone() the tensor before performing the operation."
+            )
+    if not detour:
+        return plan_values(plan, results, updates)
+    made = plan_values(plan, [*results, *(value for _, value in updates)])
+    for temporary, (tensor, _) in zip(made[len(results) :], updates, strict=True):
+        plan_copy(plan, temporary, tensor)
+    return made[: len(results)]
