@@ -96,7 +96,7 @@ class _Kernel:
         name = "_".join(["fused", *list(self._formulas)[:4]])
         lines = [
             '#include "anygfx/block/loop_nest.h"',
-            '#include "anygfx/thread/formulas.h"' if self._has_complex else "",
+            '#include "anygfx/thread/complex_formulas.h"' if self._has_complex else "",
             "using namespace anygfx;",
             f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {name}(',
             f"    {', '.join(self._parameters)}, Nest nest) {{",
