@@ -151,6 +151,8 @@ struct Cursor {
   int lane, lanes;       // among the threads of its row
   Index split, begin, end;
   bool streams;  // a row is longer than its threads can hold, so each sweep loads it again
+  Offsets offsets[UNROLL];  // of the runs that it holds
+  int counts[UNROLL];
 
   ANYGFX_FUNCTION Cursor(const Nest& nest) : nest(nest), row{nest, {}, 1}, lane(threadIdx.x), lanes(1 << nest.lanes_log2) {
     split = workgroup_index();
@@ -181,19 +183,24 @@ struct Cursor {
   }
 
   // Calls `fetch` for UNROLL runs, so that their loads are in flight together, and then `use` for each.
-  template <class Fetch, class Use> ANYGFX_FUNCTION void sweep(Fetch fetch, Use use) const {
-    ANYGFX_NO_UNROLL for (Index first = begin; first < end; first += lanes * UNROLL) {
-      Offsets offsets[UNROLL];
-      int counts[UNROLL];
-      ANYGFX_UNROLL for (int u = 0; u < UNROLL; ++u) {
-        const Run<VECTOR> run = run_at(first + u * lanes + lane);
-        offsets[u] = run.offsets, counts[u] = run.count;
-        if (run.count > 0) fetch(run, u);
+  template <bool IsFirst, class Fetch, class Use> ANYGFX_FUNCTION void sweep(Fetch fetch, Use use) {
+    Index first = begin;
+    ANYGFX_NO_UNROLL do {
+      if (IsFirst || streams) {
+        ANYGFX_UNROLL for (int u = 0; u < UNROLL; ++u) {
+          const Run<VECTOR> run = run_at(first + u * lanes + lane);
+          offsets[u] = run.offsets, counts[u] = run.count;
+        }
       }
-      ANYGFX_UNROLL for (int u = 0; u < UNROLL; ++u) {
-        if (counts[u] > 0) use(Run<VECTOR>{nest, offsets[u], counts[u]}, u);
-      }
-      if (!REDUCES) break;
+      for_each_run(fetch);
+      for_each_run(use);
+      first += lanes * UNROLL;
+    } while (REDUCES && first < end);
+  }
+
+  template <class Visit> ANYGFX_FUNCTION void for_each_run(Visit visit) const {
+    ANYGFX_UNROLL for (int u = 0; u < UNROLL; ++u) {
+      if (counts[u] > 0) visit(Run<VECTOR>{nest, offsets[u], counts[u]}, u);
     }
   }
 
@@ -217,23 +224,23 @@ struct Cursor {
       }
       totals = cells[thread - (lane << nest.row_slots_log2)];
     } else {
-      totals[0] = within_wave(totals[0], combine);
+      totals[0] = within_wave(totals[0], lanes, combine);
       if (lanes <= WAVE) return totals;
-      if (lane_index() == 0) cells[thread / WAVE] = totals;
+      if (lane_index() == 0) cells[u32(thread) / WAVE] = totals;
       __syncthreads();
-      const auto* const own = cells + (thread - lane) / WAVE;
-      totals = own[0];
-      ANYGFX_NO_UNROLL for (int wave = 1; wave < lanes / WAVE; ++wave) totals[0] = combine(totals[0], own[wave][0]);
+      const int waves = u32(lanes) / WAVE;
+      totals[0] = within_wave(cells[u32(thread - lane) / WAVE + (lane & (waves - 1))][0], waves, combine);
     }
     __syncthreads();
     return totals;
   }
 
-  template <int Span = 1, class T, class Combine> ANYGFX_FUNCTION T within_wave(T value, Combine combine) const {
+  // The total of each group of `width` lanes.
+  template <int Span = 1, class T, class Combine> static ANYGFX_FUNCTION T within_wave(T value, int width, Combine combine) {
     if constexpr (Span < WAVE) {
-      if (Span >= lanes) return value;
+      if (Span >= width) return value;
       const T other = move_by_words(value, [](u32 word) { return anygfx::lanes::from_partner_group<Span>(word); });
-      return within_wave<Span * 2>(combine(value, other), combine);
+      return within_wave<Span * 2>(combine(value, other), width, combine);
     } else {
       return value;
     }

@@ -100,7 +100,7 @@ class _Kernel:
             "using namespace anygfx;",
             f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {name}(',
             f"    {', '.join(self._parameters)}, Nest nest) {{",
-            "const Cursor cursor(nest);",
+            "Cursor cursor(nest);",
             "if (!cursor.in_grid()) return;",
         ]
         fetched: set[str] = set()
@@ -116,8 +116,9 @@ class _Kernel:
             for line in self._fetches[stage]
         ]
         fetched.update(self._fetches[stage])
+        first = min(stage for stage, body in self._bodies.items() if body)
         return [
-            "cursor.sweep([&](const Run<VECTOR>& run, int u) {",
+            f"cursor.sweep<{int(stage == first)}>([&](const Run<VECTOR>& run, int u) {{",
             *fetches,
             "}, [&](const Run<VECTOR>& run, int u) {",
             *(f"  {declaration}" for declaration, _ in self._outputs[stage]),

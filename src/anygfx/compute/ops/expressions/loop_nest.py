@@ -123,8 +123,9 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
 
 def _unrolling(moved: list[Access], cost: int, group: Group) -> tuple[int, int]:
     """How many elements a thread moves at once, and how many such runs it has in flight."""
-    widest = max([operand.dtype.itemsize for operand in moved], default=4)
-    vector, unroll = min(WIDEST_ACCESS // widest, 8), 2 if len(moved) <= 6 else 1
+    sizes = sorted([operand.dtype.itemsize for operand in moved]) or [4]
+    vector = min(WIDEST_ACCESS // sizes[len(sizes) // 2], 2 * WIDEST_ACCESS // sizes[-1], 8)
+    unroll = 2 if len(moved) <= 4 else 1
     if group.split and len(moved) <= 2:
         unroll = 4
     while cost * vector * unroll > _MOST_UNROLLED_COST and vector * unroll > 1:

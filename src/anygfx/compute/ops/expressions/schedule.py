@@ -27,7 +27,7 @@ from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.layout import Layout, Shape, dense
 
 # A term is computed again by each of its users only up to this cost.
-_MOST_SHARED_COST = 3
+_MOST_SHARED_COST = 7
 _MOST_BROADCAST_COST = 24
 # A term beyond these is stored, and its user starts afresh.
 _MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 600, 40
@@ -173,7 +173,11 @@ class _Schedule:
         if term.formula == "load" and term.detail.strides == normalised(node.shape, node.strides):
             return term
         is_large = len(term.leaves) > _MOST_LEAVES or term.cost > _MOST_COST or term.depth > _MOST_DEPTH
-        if node in self._in_memory or is_large or (self._uses[node] > 1 and _is_worth_sharing(term)):
+        if (
+            node in self._in_memory
+            or is_large
+            or (self._uses[node] > 1 and _is_worth_sharing(term, node.shape))
+        ):
             return self._stored(term, node.layout)
         return term
 
@@ -189,7 +193,9 @@ class _Schedule:
             self._terms[source] = term = self._stored(term, layout)
             viewed = restrided([term], node.shape, node.restride)
         assert viewed
-        is_shared = self._uses[node] > 1 and node.size <= source.size and _is_worth_sharing(viewed[0])
+        is_shared = (
+            self._uses[node] > 1 and node.size <= source.size and _is_worth_sharing(viewed[0], node.shape)
+        )
         return self._stored(viewed[0], packed_like(node)) if is_shared else viewed[0]
 
     def _reinterpreted(self, node: nodes.Reinterpreted) -> Term:
@@ -299,8 +305,10 @@ class _Schedule:
         allocation.readers.append(step)
 
 
-def _is_worth_sharing(term: Term) -> bool:
-    return len(term.leaves) > 1 or (bool(term.leaves) and term.cost > _MOST_SHARED_COST)
+def _is_worth_sharing(term: Term, shape: Shape) -> bool:
+    """Whether computing the term again costs more than reading it. Broadcast operands stay in cache."""
+    large = [part for part in term.leaves if part.kind != "iota" and part.strides.count(0) == shape.count(1)]
+    return len(large) > 1 or (bool(term.leaves) and term.cost > _MOST_SHARED_COST)
 
 
 def _operands_first(roots: Sequence[Value]) -> list[Value]:
