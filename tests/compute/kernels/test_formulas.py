@@ -59,12 +59,10 @@ FLOAT = ANY_REAL | {
     "logaddexp(a, b)": np.logaddexp,
 }
 # The platform's C library gives these their special cases.
-ANNEX_G = {
-    f"{name}(a)": getattr(np, name)
-    for name in "sqrt exp log log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh rint".split()
-}
+IN_C = "sqrt exp log log2 log10 sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh rint"
+ANNEX_G = {f"{name}(a)": getattr(np, name) for name in IN_C.split()}
 COMPLEX = ANNEX_G | {
-    "expm1(a)": lambda a: np.where(abs(a) < 1, 2 * np.exp(a / 2) * np.sinh(a / 2), np.exp(a) - 1),
+    "expm1(a)": lambda a: np.where(abs(a.real) < 1, 2 * np.exp(a / 2) * np.sinh(a / 2), np.exp(a) - 1),
     "log1p(a)": lambda a: np.where(abs(a) < 0.5, 2 * np.atanh(a / (2 + a)), np.log(1 + a)),
     "sign(a)": np.sign,
     "reciprocal(a)": np.reciprocal,
@@ -105,7 +103,9 @@ def complex_numbers(real, imaginary, dtype):
     return np.stack([real, imaginary], axis=-1).astype(np.finfo(dtype).dtype).view(dtype).ravel()
 
 
-@pytest.mark.parametrize("dtype", ["i4", "u8", pytest.param("u4", marks=pytest.mark.slow), "i8"])
+@pytest.mark.parametrize(
+    "dtype", ["i4", "u8", *(pytest.param(dtype, marks=pytest.mark.slow) for dtype in ("u4", "i8"))]
+)
 def test_integers_give_numpys_results(gpu, dtype):
     info = np.iinfo(dtype)
     values = [value for value in (info.min, -18, -7, -1, 0, 1, 7, 12, info.max) if value >= info.min]

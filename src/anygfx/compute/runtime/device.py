@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from anygfx._support.errors import BadType
-from anygfx.compute.kernels import with_headers
 from anygfx.compute.runtime.backend import Backend, Chip
+from anygfx.compute.runtime.builtins import build_with_builtins
 from anygfx.compute.runtime.memory import Allocator
 from anygfx.compute.runtime.module import Module
 from anygfx.compute.runtime.stream import Stream, release_with
@@ -104,7 +104,7 @@ class Device:
                 raise BadType(f"{argument} must be a string, not {type(given).__name__}")
         if not isinstance(defines, Mapping | None):
             raise BadType(f"defines must map macro names to values, not be a {type(defines).__name__}")
-        return Module(self, self._backend.compiler.build(with_headers(source, name), name, defines))
+        return Module(self, build_with_builtins(self._backend.compiler, source, name, defines or {}))
 
     def load(self, code_object: bytes) -> Module:
         """Loads compiled code, if it was built for this device's target and wave size."""
