@@ -10,5 +10,5 @@ from anygfx.compute.frameworks.torch.device.registration import use
 __all__ = ["Report", "allow_cpu_fallback", "convert", "report", "use"]
 
 _register_at_first_use()
-_register()
-_register_operators()
+if _register():
+    _register_operators()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from anygfx._support.errors import BadValue
-from anygfx.compute.frameworks.torch.placement import Copied, Shared, placement
+from anygfx.compute.frameworks.torch.placement import Placement, placement
 from anygfx.compute.frameworks.torch.registration import Operator, Saved, register
 from anygfx.compute.ops.batch_norm import functions as normalization
 
@@ -121,7 +121,7 @@ class BatchNormBackward(Operator):
         raise NotImplementedError("anygfx's batch norm has no second derivative; leave that layer to PyTorch")
 
 
-def _normalize(on: Shared | Copied, tensors: list[Tensor | None], **options: Any) -> tuple[Tensor, Any]:
+def _normalize(on: Placement, tensors: list[Tensor | None], **options: Any) -> tuple[Tensor, Any]:
     """Gives y, and what anygfx's function returned."""
     x, weight, bias, mean, variance = map(on.array, tensors)
     y = torch.empty_like(tensors[0])

@@ -115,7 +115,7 @@ def _anygfx_name(device: DeviceLike | torch.device) -> DeviceLike:
         name = f"cuda:{torch.cuda.current_device()}"
     if name.startswith("cuda") and torch.version.hip:
         return name.replace("cuda", "hip")
-    return None if name == "cpu" else name
+    return None if name in ("cpu", "anygfx", "anygfx:0") else name
 
 
 def _require_module(model: object) -> None:

@@ -16,6 +16,8 @@ from torch import Tensor
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray
 from anygfx.compute.frameworks.declared import Declared, declared
+from anygfx.compute.frameworks.torch.device.current import NAME
+from anygfx.compute.frameworks.torch.device.tensors import array_of, tensor_of
 from anygfx.compute.frameworks.torch.placement import placement
 from anygfx.compute.frameworks.torch.registration import Operator, register
 
@@ -53,6 +55,8 @@ def _in_schema(parameter: inspect.Parameter) -> str:
 
 
 def _tensor(array: Array, home: torch.device) -> Tensor:
+    if home.type == NAME:
+        return tensor_of(array)
     if home.type != "cpu":
         return torch.from_dlpack(array)
     # The copy goes by bytes, since PyTorch's NumPy has no bfloat16.
@@ -70,7 +74,8 @@ def _operator(name: str, function: Declared) -> type[Operator]:
         device = placement(first, arguments.pop("device", None)).stream.device
         for key, argument in arguments.items():
             if isinstance(argument, Tensor):
-                arguments[key] = asarray(argument.detach().resolve_conj().resolve_neg(), device)
+                plain = argument.detach().resolve_conj().resolve_neg()
+                arguments[key] = asarray(array_of(plain) if plain.device.type == NAME else plain, device)
             elif isinstance(argument, torch.dtype):
                 arguments[key] = str(argument).removeprefix("torch.")
             elif isinstance(argument, list):

@@ -11,6 +11,8 @@ from torch import Tensor
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.frameworks.devices import device_for_gpu_tensors, labelled_device, warn_of_copies
+from anygfx.compute.frameworks.torch.device import tensors
+from anygfx.compute.frameworks.torch.device.current import NAME
 from anygfx.compute.runtime.buffer import memory_of
 from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import FLOATS, DType, as_dtype
@@ -46,7 +48,7 @@ class Shared:
         """Built from the pointer, since DLPack is slower than most kernels. It does not own the tensor."""
         if tensor is None:
             return None
-        if tensor.get_device() != self._ordinal:
+        if tensor.get_device() != self._ordinal or not (tensor.is_cuda or tensor.is_cpu):
             raise _misplaced(tensor, self._home)
         pointer = tensor.data_ptr()
         layout, nbytes = _layout(tensor.shape, tensor.stride(), tensor.dtype, pointer % WIDEST_ACCESS)
@@ -91,10 +93,36 @@ class Copied:
         return result
 
 
-def placement(tensor: Tensor, label: str | None) -> Shared | Copied:
+class Resident:
+    """Tensors on the device "anygfx", whose memory is ours already."""
+
+    def __init__(self, label: str | None) -> None:
+        device = tensors.gpu()
+        if label and str(wanted := labelled_device(label)) != str(device):
+            raise BadValue(f"the tensors are on {device}, but the device is {wanted}; expected the same")
+        self.stream = device.default_stream
+
+    def array(self, tensor: Tensor | None) -> Any:
+        if tensor is None:
+            return None
+        if tensor.device.type != NAME:
+            raise _misplaced(tensor, torch.device(NAME, 0))
+        _float_type(tensor.dtype)
+        return tensors.array_of(tensor)
+
+    def vector(self, array: Array) -> Tensor:
+        return tensors.tensor_of(array)
+
+
+Placement = Shared | Copied | Resident
+
+
+def placement(tensor: Tensor, label: str | None) -> Placement:
     ordinal = tensor.get_device()
     if ordinal == _CPU:
         return _for_cpu_tensors(labelled_device(label))
+    if not tensor.is_cuda:
+        return Resident(label)
     # As in PyTorch's own generated code: torch.cuda.current_stream takes longer than a launch.
     return _for_gpu_tensors(label, ordinal, torch._C._cuda_getCurrentRawStream(ordinal))
 

@@ -10,6 +10,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from anygfx.compute.frameworks.torch.device.internals import untraced
+
 _LIBRARY = torch.library.Library("anygfx", "DEF")
 
 Saved = tuple[Any, ...]  # tensors, or None for those that no gradient needs
@@ -69,8 +71,9 @@ def register(operator: type[Operator]) -> Any:
     def with_autograd(*arguments: Any) -> Any:
         return function.apply(*arguments) if _is_differentiating() else below_autograd(*arguments)
 
-    for key, kernel in (("CPU", operator.run), ("CUDA", operator.run), ("Autograd", with_autograd)):
-        _LIBRARY.impl(name, torch.compiler.disable(kernel), key)
+    for key in ("CPU", "CUDA", "PrivateUse1"):
+        _LIBRARY.impl(name, untraced(operator.run), key)
+    _LIBRARY.impl(name, untraced(with_autograd), "Autograd")
     if is_traceable:
         torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
     return overload

@@ -32,7 +32,13 @@ reinterpret = _private("_C._dynamo.guards._reinterpret_tensor")
 set_conj = _private("_C._set_conj")
 set_neg = _private("_C._set_neg")
 backend_name = _private("_C._get_privateuse1_backend_name")
+name_backend = _private("_C._rename_privateuse1_backend")
+DEVICE_TYPE = _private("_C._autograd.DeviceType.PrivateUse1")
+Engine = _private("_C._ImperativeEngine")
+VALUE_FORMATTER = (_private("_tensor_str"), "_tensor_str")  # a module, and its function
 
+_ExcludeKeys = _private("_C._ExcludeDispatchKeyGuard")
+_has_kernel = _private("_C._dispatch_has_kernel_for_dispatch_key")
 _set_up_backend = _private("utils.backend_registration._setup_privateuseone_for_python_backend")
 _computed_kernel = _private("_C._dispatch_get_computed_kernel_for_dispatch_key")
 _forbid_data_ptr = _private("_C._set_throw_on_mutable_data_ptr")
@@ -49,6 +55,28 @@ swap_memory = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
 
 def set_up_backend(name: str, module: Any) -> None:
     _set_up_backend(name, module)
+    torch.utils.generate_methods_for_privateuse1_backend(
+        for_tensor=False, for_module=False, for_packed_sequence=False, for_storage=True
+    )
+
+
+def set_engine(engine: Any) -> None:
+    torch.autograd.Variable._execution_engine = engine
+
+
+def accelerator_bindings() -> tuple[Any, dict[str, str]]:
+    """The module of the C++ functions behind `torch.accelerator`, and their names there by short name."""
+    prefix = "_accelerator_"
+    return torch._C, {name.removeprefix(prefix): name for name in dir(torch._C) if name.startswith(prefix)}
+
+
+def key_excluder(key: str) -> Callable[[], Any]:
+    """Makes context managers within which the dispatcher skips a key."""
+    return partial(_ExcludeKeys, _KeySet(getattr(_Key, key)))
+
+
+def is_cast_on_cuda(name: str) -> bool:
+    return _has_kernel(f"aten::{name}", _Key.AutocastCUDA)
 
 
 @cache
@@ -70,6 +98,8 @@ def forbid_access(storage: torch.UntypedStorage) -> None:
 
 def untraced(function: Function) -> Function:
     """Keeps Dynamo out of a function and all that it calls. Unlike `torch.compiler.disable`, it is free."""
+    if missing:
+        return torch.compiler.disable(function)
     if code := getattr(function, "__code__", None):
         _set_frame_strategy(code, _FrameStrategy(_SKIP_FRAME, _SKIP_FRAME))
     return function

@@ -11,6 +11,7 @@ import torch
 from anygfx.compute.frameworks.torch.device.internals import Function, untraced
 
 _ATEN = torch.library.Library("aten", "IMPL")
+_ALL_OPERATORS = torch.library.Library("_", "IMPL")
 
 
 def implement(name: str, kernel: Callable[..., Any], key: str = "PrivateUse1") -> None:
@@ -27,8 +28,8 @@ def implements(*names: str) -> Callable[[Function], Function]:
     return register
 
 
-def fall_through(name: str, key: str) -> None:
-    _ATEN.impl(name, torch.library.fallthrough_kernel, key)
+def fall_through_by_default(key: str) -> None:
+    _ALL_OPERATORS.fallback(torch.library.fallthrough_kernel, key)
 
 
 def intercept(owner: object, name: str, wrapper: Callable[..., Any]) -> None:

@@ -52,5 +52,5 @@ def next_philox(count: int, generator: torch.Generator | None = None) -> tuple[i
     """The seed and offset at which an operator may draw `count` counters that no other will."""
     if generator is None:
         return default_generator.advance(count)
-    seed = torch.empty((), dtype=torch.int64, device=generator.device).random_(generator=generator)
+    seed = torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator)
     return seed.item(), 0

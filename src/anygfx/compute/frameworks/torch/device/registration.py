@@ -1,26 +1,70 @@
-"""Makes "anygfx" a device of PyTorch's."""
+"""Decides whether "anygfx" can be a device of this process's PyTorch, and chooses its GPU."""
 
 from __future__ import annotations
 
-import functools
-import importlib
+import warnings
 
-from anygfx.compute.frameworks.torch.device import internals, module
+import torch
+
+from anygfx._support.errors import AnygfxWarning, DeviceError
+from anygfx.compute.frameworks.torch.device import internals, slot
 from anygfx.compute.frameworks.torch.device.current import NAME, switch_to
-from anygfx.compute.frameworks.torch.device.storages import guard_storages
+from anygfx.compute.frameworks.torch.device.libc10 import find_libc10
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device as open_device
 
-
-@functools.cache
-def register() -> None:
-    internals.set_up_backend(NAME, module)
-    for kernels in ("factories", "views", "resizing", "transfers"):
-        importlib.import_module(f"{__package__}.{kernels}")
-    guard_storages()
+_UNNAMED = "privateuseone"
 
 
 def use(gpu: str | Device) -> None:
     """Puts "anygfx" on this GPU, whatever $ANYGFX_DEVICE says. Tensors on the former GPU become unusable."""
-    register()
-    switch_to(open_device(gpu))
+    if objection := _objection():
+        raise DeviceError(objection)
+    device = open_device(gpu)
+    if internals.backend_name() != NAME:
+        _install(slot.native_accelerator(), None)
+    switch_to(device)
+
+
+def register() -> bool:
+    """What importing `anygfx.torch` does. It opens no GPU. False if this PyTorch can't have the device."""
+    if objection := _objection():
+        _warn(f"{objection} anygfx.torch.convert still works.")
+        return False
+    if internals.backend_name() != NAME:
+        native = slot.native_accelerator()
+        if native is None:
+            _install(None, None)
+        elif library := find_libc10():
+            shared = slot.take_and_share(native, library)
+            _install(native, shared)
+            if shared is None:
+                _warn(f"{NAME!r} has taken PyTorch's one accelerator slot, so backward fails on {native!r}.")
+        else:
+            _warn(
+                f"PyTorch has one accelerator slot, which {native!r} keeps. To have the device {NAME!r}, and "
+                f"give up backward on {native!r}, call anygfx.torch.use(anygfx.device())."
+            )
+    return True
+
+
+def _objection() -> str | None:
+    if internals.missing:
+        return (
+            f"the device {NAME!r} needs PyTorch 2.11 to 2.14, but {torch.__version__} lacks "
+            f"{', '.join(internals.missing)}."
+        )
+    if (owner := internals.backend_name()) not in (NAME, _UNNAMED):
+        return f"PyTorch has room for one custom device, and {owner!r} took it before {NAME!r}."
+    return None
+
+
+def _install(native: str | None, shared: slot.SharedSlot | None) -> None:
+    # The import is late because those modules register kernels as they load.
+    from anygfx.compute.frameworks.torch.device.installation import install
+
+    install(native, shared)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, AnygfxWarning, stacklevel=3)

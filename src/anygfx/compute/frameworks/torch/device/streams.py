@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from anygfx.compute.frameworks.torch.device.current import NAME, gpu
+from anygfx.compute.frameworks.torch.device.current import NAME, gpu, is_open
+from anygfx.compute.ops.expressions.index_errors import raise_pending
 from anygfx.compute.runtime import stream as runtime
 
 
@@ -63,7 +64,9 @@ class Stream(torch.Stream):
 
 def synchronize(device: Any = None) -> None:
     """Waits for all work on the GPU."""
-    gpu().synchronize()
+    if is_open():
+        gpu().synchronize()
+        raise_pending(gpu())
 
 
 def current_stream(device: Any = None) -> Stream:

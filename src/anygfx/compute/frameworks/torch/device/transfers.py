@@ -14,9 +14,9 @@ from torch import Tensor
 from anygfx.compute.frameworks.torch.device import internals
 from anygfx.compute.frameworks.torch.device.current import NAME, gpu
 from anygfx.compute.frameworks.torch.device.dtypes import NUMPY_DTYPES
-from anygfx.compute.frameworks.torch.device.library import fall_through, implements
-from anygfx.compute.frameworks.torch.device.tensors import array_of, memory_of, span
-from anygfx.compute.ops.copying import assign
+from anygfx.compute.frameworks.torch.device.library import implements
+from anygfx.compute.frameworks.torch.device.tensors import memory_of, span
+from anygfx.compute.ops.expressions.index_errors import raise_pending
 from anygfx.compute.runtime.device import backend_of
 from anygfx.compute.runtime.layout import Layout, Shape
 from anygfx.compute.runtime.memory import Memory
@@ -32,25 +32,17 @@ _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssi
 _WRITABLE = 0x200  # PyBUF_WRITE
 
 
-@implements("_copy_from")
-def copy_from(source: Tensor, destination: Tensor, non_blocking: bool = False) -> Tensor:
-    """`copy_` across devices. It has finished when it returns, whatever `non_blocking` says."""
+def copy_from(source: Tensor, destination: Tensor) -> Tensor:
+    """`copy_` across devices. It has finished when it returns."""
     if source.shape != destination.shape:
         source.expand(destination.shape)  # raises PyTorch's error for shapes that don't broadcast
     if not destination.numel():
         return destination
     if destination.device.type != NAME:
         _download(source, destination)
-    elif source.device.type != NAME:
-        _upload(source if source.is_cpu else source.cpu(), destination)
     else:
-        assign(array_of(destination), array_of(source))
+        _upload(source if source.is_cpu else source.cpu(), destination)
     return destination
-
-
-# The host's copy applies these bits. PyTorch's own handling of them would call the copy again.
-fall_through("_copy_from", "Conjugate")
-fall_through("_copy_from", "Negative")
 
 
 def to_copy(tensor: Tensor, *, non_blocking: bool = False, **options: Any) -> Tensor:
@@ -127,6 +119,7 @@ def _host_bytes(tensor: Tensor) -> NDArray[np.uint8]:
 def _read(tensor: Tensor, host: NDArray[np.uint8]) -> None:
     memory, offset = _locate(tensor, host.nbytes)
     backend_of(gpu()).download(host, memory.address, offset, handle_of(memory.writer))
+    raise_pending(gpu())
 
 
 def _write(tensor: Tensor, host: NDArray[np.uint8]) -> None:

@@ -1,0 +1,41 @@
+"""`torch.accelerator`, whose C++ side would ask the device for an allocator and streams that it lacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from anygfx.compute.frameworks.torch.device import internals, memory, module, streams
+from anygfx.compute.frameworks.torch.device.current import is_open
+from anygfx.compute.frameworks.torch.device.library import intercept
+from anygfx.compute.frameworks.torch.device.slot import SharedSlot
+
+# By the name of PyTorch's binding. The other bindings are right as they are.
+_ANSWERS: dict[str, Callable[..., Any]] = {
+    "emptyCache": memory.empty_cache,
+    "emptyHostCache": lambda: None,
+    "getDeviceStats": memory.memory_stats,
+    "getMemoryInfo": memory.mem_get_info,
+    "getStream": streams.current_stream,
+    "isAllocatorInitialized": is_open,
+    "resetAccumulatedStats": lambda index: None,
+    "resetPeakStats": memory.reset_peak_memory_stats,
+    "setDeviceIndex": module.set_device,
+    "synchronizeDevice": streams.synchronize,
+}
+
+
+def answer_for_accelerator(slot: SharedSlot | None) -> None:
+    """Until a program uses "anygfx", its accelerator is the native one, if there is any."""
+
+    def answer(name: str, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        if slot and not is_open():
+            with slot.lent():
+                return original(*arguments, **options)
+        return _ANSWERS.get(name, original)(*arguments, **options)
+
+    owner, bindings = internals.accelerator_bindings()
+    for name, binding in bindings.items():
+        if slot or name in _ANSWERS:
+            intercept(owner, binding, partial(answer, name))
