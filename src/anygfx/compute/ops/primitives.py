@@ -15,7 +15,7 @@ from anygfx.compute.ops.case_data import Operand, random_values
 from anygfx.compute.ops.cases import Case, Trial
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.runtime import dtypes
-from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.device import Device, backend_of
 
 _THREADS, _SOURCE = 256, 173
 _IDENTITY = 1
@@ -37,9 +37,8 @@ class PrimitivesCase(Case):
         out = Operand.poisoned(device, (len(expected), _THREADS), dtypes.UINT64)
         defines = {"THREADS": _THREADS, "WIDTH": self.width}
         source = kernel_source("primitives_check.hip")
-        kernel = device.compile(source, name="primitives_check.hip", defines=defines).kernel(
-            "primitives_check"
-        )
+        code = backend_of(device).compiler.build(source, "primitives_check.hip", defines)
+        kernel = device.load(code).kernel("primitives_check")
 
         def check() -> Iterator[Comparison]:
             for (name, row), got in zip(expected.items(), out.array.numpy(), strict=True):

@@ -157,7 +157,7 @@ def _vectors() -> dict[str, str]:
 
 
 # These are constants and not macros, so that a source's own names can hide them.
-_CONSTANTS = {
+_CONSTANTS: dict[str, dict[str, object]] = {
     "float": {
         "INFINITY": "__builtin_bit_cast(float, 0x7F800000)",
         "NAN": "__builtin_bit_cast(float, 0x7FC00000)",
