@@ -3,13 +3,15 @@
 python scripts/check_opinfo.py ['nn.functional.*' ...] [--dtype float16] [--gradients] [--results FILE]
 
 The database comes with PyTorch, and needs `expecttest`. An operator passes if every one of its sample inputs
-gives the CPU's result. Random operators must give the CPU's shapes and types, and the same numbers twice
-under one seed. The exit status is 1 if any value is wrong, or under 90% of the counted operators pass.
+gives the CPU's result, or else that of the CPU in float64. Random operators must give the CPU's shapes and
+types, and the same numbers twice under one seed. The exit status is 1 if any value is wrong, or under 90% of
+the counted operators pass.
 """
 
 from __future__ import annotations
 
 import argparse
+import copy
 import fnmatch
 import json
 import multiprocessing
@@ -79,6 +81,16 @@ def moved(nested: Any, device: str) -> Any:
     return tree_map(move, nested)
 
 
+def in_double(sample: Any) -> Any:
+    def widened(item: Any) -> Any:
+        is_float = torch.is_tensor(item) and item.is_floating_point()
+        return item.detach().double().requires_grad_(item.requires_grad) if is_float else item
+
+    wide = copy.copy(sample)
+    wide.input, wide.args, wide.kwargs = tree_map(widened, (sample.input, sample.args, sample.kwargs))
+    return wide
+
+
 def evaluate(op: Any, sample: Any, device: str, gradients: bool) -> list[Any]:
     arguments, options = moved(([sample.input, *sample.args], sample.kwargs), device)
     if op.name == "tensor_split":  # PyTorch wants the places to split at on the CPU
@@ -103,10 +115,24 @@ def compare(op: Any, sample: Any, expected: list[Any], draws: bool, options: arg
         if not draws:
             return
         expected = evaluate(op, sample, "anygfx", options.gradients)
-    tolerance = TOLERANCES.get(options.dtype, TOLERANCE)
+    try:
+        require_close(got, expected, options.dtype)
+    except WrongValue as error:
+        try:  # the CPU's own rounding may be what differs
+            exact = evaluate(op, in_double(sample), "cpu", options.gradients)
+            rounded = [
+                x.to(y.dtype) if torch.is_tensor(x) else x for x, y in zip(exact, expected, strict=True)
+            ]
+            require_close(got, rounded, options.dtype)
+        except Exception:
+            raise error from None
+
+
+def require_close(got: list[Any], expected: list[Any], dtype: torch.dtype) -> None:
     for ours, theirs in zip(got, expected, strict=True):
         is_exact = torch.is_tensor(theirs) and not (theirs.is_floating_point() or theirs.is_complex())
-        allowed = 0 if is_exact else max(tolerance, TOLERANCES.get(getattr(theirs, "dtype", None), 0))
+        tolerances = [TOLERANCES.get(dtype, TOLERANCE), TOLERANCES.get(getattr(theirs, "dtype", None), 0)]
+        allowed = 0 if is_exact else max(tolerances)
         try:
             torch.testing.assert_close(ours, theirs, rtol=allowed, atol=allowed, equal_nan=True)
         except AssertionError as error:

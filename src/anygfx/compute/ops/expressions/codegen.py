@@ -248,7 +248,7 @@ class _Kernel:
             f"const auto {name}_combine = []({register} a, {register} b) {{ return {combined}; }};",
         ]
         # Past a row's end a run repeats its first element, which changes no minimum or maximum.
-        guard = "if (j < run.count) " if formula in ("add", "multiply") else ""
+        guard = "" if formula in ("minimum", "maximum", "fmin", "fmax") else "if (j < run.count) "
         self._in_sweep(operand.stage, f"{guard}{total} = {name}_combine({total}, {operand.use});", operand)
         self._before[operand.stage + 1].insert(0, f"{name} = cursor.across_lanes({name}, {name}_combine);")
         return _Variable(total, operand.stage + 1, {}, {})

@@ -126,7 +126,7 @@ def common_order(shape: Shape, values: Sequence[Value]) -> list[int] | None:
 @functools.cache
 def identity_of(formula: str, dtype: DType) -> complex:
     """What a reduction of nothing gives."""
-    if formula in ("add", "multiply"):
+    if formula in ("add", "multiply", "bitwise_xor"):
         return int(formula == "multiply")
     if formula in ("fmin", "fmax") and not is_integer(dtype):
         return math.nan
@@ -140,7 +140,7 @@ def identity_of(formula: str, dtype: DType) -> complex:
 
 
 def reduce(formula: str, value: Value, axes: Sequence[int], keepdims: bool = True) -> Value:
-    """`formula` is add, multiply, minimum, maximum, fmin or fmax. 16-bit floats give float32."""
+    """`formula` is add, multiply, minimum, maximum, fmin, fmax or bitwise_xor. 16-bit floats give float32."""
     if not is_integer(value.dtype):
         value = cast(value, widened(value.dtype))
     axes = tuple(axes)

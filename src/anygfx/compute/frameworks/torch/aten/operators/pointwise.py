@@ -197,7 +197,8 @@ def _abs(x: Value) -> Value:
 @lowering("angle", checks_arguments=True)
 def _angle(x: Value) -> Value:
     dtype = floating(x.dtype)
-    return pointwise("angle", cast(x, dtype), dtype=real_part(dtype))
+    x = cast(x, dtype)
+    return pointwise("angle", x if dtype.kind == "c" else where(equal(x, 0), 0, x), dtype=real_part(dtype))
 
 
 @lowering("sign", "sgn", checks_arguments=True)

@@ -13,8 +13,8 @@ from anygfx.compute.frameworks.torch.aten.registry import fuse, kernel, lowering
 from anygfx.compute.ops.expressions import views
 from anygfx.compute.ops.expressions.arithmetic import add, divide, square, subtract
 from anygfx.compute.ops.expressions.graph import cast, first_extreme, pointwise, reduce
-from anygfx.compute.ops.expressions.nodes import Value
-from anygfx.compute.runtime.dtypes import BOOL, INT64, UINT8, is_integer, real_part
+from anygfx.compute.ops.expressions.nodes import Reinterpreted, Value
+from anygfx.compute.runtime.dtypes import BOOL, FLOAT64, INT64, UINT8, UINT64, is_integer, real_part
 from anygfx.compute.runtime.layout import Shape
 
 Dims = int | Sequence[int] | None
@@ -125,6 +125,13 @@ for _name, _formula, _logical in (("max", "maximum", "any"), ("min", "minimum", 
     lowering(_logical, f"{_logical}.dim", f"{_logical}.dims", checks_arguments=True)(
         partial(_truth, _formula)
     )
+
+
+@lowering("hash_tensor")
+def _hash(x: Value, dims: Dims = None, *, keepdim: bool = False, mode: int = 0) -> Value:
+    wide = cast(x, INT64 if is_integer(x.dtype) else FLOAT64)
+    axes, bits = axes_of(dims, x.ndim), Reinterpreted(wide, wide.layout._replace(dtype=UINT64), 0)
+    return _shaped(reduce("bitwise_xor", bits, axes), axes, keepdim)
 
 
 @kernel("equal")
