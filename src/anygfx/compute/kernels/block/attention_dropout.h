@@ -9,19 +9,24 @@ namespace anygfx {
 
 struct Dropout {
   u64 seed, offset;
-  u32 threshold;
+  u32 fraction;  // the probability, in units of 2^-24
   Sum factor;
 
   ANYGFX_FUNCTION Dropout(f64 probability, u64 seed, u64 offset)
-      : seed(seed), offset(offset), threshold(uniform(u32(probability * 65536 + 0.5))),
+      : seed(seed), offset(offset), fraction(uniform(u32(probability * 0x1p24))),
         factor(!DROPOUT ? 1 : probability < 1 ? 1 / Sum(1 - probability) : 0) {}
 
-  // One bit for each of eight keys, which get 16 random bits each. Queries are numbered across heads and batches.
-  ANYGFX_FUNCTION u32 kept_of_eight(Index query_number, Index first_key) const {
-    const Pack<u32, 4> random = philox(seed, u64(query_number) << 32 | u32(first_key) / 8, offset);
-    u32 kept = 0;
-    ANYGFX_UNROLL for (int e = 0; e < 8; ++e) kept |= u32((random[e / 2] >> e % 2 * 16 & 0xFFFF) >= threshold) << e;
-    return kept;
+  // One bit for each of 16 keys, which is set if its random byte reaches a threshold. That is rounded up or down
+  // at random, by bits that are independent of any one word, so each weight's probability is exact.
+  ANYGFX_FUNCTION u16 kept_of_sixteen(Index query_number, Index first_key) const {
+    const Pack<u32, 4> random = philox(seed, u64(query_number) << 32 | u32(first_key) / 16, offset);
+    const u32 threshold = (fraction + ((random[0] ^ random[1] ^ random[2] ^ random[3]) >> 16)) >> 16;
+    const u32 headroom = (256 - threshold) * 0x10001;
+    u32 carries = 0;  // two bytes are compared at once, each in half a word
+    ANYGFX_UNROLL for (int i = 0; i < 8; ++i) {
+      carries += (((random[i / 2] >> i % 2 * 8 & 0x00FF00FF) + headroom) & 0x01000100) << i;
+    }
+    return permute_bytes(carries, carries, 0x03010301);
   }
 };
 
@@ -34,13 +39,15 @@ template <int Queries, int Keys> struct KeptBits {
     if constexpr (DROPOUT) {
       pin(dropout.seed);  // else the keys of all ten rounds are kept in scalar registers
       ANYGFX_NO_UNROLL for (u32 word = threadIdx.x; word < Queries * WORDS; word += THREADS) {
-        const Index query = number_of_query(word / WORDS), key = first_key + word % WORDS * 16;
-        words[word] = dropout.kept_of_eight(query, key) | dropout.kept_of_eight(query, key + 8) << 8;
+        words[word] = dropout.kept_of_sixteen(number_of_query(word / WORDS), first_key + word % WORDS * 16);
       }
     }
   }
 
-  ANYGFX_FUNCTION bool has(u32 query, u32 key) const { return !DROPOUT || words[query * WORDS + key / 16] >> key % 16 & 1; }
+  // The key is `key + offset`. The two have no bit in common, so one shifted word serves several offsets.
+  ANYGFX_FUNCTION bool has(u32 query, u32 key, int offset = 0) const {
+    return !DROPOUT || (words[query * WORDS + key / 16 + offset / 16] >> key % 16 & 1 << offset % 16);
+  }
 };
 
 }  // namespace anygfx

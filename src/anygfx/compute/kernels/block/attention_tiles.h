@@ -18,7 +18,7 @@ using Staged = Engine::Staged;
 constexpr int ROWS = Engine::ROWS, SCORES = Engine::SCORES, TILE_ROWS = THREADS / WAVE * Engine::WAVE_ROWS;
 using Scores = Sum[ROWS][SCORES];
 
-ANYGFX_FUNCTION int first_wave_row() { return uniform(threadIdx.x / WAVE) * Engine::WAVE_ROWS; }
+ANYGFX_FUNCTION int first_wave_row() { return wave_broadcast(threadIdx.x / WAVE, 0) * Engine::WAVE_ROWS; }
 ANYGFX_FUNCTION int own_row(int i) { return threadIdx.x / WAVE * Engine::WAVE_ROWS + Engine::row(i); }
 ANYGFX_FUNCTION int own_column(int j) { return Engine::first_score() + Engine::score_offset(j); }
 

@@ -42,19 +42,23 @@ struct Place {
   }
 };
 
-// Scales the scores, and applies the mask, whose columns are `stride` apart and end at `last`.
-template <class OffsetOf>
-ANYGFX_FUNCTION void scale_and_mask(Scores& scores, Sum factor, const Mask* mask, OffsetOf row_offset, Index stride, Index last) {
-  const Index first = Engine::first_score();
-  for_scores([&](int i, int j) {
-    Sum addend = 0;
-    if constexpr (MASKED) {
-      addend = convert<Sum>(mask[row_offset(i) + first * stride + min(Index(Engine::score_offset(j)), last - first) * stride]);
-      if constexpr (!ADDITIVE_MASK) addend = addend != 0 ? 0 : -math::infinity<Sum>();
-    }
-    // A plain product could be fused into the subtraction of the shift, and then exceed it.
-    scores[i][j] = fused_multiply_add(scores[i][j], factor, addend);
-  });
+// Scales the scores, and applies the mask, which has `columns` left that are `stride` apart.
+template <class RowOf> ANYGFX_FUNCTION void scale_and_mask(Scores& scores, Sum factor, RowOf mask_row, Index stride, Index columns) {
+  const auto apply = [&](bool is_dense) {
+    for_scores([&](int i, int j) {
+      Sum addend = 0;
+      if constexpr (MASKED) {
+        const Index column = Engine::score_offset(j), last = columns - 1 - Engine::first_score();
+        addend = convert<Sum>((mask_row(i) + Engine::first_score() * stride)[is_dense ? column : min(column, last) * stride]);
+        if constexpr (!ADDITIVE_MASK) addend = addend != 0 ? 0 : -math::infinity<Sum>();
+      }
+      // A plain product could be fused into the subtraction of the shift, and then exceed it.
+      scores[i][j] = fused_multiply_add(scores[i][j], factor, addend);
+    });
+  };
+  // The first copy's offsets are constants, and so part of its load instructions.
+  if (!MASKED || (stride == 1 && columns >= TILE_COLUMNS)) apply(true);
+  else apply(false);
 }
 
 // The rows of a workgroup that keeps queries. The heads of a group take turns, and so share the keys' loads.
@@ -95,8 +99,8 @@ struct QueryRows {
   ANYGFX_FUNCTION Index steps() const { return (keys_seen_by(TILE_ROWS - 1) + TILE_COLUMNS - 1) / TILE_COLUMNS; }
 
   ANYGFX_FUNCTION void to_logits(Scores& scores, Sum factor, const Mask* mask, Index first_key) const {
-    const auto mask_row = [&](int i) { return offset<MASK>(i); };
-    scale_and_mask(scores, factor, mask + first_key * p.mask_key_stride, mask_row, p.mask_key_stride, p.keys - 1 - first_key);
+    const auto mask_row = [&](int i) { return mask + first_key * p.mask_key_stride + offset<MASK>(i); };
+    scale_and_mask(scores, factor, mask_row, p.mask_key_stride, p.keys - first_key);
     if (first_key + TILE_COLUMNS <= keys_seen_by_all) return;
     for_scores([&](int i, int j) {
       if (!is_column_before(j, keys_seen_by(own_row(i)) - first_key)) scores[i][j] = -math::infinity<Sum>();
@@ -110,6 +114,8 @@ template <class Keys, class Values> struct KeysAndValues {
     typename Keys::Tile keys;
     typename Values::Tile values;
     KeptBits<TILE_ROWS, TILE_COLUMNS> kept;
+
+    ANYGFX_FUNCTION bool is_kept(int i, int j) const { return kept.has(own_row(i), Engine::first_score(), Engine::score_offset(j)); }
   };
 
   // Calls `use(buffer, first_key)` for each step from `begin` to `end`.

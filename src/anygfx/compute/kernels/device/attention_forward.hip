@@ -26,7 +26,7 @@ struct OnlineSoftmax {
 
   // Turns logits into weights, and keeps the sums in step with them.
   ANYGFX_FUNCTION void add(Scores& scores, Sums<VALUE_SIZE>& sums) {
-    Sum largest[ROWS];
+    Sum largest[ROWS] = {};
     bool lags = false;
     for_scores([&](int i, int j) { largest[i] = j ? math::fmax(largest[i], scores[i][j]) : scores[i][j]; });
     ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) lags |= largest[i] - rows[i].shift > SLACK;
@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     buffer.keys.score(queries, scores);
     rows.to_logits(scores, logit_factor(scale), place.matrix_of<MASK>(p, mask), first_key);
     softmax.add(scores, sums);
-    for_scores([&](int i, int j) { scores[i][j] = buffer.kept.has(own_row(i), own_column(j)) ? scores[i][j] : 0; });
+    for_scores([&](int i, int j) { scores[i][j] = buffer.is_kept(i, j) ? scores[i][j] : 0; });
     buffer.values.add_weighted(scores, sums);
   };
   Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, begin, end, attend);

@@ -86,9 +86,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     if (first_wave_key >= p.keys || step.first_query + TILE_COLUMNS <= first_wave_key - p.lookahead) return;
     Scores scores;
     buffer.queries.score(keys, scores);
-    const auto mask_row = [&](int i) { return own_key(i) * p.mask_key_stride; };
-    scale_and_mask(scores, logit_factor(scale), place.matrix_of<MASK>(p, mask) + step.offset<MASK>(p), mask_row,
-                   p.row_strides[MASK], p.queries - 1 - step.first_query);
+    const auto mask_row = [&](int i) { return place.matrix_of<MASK>(p, mask) + step.offset<MASK>(p) + own_key(i) * p.mask_key_stride; };
+    scale_and_mask(scores, logit_factor(scale), mask_row, p.row_strides[MASK], p.queries - step.first_query);
     if (step.first_query < first_wave_key + Engine::WAVE_ROWS - 1 - p.lookahead) {
       for_scores([&](int i, int j) {
         if (is_column_before(j, own_key(i) - p.lookahead - step.first_query)) scores[i][j] = -math::infinity<Sum>();

@@ -65,11 +65,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     rows.to_logits(scores, logit_factor(scale), place.matrix_of<MASK>(p, mask), first_key);
     buffer.values.score(out_gradients, gradients);
     for_scores([&](int i, int j) {
-      const int column = own_column(j);
-      const bool is_kept = buffer.kept.has(own_row(i), column);
-      gradients[i][j] = terms[i].logit_gradient(terms[i].weight(scores[i][j]), gradients[i][j], is_kept, dropout);
+      gradients[i][j] = terms[i].logit_gradient(terms[i].weight(scores[i][j]), gradients[i][j], buffer.is_kept(i, j), dropout);
       if (WRITES_LOGITS && own_row(i) < rows.count && is_column_before(j, p.keys - first_key)) {
-        grad_logits[rows.number(own_row(i)) * p.keys + first_key + column] = convert<GradLogit>(gradients[i][j]);
+        grad_logits[rows.number(own_row(i)) * p.keys + first_key + own_column(j)] = convert<GradLogit>(gradients[i][j]);
       }
     });
     buffer.keys.add_weighted(gradients, sums);

@@ -122,6 +122,7 @@ struct VectorEngine {
   static ANYGFX_FUNCTION void accumulate(const Sum (&weights)[ROWS][SCORES], const Staged* tile, Sum (&sums)[ROWS][Count]) {
     const auto line_of = [](int step, u32 lane) { return step / ROW_LANES * ROW_LANES + (lane ^ flip_after(step % ROW_LANES)); };
     KPack travelling[ROWS];
+    wave_barrier();  // else NVRTC keeps in registers what scoring read of the same tile
     sweep<TILE_COLUMNS / K_PACK, Count, RUN, Pitch>(tile, line_of, [&](int step, const Pack<KPack, Count>& slice) {
       const int hops = step % ROW_LANES, j = step / ROW_LANES * K_PACK;
       ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {

@@ -14,7 +14,6 @@ from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.layout import Shape
 
-_WORKGROUPS_PER_UNIT = 2  # that a compute unit holds at once, roughly
 _FEWEST_COLUMNS_PER_SPLIT = 128  # with fewer, merging costs more than splitting gains
 
 
@@ -25,10 +24,13 @@ class Grid(NamedTuple):
     steps: int
     splits: int = 1
 
-    def filling(self, chip: Chip, matrices: int, columns_per_step: int) -> Grid:
+    def filling(self, chip: Chip, problem: Attention, variant: Variant) -> Grid:
         """Split only as far as it takes to fill the GPU, which also bounds the partial results' memory."""
-        room = _WORKGROUPS_PER_UNIT * chip.compute_units // (matrices * self.tiles)
-        splits = min(room, self.steps * columns_per_step // _FEWEST_COLUMNS_PER_SPLIT)
+        workgroups = variant.occupancy * chip.compute_units
+        if problem.options.causal and variant.name == "attention_key_gradients":
+            workgroups *= 2  # half of them lie above the diagonal
+        room = workgroups // (problem.matrices * self.tiles)
+        splits = min(room, self.steps * variant.tile.columns // _FEWEST_COLUMNS_PER_SPLIT)
         if splits <= 1:
             return self
         return Grid(self.tiles, self.steps, divide_up(self.steps, divide_up(self.steps, splits)))
@@ -66,7 +68,7 @@ def launch(
     operand_strides += [tensor.strides if tensor else () for tensor in strided]
     strides = [_outwards(steps[:-1], rank + 1, 0) for steps in operand_strides]
 
-    in_flight = divide_up(2 * _WORKGROUPS_PER_UNIT * plan.chip.compute_units, grid.tiles * grid.splits)
+    in_flight = divide_up(2 * variant.occupancy * plan.chip.compute_units, grid.tiles * grid.splits)
     bands = divide_up(matrices, in_flight)
     band = divide_up(matrices, bands)
     parameters = Parameters(query, key, value, mask, *pointers)
@@ -81,7 +83,7 @@ def launch(
     scalars = (query.shape[-1] ** -0.5 if scale is None else scale, *(dropout or (0.0, 0, 0)))
     arguments = (query, key, value, mask, *pointers, *scalars)
     workgroups = bands * band * grid.tiles * grid.splits
-    name, _, threads, lds_bytes, defines = variant
+    name, _, threads, lds_bytes, _, defines = variant
     plan.launch(name, defines, workgroups, threads, arguments, parameters, lds_bytes)
 
 

@@ -39,7 +39,7 @@ def plan_attention(
     variant = variant_for(form, Job.OUT_OF_FEW_ROWS if rows <= FEW_ROWS else Job.OUT)
     tile, keys_seen = variant.tile, min(problem.keys, problem.queries) if options.causal else problem.keys
     grid = Grid(divide_up(rows, tile.rows), divide_up(keys_seen, tile.columns))
-    grid = grid.filling(plan.chip, problem.matrices, tile.columns)
+    grid = grid.filling(plan.chip, problem, variant)
 
     if grid.splits == 1:
         launch(plan, problem, variant, grid, Strided(written), [written, statistics, None])
@@ -130,7 +130,7 @@ def _plan_key_gradients(
     variant = variant_for(form, job)
     tile = variant.tile
     grid = Grid(divide_up(problem.keys, tile.rows), divide_up(problem.queries, tile.columns) * problem.group)
-    grid = grid.filling(plan.chip, problem.matrices, tile.columns)
+    grid = grid.filling(plan.chip, problem, variant)
     splits, sum_type = (problem.matrices * problem.keys, grid.splits), saved.row_terms.dtype
     partials = [
         plan.temporary((*splits, result.shape[-1]), sum_type) if result and grid.splits > 1 else None

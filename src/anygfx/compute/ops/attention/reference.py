@@ -15,14 +15,17 @@ _WORD = 0xFFFFFFFF
 
 def kept_weights(shape: Shape, probability: float, seed: int, offset: int) -> Values:
     """Which weights dropout keeps, as kernels/block/attention_dropout.h draws them."""
-    queries, eights = np.indices((math.prod(shape[:-1]), -(-shape[-1] // 8)), np.uint64)
-    x = [eights, queries, np.full_like(queries, offset & _WORD), np.full_like(queries, offset >> 32)]
+    queries, blocks = np.indices((math.prod(shape[:-1]), -(-shape[-1] // 16)), np.uint64)
+    x = [blocks, queries, np.full_like(queries, offset & _WORD), np.full_like(queries, offset >> 32)]
     for count in range(10):
         key = (seed + count * 0x9E3779B9) & _WORD, ((seed >> 32) + count * 0xBB67AE85) & _WORD
         first, second = x[0] * 0xD2511F53, x[2] * 0xCD9E8D57
         x = [second >> 32 ^ x[1] ^ key[0], second & _WORD, first >> 32 ^ x[3] ^ key[1], first & _WORD]
-    halves = np.stack(x, -1).astype("<u4").view("<u2").reshape(*shape[:-1], 8 * eights.shape[1])
-    return np.asarray(halves[..., : shape[-1]] >= int(probability * 65536 + 0.5))
+    thresholds = (int(probability * 2**24) + ((x[0] ^ x[1] ^ x[2] ^ x[3]) >> 16)) >> 16
+    # The words' lower halves serve the first eight keys.
+    draws = [word >> 16 * half + 8 * byte & 0xFF for half in (0, 1) for word in x for byte in (0, 1)]
+    kept = np.stack(draws, -1) >= thresholds[..., None]
+    return np.asarray(kept.reshape(*shape[:-1], 16 * blocks.shape[1])[..., : shape[-1]])
 
 
 def _transposed(x: Values) -> Values:

@@ -11,11 +11,13 @@ from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.layout import WIDEST_ACCESS
 from anygfx.targets import Feature, Generation
 
 FEW_ROWS = 16  # up to this many, a workgroup's time goes to loading keys and values
 _FIRST_WITH_MMA = 80
-_MOST_REGISTERS = 212  # of 256, by our estimate, which leaves out addresses
+# Of 256, by our estimate, which leaves out addresses.
+_MOST_AMD_REGISTERS, _MOST_NVIDIA_REGISTERS = 212, 244
 
 
 class Job(enum.Enum):
@@ -54,6 +56,26 @@ class Tile(NamedTuple):
     @property
     def rows(self) -> int:
         return self.waves * self.wave_rows
+
+
+# For matrix units, the fastest first.
+_AMD = (
+    Tile(4, 32, 32),
+    Tile(4, 16, 32),
+    Tile(4, 16, 32, parks=True),
+    Tile(4, 16, 16),
+    Tile(4, 16, 16, parks=True),
+)
+_NVIDIA = (
+    Tile(4, 32, 64, occupancy=2),
+    Tile(4, 32, 32, occupancy=2),
+    Tile(4, 32, 32, parks=True, occupancy=2),
+    Tile(4, 16, 64, occupancy=2),
+    Tile(4, 16, 32, occupancy=2),
+    Tile(4, 16, 32, parks=True, occupancy=2),
+    Tile(8, 16, 32, parks=True),
+    *_AMD[1:],
+)
 
 
 class _Operands(NamedTuple):
@@ -106,7 +128,9 @@ class _Needs:
         return sum(divide_up(size, step) * step for size in sizes)
 
     def are_met(self) -> bool:
-        return self.lds_bytes() <= self.form.chip.lds_bytes and self.registers() <= _MOST_REGISTERS
+        chip = self.form.chip
+        most_registers = _MOST_AMD_REGISTERS if chip.target else _MOST_NVIDIA_REGISTERS
+        return self.lds_bytes() * self.tile.occupancy <= chip.lds_bytes and self.registers() <= most_registers
 
     def lds_bytes(self) -> int:
         tile, (resident, summed) = self.tile, self.operands
@@ -153,24 +177,19 @@ def tile_for(form: Form, job: Job) -> Tile:
 def key_jobs(form: Form) -> tuple[Job, ...]:
     """The gradients of keys and values share their scores, if they fit together on the fastest unit."""
     job = Job.KEY_AND_VALUE_GRADIENTS
-    tiles = list(_matrix_tiles(form, job)) or _vector_tiles(form, job)
+    tiles = _matrix_tiles(form, job) or _vector_tiles(form, job)
     fits = any(_Needs(form, job, tile).are_met() for tile in tiles)
     return (job,) if fits else (Job.KEY_GRADIENT, Job.VALUE_GRADIENT)
 
 
-def _matrix_tiles(form: Form, job: Job) -> Iterator[Tile]:
+def _matrix_tiles(form: Form, job: Job) -> list[Tile]:
     if not _has_matrix_unit(form):
-        return
-    on_nvidia = form.chip.target is None
-    buffers = 2 if on_nvidia and form.vector == 8 else 1
+        return []
+    tiles = _AMD if form.chip.target else _NVIDIA
     if job is Job.OUT_OF_FEW_ROWS:
-        shapes = [(16, 64, False), (16, 32, False)] if on_nvidia else [(16, 32, False)]
-    elif on_nvidia:
-        shapes = [(32, 64, False), (32, 64, True), (16, 64, False), (16, 64, True), (16, 32, False)]
-    else:
-        shapes = [(32, 32, False), (16, 32, False)]
-    for wave_rows, columns, parks in (*shapes, (16, 32, True), (16, 16, False), (16, 16, True)):
-        yield Tile(4, wave_rows, columns, parks=parks, buffers=buffers)
+        tiles = tuple(tile for tile in tiles if tile.wave_rows == FEW_ROWS)
+    copies_to_lds = form.chip.target is None and form.vector * form.dtype.itemsize == WIDEST_ACCESS
+    return [tile._replace(buffers=2) for tile in tiles] if copies_to_lds else list(tiles)
 
 
 def _vector_tiles(form: Form, job: Job) -> Iterator[Tile]:

@@ -23,6 +23,7 @@ class Variant(NamedTuple):
     tile: Tile
     threads: int
     lds_bytes: int
+    occupancy: int  # the workgroups that keep a compute unit busy
     defines: Defines
 
 
@@ -54,6 +55,8 @@ def _vector(operands: Sequence[Tensor]) -> int:
 def variant_for(form: Form, job: Job) -> Variant:
     tile, wave = tile_for(form, job), form.chip.wave_size
     threads, lds = tile.waves * wave, lds_bytes(form, job, tile)
+    # With few rows, one wave of a workgroup does all its arithmetic.
+    occupancy = min(form.chip.lds_bytes // lds, 4 if job is Job.OUT_OF_FEW_ROWS else 2)
     defines = _row_defines(form) | {
         "HEAD_SIZE": form.head_size,
         "VALUE_SIZE": form.value_size,
@@ -74,11 +77,11 @@ def variant_for(form: Form, job: Job) -> Variant:
         defines |= {"ROW_BLOCKS": tile.wave_rows // 16, "PARKS": tile.parks}
 
     if job in (Job.OUT, Job.OUT_OF_FEW_ROWS):
-        return Variant("attention_forward", tile, threads, lds, defines)
+        return Variant("attention_forward", tile, threads, lds, occupancy, defines)
     if job is Job.QUERY_GRADIENT:
-        return Variant("attention_query_gradient", tile, threads, lds, defines)
+        return Variant("attention_query_gradient", tile, threads, lds, occupancy, defines)
     defines |= {"KEY_GRADIENT": job is not Job.VALUE_GRADIENT, "VALUE_GRADIENT": job is not Job.KEY_GRADIENT}
-    return Variant("attention_key_gradients", tile, threads, lds, defines)
+    return Variant("attention_key_gradients", tile, threads, lds, occupancy, defines)
 
 
 @functools.cache
