@@ -1,6 +1,6 @@
 // Dropout of attention weights. Whether a weight is kept depends only on its query and key, so every kernel and
 // every GPU agrees. A workgroup draws a tile's bits once, into LDS, whichever threads hold its weights.
-// Needs: attention_tiles.h's constants; DROPOUT.
+// Needs: attention_tiles.h's constants; DROPOUT; SEED_IN_MEMORY, set if a kernel is given the seed's address.
 
 #include "anygfx/block/attention_tiles.h"
 #include "anygfx/thread/philox.h"
@@ -13,7 +13,8 @@ struct Dropout {
   Sum factor;
 
   ANYGFX_FUNCTION Dropout(f64 probability, u64 seed, u64 offset)
-      : seed(seed), offset(offset), fraction(uniform(u32(probability * 0x1p24))),
+      : seed(SEED_IN_MEMORY ? *reinterpret_cast<const u64*>(seed) : seed),
+        offset(offset), fraction(uniform(u32(probability * 0x1p24))),
         factor(!DROPOUT ? 1 : probability < 1 ? 1 / Sum(1 - probability) : 0) {}
 
   // One bit for each of 16 keys, which is set if its random byte reaches a threshold. That is rounded up or down

@@ -17,8 +17,8 @@ class Dropout(NamedTuple):
     """A weight is dropped with `probability`, by the Philox sequence of this seed and offset."""
 
     probability: Scalar | float
-    seed: Bits | int
-    offset: Bits | int
+    seed: Bits | int | Tensor  # a tensor holds one 64-bit word
+    offset: Bits | int = 0
 
 
 class Options(NamedTuple):

@@ -42,6 +42,7 @@ class Form(NamedTuple):
     mask_type: DType | None
     dropout: bool
     batch_rank: int
+    seed_in_memory: bool = False
 
 
 class Tile(NamedTuple):

@@ -29,7 +29,7 @@ class Variant(NamedTuple):
 
 def form_of(chip: Chip, problem: Attention, *others: Tensor) -> Form:
     """`others` are read or written in rows, as the query, key and value are."""
-    query, mask = problem.query.layout, problem.mask
+    query, mask, dropout = problem.query.layout, problem.mask, problem.options.dropout
     return Form(
         chip,
         query.dtype,
@@ -37,8 +37,9 @@ def form_of(chip: Chip, problem: Attention, *others: Tensor) -> Form:
         problem.value.shape[-1],
         _vector([problem.query, problem.key, problem.value, *others]),
         mask.dtype if mask else None,
-        problem.options.dropout is not None,
+        dropout is not None,
         max(query.ndim - 2, 2),
+        dropout is not None and isinstance(dropout.seed, Tensor),
     )
 
 
@@ -64,6 +65,7 @@ def variant_for(form: Form, job: Job) -> Variant:
         "MASKED": form.mask_type is not None,
         "MASK_TYPE": "boolean" if form.mask_type is None else KERNEL_TYPE[form.mask_type.name],
         "DROPOUT": form.dropout,
+        "SEED_IN_MEMORY": form.seed_in_memory,
         "THREADS": threads,
         "OCCUPANCY": tile.occupancy,
         "LDS_BYTES": lds,
