@@ -134,8 +134,10 @@ ANYGFX_FUNCTION void pipeline(Buffer (&buffers)[BUFFERS], Index begin, Index end
   int current = 0;
   ANYGFX_NO_UNROLL for (Index step = begin; step < end; ++step, current ^= BUFFERS - 1) {
     stage(buffers[current], step);
-    end_copy_group();
-    wait_for_copy_groups<0>();
+    if constexpr (BUFFERS == 2) {
+      end_copy_group();
+      wait_for_copy_groups<0>();
+    }
     __syncthreads();
     if (step + 1 < end) fetch(buffers[current ^ (BUFFERS - 1)], step + 1);
     use(buffers[current], step);

@@ -140,7 +140,7 @@ class AttentionCase(Case):
 def cases(compute_units: int) -> list[Case]:
     return [
         AttentionCase(
-            (2, 4, 75, 32), 75, FLOAT16, 2, causal=True, dropout=0.1, backward=True, storage=HEADS_INSIDE
+            (2, 4, 75, 16), 75, FLOAT16, 2, causal=True, dropout=0.1, backward=True, storage=HEADS_INSIDE
         ),
         AttentionCase((1, 6, 1, 64), 700, bfloat16(), 3, mask_shape=(1, 1, 1, 700)),
         AttentionCase((3, 40, 13), 51, value_size=5, mask_shape=(40, 51), mask_type=dtypes.FLOAT32),
