@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import operator
+import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -77,8 +79,10 @@ def per_access(layout: Layout) -> int:
 
 
 def reach_of(tensor: Tensor) -> int:
-    low, high = tensor.layout.extent()
-    return max(high - low, tensor.layout.size)
+    """The elements from its lowest to its highest, or its size if that is more."""
+    shape, strides, _, _ = tensor.layout
+    size, steps = math.prod(shape), list(map(abs, strides))
+    return max(sum(map(operator.mul, shape, steps)) - sum(steps) + 1, size) if size else 0
 
 
 class Parameters:
@@ -104,6 +108,5 @@ class Parameters:
             self.add(*strides)
 
     def packed(self) -> bytes:
-        return b"".join(
-            (field % (1 << self._bits)).to_bytes(self._bits // 8, "little") for field in self._fields
-        )
+        form, mask = f"<{len(self._fields)}{'Q' if self.wide else 'I'}", (1 << self._bits) - 1
+        return struct.pack(form, *[field & mask for field in self._fields])

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
@@ -174,9 +175,9 @@ class Plan:
         source: str = "",
     ) -> None:
         """Besides `defines`, the kernel is compiled with WIDE_INDEX, the width of `parameters`' fields."""
-        spelled = tuple(
-            (key, value if isinstance(value, int | str) else KERNEL_TYPE[value.name])
+        spelled = [
+            (key, KERNEL_TYPE[value.name] if isinstance(value, np.dtype) else value)
             for key, value in {"WIDE_INDEX": parameters.wide, **defines}.items()
-        )
-        kernel, packed = KernelSource(name, spelled, source), parameters.packed()
+        ]
+        kernel, packed = KernelSource(name, tuple(spelled), source), parameters.packed()
         self.launches.append(Launch(kernel, workgroups, threads, tuple(arguments), packed, shared_bytes))

@@ -100,7 +100,7 @@ class AttentionCase(Case):
         host_mask = self._mask(generator)
         mask = None if host_mask is None else Operand(device, host_mask, Storage(pad=1, offset=1)).array
         out = Operand.poisoned(device, grad_output.shape, self.dtype, self.storage)
-        mask_gradient = self.mask_type != dtypes.BOOL
+        mask_gradient = mask is not None and self.mask_type != dtypes.BOOL
         options: dict[str, Any] = {"causal": self.causal, "scale": self.scale, "dropout": self.dropout}
         options |= {"mask": mask, "seed": _SEED, "offset": _OFFSET}
 
