@@ -63,7 +63,7 @@ def _suits(mask: Tensor, query: Tensor, key: Tensor) -> bool:
 
 
 def _aligned(query: Tensor, key: Tensor, value: Tensor, enable_gqa: bool) -> tuple[Tensor, ...] | None:
-    """The operands with one batch, and with keys and values of one number of heads. None if there are none."""
+    """The operands with one batch, and with as many heads of keys as of values. None if they don't fit."""
     operands = (query, key, value)
     heads, key_heads, value_heads = [x.shape[-3] if x.ndim > 2 else 1 for x in operands]
     if enable_gqa:
