@@ -24,7 +24,6 @@ from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
-from anygfx.compute.ops.scan import sum_dtype
 from anygfx.compute.ops.sort import plan_sort
 from anygfx.compute.ops.take import integers, plan_take, require_within
 from anygfx.compute.runtime import dtypes
@@ -36,7 +35,7 @@ from anygfx.compute.runtime.stream import Stream
 
 _THREADS, _UNROLL = 256, 4
 _LEAST_CHUNK_LOG2 = 6
-_OUT, _X, _VALUES, _PARTIALS, _GROUP = range(5)  # kernels/device/sum_groups.hip's operands
+_OUT, _X, _VALUES, _PARTIALS, _GROUP = range(5)  # kernels/device/fold_groups.hip's operands
 
 
 class Groups(NamedTuple):
@@ -46,8 +45,11 @@ class Groups(NamedTuple):
 
 
 def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
-    """The labels lie from -count to count - 1; negative ones count from the end."""
-    size, key_type = labels.layout.size, dtypes.UINT32 if count <= 2**32 else dtypes.UINT64
+    """The labels lie from -count to count - 1; negative ones count from the end.
+
+    A label of `count` belongs to no group.
+    """
+    size, key_type = labels.layout.size, dtypes.UINT32 if count < 2**32 else dtypes.UINT64
     unsorted = plan.temporary(labels.shape, key_type)
     from_start = graph.pointwise("from_start", graph.cast(nodes.Input(labels), dtypes.INT64), count)
     plan_store(plan, from_start, unsorted)
@@ -57,7 +59,7 @@ def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
         plan.temporary((size,), dtypes.INT64),
         plan.temporary((count + 1,), dtypes.INT64),
     )
-    places = max(divide_up((count - 1).bit_length(), 8), 1)
+    places = max(divide_up(count.bit_length(), 8), 1)
     plan_sort(plan, unsorted.viewed(groups.keys.layout), 0, groups.keys, groups.order, places)
 
     parameters = Parameters(groups.keys, groups.starts)
@@ -71,15 +73,22 @@ def plan_groups(plan: Plan, labels: Tensor, count: int) -> Groups:
 def _plan_scatter_add(
     plan: Plan, x: Tensor, indices: Tensor, values: Tensor, given: Tensor | None, axis: int
 ) -> tuple[Tensor]:
-    """`values` is shaped as `x`, but with one slice along `axis` for each of the indices in C order."""
     out = plan.destination(given, x.shape, x.dtype)
+    plan_accumulation(plan, x, indices, values, out, axis)
+    return (out,)
+
+
+def plan_accumulation(
+    plan: Plan, x: Tensor, indices: Tensor, values: Tensor, out: Tensor, axis: int, formula: str = "add"
+) -> None:
+    """`values` is shaped as `x`, but with one slice along `axis` for each of the indices in C order."""
     if not out.layout.size:
-        return (out,)
+        return
     groups, count = plan_groups(plan, indices, x.shape[axis]), indices.layout.size
     # With chunks of about the square root of the count, no thread adds more than a few times that many terms.
     chunk_log2 = max(math.isqrt(count).bit_length() - 1, _LEAST_CHUNK_LOG2)
     shape = (*x.shape[:axis], count >> chunk_log2, *x.shape[axis + 1 :])
-    partials = plan.temporary(shape, sum_dtype(out.dtype), out.layout.memory_order())
+    partials = plan.temporary(shape, dtypes.widened(out.dtype), out.layout.memory_order())
     tensors = (out, x, values, partials)
 
     def launch(shape: tuple[int, ...], chunks: bool) -> None:
@@ -97,6 +106,7 @@ def _plan_scatter_add(
         parameters.add_axes(axes, vector)
         parameters.add(vectors, values.strides[axis], partials.strides[axis], chunk_log2)
         defines: Defines = {
+            "FORMULA": formula,
             "CHUNKS": chunks,
             "OUT_TYPE": out.dtype,
             "VALUE_TYPE": values.dtype,
@@ -108,12 +118,11 @@ def _plan_scatter_add(
             "UNROLL": _UNROLL,
         }
         workgroups = divide_up(vectors, _THREADS)
-        plan.launch("sum_groups", defines, workgroups, _THREADS, (*tensors, *groups), parameters)
+        plan.launch("fold_groups", defines, workgroups, _THREADS, (*tensors, *groups), parameters)
 
     if partials.layout.size:
         launch(partials.shape, chunks=True)
     launch(out.shape, chunks=False)
-    return (out,)
 
 
 def dynamic_partition(

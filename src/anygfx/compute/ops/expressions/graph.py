@@ -16,6 +16,7 @@ import numpy as np
 
 from anygfx._support.errors import BadIndex, BadValue
 from anygfx.compute.ops.axes import kept_shape
+from anygfx.compute.ops.expressions.index_errors import code_of
 from anygfx.compute.ops.expressions.nodes import (
     Assembled,
     Call,
@@ -130,6 +131,8 @@ def identity_of(formula: str, dtype: DType) -> complex:
         return int(formula == "multiply")
     if formula in ("fmin", "fmax") and not is_integer(dtype):
         return math.nan
+    if formula == "logaddexp":
+        return -math.inf
     if dtype == BOOL:
         least, most = 0.0, 1.0
     else:
@@ -175,6 +178,13 @@ def checked_index(index: Value, length: int, wraps: bool = True) -> Value:
     return pointwise("checked_index", cast(index, INT64), -length if wraps else 0, length)
 
 
+def checked(condition: Value, message: str) -> Value:
+    """The condition itself. Computing it reports `message` if any element is false: see `index_errors`."""
+    code = code_of(message)
+    noted = pointwise("checked_index", where(condition, constant(code - 1, INT64), 0), code - 1, code)
+    return pointwise("not_equal", noted, -1)
+
+
 def gather(source: Value, indices: Sequence[Value]) -> Value:
     """`source[*indices]`, with an index for each axis. They broadcast together.
 
@@ -184,6 +194,20 @@ def gather(source: Value, indices: Sequence[Value]) -> Value:
     if not source.size or not source.ndim:
         return broadcast_to(source, shape) if source.size else full(shape, 0, source.dtype)
     return Gather(shape, source.dtype, (source, *(broadcast_to(index, shape) for index in indices)))
+
+
+def along_axis(shape: Shape, axis: int, index: Value) -> list[Value]:
+    """The indices that take `index` along `axis`, and an element's own coordinates along the others."""
+    return [index if other == axis else coordinate(shape, other) for other in range(len(shape))]
+
+
+def take_along(source: Value, index: Value, axis: int) -> Value:
+    return gather(source, along_axis(index.shape, axis, index))
+
+
+def take(source: Value, index: Value, axis: int) -> Value:
+    """The slices along `axis` that a vector names."""
+    return gather(source, along_axis(source.shape, axis, along(index, axis, source.ndim)))
 
 
 def padded(value: Value, widths: Sequence[tuple[int, int]], fill: Value | complex) -> Value:

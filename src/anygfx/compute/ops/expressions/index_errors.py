@@ -1,6 +1,7 @@
 """Indices that kernels found out of range. A kernel notes one in device memory, and carries on safely.
 
 Reading the note waits for the GPU, so on a real one the error comes with the next result that the host reads.
+Any other failed check is noted in the same way, with its message's code in place of the axis's length.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ import threading
 
 import numpy as np
 
-from anygfx._support.errors import BadIndex
+from anygfx._support.errors import BadIndex, BadValue
 from anygfx.compute.runtime.buffer import Buffer, address_of, download, upload
 from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.stream import handle_of
@@ -17,11 +18,24 @@ from anygfx.compute.runtime.stream import handle_of
 _CLEAR = np.zeros(2, np.int64)  # the axis's length, which is never 0 in an error, and the index
 _notes: dict[Device, Buffer] = {}
 _unread: set[Device] = set()
+_messages: list[str] = []
 _lock = threading.Lock()
 
 
 class IndexFault(BadIndex, RuntimeError):
     """PyTorch raises an IndexError for some operators and a RuntimeError for others."""
+
+
+class FailedCheck(BadValue, RuntimeError):
+    pass
+
+
+def code_of(message: str) -> int:
+    """A negative number, which no axis has as its length."""
+    with _lock:
+        if message not in _messages:
+            _messages.append(message)
+        return ~_messages.index(message)
 
 
 def note_address(device: Device) -> int:
@@ -50,4 +64,6 @@ def raise_pending(device: Device) -> None:
         late = (
             "" if device.is_virtual else " The GPU runs behind the host, so an earlier call may be the cause."
         )
+        if length < 0:
+            raise FailedCheck(f"{_messages[~length]}{late}")
         raise IndexFault(f"index {index} is out of bounds for a dimension of size {length}.{late}")

@@ -69,6 +69,10 @@ def reshape(value: Value, shape: Shape) -> Value:
     return View(value if restride(value.strides) else laid_out(value), shape, restride)
 
 
+def flatten(value: Value) -> Value:
+    return reshape(value, (value.size,))
+
+
 def squeeze(value: Value, axes: Sequence[int]) -> Value:
     """Drops `axes`, whose lengths are 1."""
     return permute(value, [axis for axis in range(value.ndim) if axis not in axes]) if axes else value

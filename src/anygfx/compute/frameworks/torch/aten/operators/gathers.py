@@ -6,6 +6,7 @@ from typing import Any
 
 from anygfx.compute.frameworks.torch.aten.arguments import axis_of
 from anygfx.compute.frameworks.torch.aten.registry import lowering
+from anygfx.compute.ops.algorithms.searching import unravelled
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT32, INT64
@@ -17,35 +18,42 @@ def checked(index: Value, length: int, wraps: bool = False) -> Value:
     return graph.checked_index(index, length, wraps)
 
 
-def along_axis(shape: tuple[int, ...], axis: int, index: Value) -> list[Value]:
-    """The indices that take `index` along `axis`, and an element's own coordinates along the others."""
-    return [index if other == axis else graph.coordinate(shape, other) for other in range(len(shape))]
+def with_axis(x: Value) -> Value:
+    """Operators that work along a dimension treat a tensor with none as a vector."""
+    return x if x.ndim else views.unsqueeze(x, 0)
 
 
 @lowering("index_select", checks_arguments=True)
 def _index_select(x: Value, dim: int, index: Value) -> Value:
-    axis = axis_of(dim, x.ndim)
+    axis, source = axis_of(dim, x.ndim), with_axis(x)
     if index.ndim > 1 or (not x.ndim and index.size != 1):
         raise IndexError("index_select(): Index is supposed to be a vector, or one index into a scalar")
-    source = x if x.ndim else views.unsqueeze(x, 0)
-    shape = (*source.shape[:axis], index.size, *source.shape[axis + 1 :])
-    places = views.along(checked(views.reshape(index, (index.size,)), source.shape[axis]), axis, source.ndim)
-    return views.reshape(graph.gather(source, along_axis(shape, axis, places)), shape if x.ndim else ())
+    taken = graph.take(source, checked(with_axis(index), source.shape[axis]), axis)
+    return taken if x.ndim else views.reshape(taken, ())
 
 
-@lowering("embedding", checks_arguments=True)
-def _embedding(weight: Value, index: Value, *_: Any) -> Value:
-    if weight.ndim != 2:
-        raise RuntimeError("'weight' must be 2-D")
-    rows = views.unsqueeze(checked(index, weight.shape[0]), index.ndim)
-    return graph.gather(weight, [rows, graph.arange(weight.shape[1])])
+def check_index_shape(operator: str, x: Value, axis: int, index: Value) -> None:
+    if index.ndim != x.ndim:
+        raise RuntimeError(
+            f"{operator}(): Index tensor must have the same number of dimensions as self tensor"
+        )
+    if any(index.shape[other] > x.shape[other] for other in range(x.ndim) if other != axis):
+        raise RuntimeError(
+            f"{operator}(): Expected index {list(index.shape)} to be no larger than self {list(x.shape)} "
+            f"apart from dimension {axis}"
+        )
 
 
-@lowering("gather")
+@lowering("gather", checks_arguments=True)
 def _gather(x: Value, dim: int, index: Value, **_: Any) -> Value:
+    axis, source, places = axis_of(dim, x.ndim), with_axis(x), with_axis(index)
     if not index.size:
         return graph.full(index.shape, 0, x.dtype)
-    source, places = (value if value.ndim else views.unsqueeze(value, 0) for value in (x, index))
-    axis = axis_of(dim, x.ndim)
-    indices = along_axis(places.shape, axis, checked(places, source.shape[axis]))
-    return views.reshape(graph.gather(source, indices), index.shape)
+    check_index_shape("gather", source, axis, places)
+    return views.reshape(graph.take_along(source, checked(places, source.shape[axis]), axis), index.shape)
+
+
+@lowering("take", checks_arguments=True)
+def _take(x: Value, index: Value) -> Value:
+    source = with_axis(x)
+    return graph.gather(source, unravelled(checked(index, x.size, wraps=True), source.shape))

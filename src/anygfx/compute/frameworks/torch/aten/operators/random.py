@@ -8,11 +8,21 @@ from typing import Any
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.aten.tracer import random_words
-from anygfx.compute.ops.expressions.arithmetic import add, less, multiply, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    add,
+    less,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    subtract,
+)
 from anygfx.compute.ops.expressions.graph import cast, full, packed_like, pointwise, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.expressions.views import broadcast_to
-from anygfx.compute.runtime.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from anygfx.compute.runtime.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+
+_LEAST_HALF = 2.0**-24
 
 
 def words_like(like: Value) -> Value:
@@ -27,6 +37,15 @@ def unit_uniform(like: Value, dtype: DType = FLOAT32) -> Value:
         return multiply(cast(pointwise("right_shift", words_like(like), 32 - bits), dtype), 2.0**-bits)
 
     return add(fraction(27), multiply(fraction(26), 2.0**-27)) if dtype == FLOAT64 else fraction(24)
+
+
+def standard_exponential(like: Value, dtype: DType) -> Value:
+    """Never 0. Small values keep all of a word's resolution, since a minimum of many depends on them."""
+    if dtype == FLOAT64:
+        uniform = add(unit_uniform(like, dtype), 2.0**-55)
+    else:
+        uniform = minimum(multiply(add(cast(words_like(like), dtype), 0.5), 2.0**-32), 1 - 2.0**-24)
+    return negative(pointwise("log1p", negative(uniform)))
 
 
 def standard_normal(like: Value, dtype: DType) -> Value:
@@ -63,6 +82,16 @@ def _bernoulli(x: Value, p: Value | float = 0.5, **_: Any) -> Value:
     if isinstance(p, Value):
         return cast(less(unit_uniform(x), broadcast_to(cast(p, FLOAT32), x.shape)), x.dtype)
     return cast(coin(x, p), x.dtype)
+
+
+@lowering("exponential_", "exponential", checks_arguments=True)
+def _exponential(x: Value, rate: float = 1, **_: Any) -> Value:
+    require_kinds("exponential_", x.dtype, "f")
+    if not rate > 0:
+        raise RuntimeError(f"exponential_ expects lambda > 0.0, but found lambda={rate}")
+    drawn = multiply(standard_exponential(x, computed_in(x.dtype)), 1 / rate)
+    # Programs divide by these, so they must not round to 0.
+    return cast(maximum(drawn, _LEAST_HALF) if x.dtype == FLOAT16 else drawn, x.dtype)
 
 
 @lowering("native_dropout", checks_arguments=True)

@@ -1,10 +1,12 @@
 // out[group] = x[group] + the sum of the group's values, which `order` lists group after group.
+// FORMULA may also be a product or an extreme.
 //
 // One thread adds up one result in a fixed order, so a rerun gives the same bits. So that a large group doesn't
 // occupy one thread for long, a launch with CHUNKS first sums each chunk of `order` that lies within one group.
-// Needs: CHUNKS, OUT_TYPE, VALUE_TYPE, SUM_TYPE, RANK, THREADS, VECTOR, UNROLL; KEY_TYPE.
+// Needs: FORMULA, CHUNKS, OUT_TYPE, VALUE_TYPE, SUM_TYPE, RANK, THREADS, VECTOR, UNROLL; KEY_TYPE.
 
 #include "anygfx/thread/axes.h"
+#include "anygfx/thread/formulas.h"
 using namespace anygfx;
 
 // GROUP has no array behind it: its strides give the position along the indexed axis.
@@ -23,14 +25,14 @@ template <class Fetch> ANYGFX_FUNCTION void accumulate(Sums& sums, Index first, 
     ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) terms[i] = fetch(anygfx::min(first + i, end - 1));
     ANYGFX_UNROLL for (int i = 0; i < UNROLL; ++i) {
       ANYGFX_UNROLL for (int j = 0; j < VECTOR; ++j) {
-        if (first + i < end) sums[j] = sums[j] + convert<SUM_TYPE>(terms[i][j]);
+        if (first + i < end) sums[j] = formulas::FORMULA(sums[j], convert<SUM_TYPE>(terms[i][j]));
       }
     }
   }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    sum_groups(OUT_TYPE* out, const OUT_TYPE* x, const VALUE_TYPE* __restrict__ values, SUM_TYPE* partials,
+    fold_groups(OUT_TYPE* out, const OUT_TYPE* x, const VALUE_TYPE* __restrict__ values, SUM_TYPE* partials,
                const KEY_TYPE* __restrict__ keys, const i64* __restrict__ order, const i64* __restrict__ starts,
                Parameters p) {
   const i64 flat = i64(workgroup_index()) * THREADS + threadIdx.x;
