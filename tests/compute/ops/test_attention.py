@@ -140,6 +140,23 @@ def test_a_row_masked_with_the_lowest_number_attends_evenly(gpu):
     np.testing.assert_allclose(gradients.value.numpy(), 4, rtol=1e-6)
 
 
+@pytest.mark.slow
+def test_tiles_that_a_mask_hides_are_skipped(virtual_gpu):
+    x = anygfx.asarray(normal(1, 1, 512, 8), virtual_gpu)
+
+    def run(mask=None, causal=False):
+        before = virtual_gpu.counts
+        saved = anygfx.attention(x, x, x, mask, causal=causal, return_stats=True)
+        gradients = anygfx.attention_backward(x, x, x, x, *saved, mask, causal=causal)
+        return [y.numpy() for y in (saved[0], *gradients[:3])], (
+            virtual_gpu.counts - before
+        ).wave_instructions
+
+    masked, instructions = run(np.tri(512, dtype=bool))
+    np.testing.assert_allclose(masked, run(causal=True)[0], atol=1e-5)
+    assert instructions < 0.8 * run(np.ones((512, 512), bool))[1]
+
+
 def test_later_tokens_change_no_bit_of_earlier_ones(gpu):
     x = normal(1, 2, 90, 8)
     changed = np.concatenate([x[:, :, :50], 30 * x[:, :, 50:]], 2)

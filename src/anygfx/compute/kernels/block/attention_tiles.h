@@ -125,10 +125,17 @@ template <class Lds> ANYGFX_FUNCTION Lds& lds_as() {
   return *reinterpret_cast<Lds*>(lds_words);
 }
 
-// Works through the steps from `begin` to `end`. While `use` has one step's buffer, the next step's loads, which
-// `fetch` starts, are in flight. `stage` writes whatever must pass through registers on its way to the buffer.
+// A step is the work on one streamed tile.
+struct Steps {
+  Index begin, end;
+};
+ANYGFX_FUNCTION Index steps_over(Index columns) { return UnsignedIndex(columns + TILE_COLUMNS - 1) / TILE_COLUMNS; }
+
+// While `use` has one step's buffer, the next step's loads, which `fetch` starts, are in flight. `stage` writes
+// whatever must pass through registers on its way to the buffer.
 template <class Buffer, class Fetch, class Stage, class Use>
-ANYGFX_FUNCTION void pipeline(Buffer (&buffers)[BUFFERS], Index begin, Index end, Fetch fetch, Stage stage, Use use) {
+ANYGFX_FUNCTION void pipeline(Buffer (&buffers)[BUFFERS], Steps steps, Fetch fetch, Stage stage, Use use) {
+  const Index begin = steps.begin, end = steps.end;
   if (begin >= end) return;
   fetch(buffers[0], begin);
   int current = 0;

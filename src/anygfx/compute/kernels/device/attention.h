@@ -14,7 +14,7 @@ struct Parameters {
   Divisor band, tiles, splits, group;
   Index matrices, queries, keys;
   Index lookahead;  // how many keys past its own position a query sees: none if causal, else all
-  Index steps_per_split, mask_key_stride;
+  Index mask_key_stride;
   Index head_strides[OPERANDS], row_strides[OPERANDS];
   Axes<BATCH_RANK, OPERANDS> batch;
 
@@ -37,29 +37,52 @@ struct Place {
     matrix += number * p.band.value;
   }
 
+  // This workgroup's share of its tile's steps.
+  ANYGFX_FUNCTION Steps share_of(const Parameters& p, Steps all) const {
+    Index per_split = max(all.end - all.begin, Index(0)) + p.splits.value - 1;
+    p.splits.take_from(per_split);
+    return {all.begin + split * per_split, min(all.begin + (split + 1) * per_split, all.end)};
+  }
+
   template <int Operand, class T> ANYGFX_FUNCTION T* matrix_of(const Parameters& p, T* operand) const {
     return operand + p.batch.offsets(matrix)[Operand];
   }
 };
 
-// Scales the scores, and applies the mask, which has `columns` left that are `stride` apart.
-template <class RowOf> ANYGFX_FUNCTION void scale_and_mask(Scores& scores, Sum factor, RowOf mask_row, Index stride, Index columns) {
-  const auto apply = [&](bool is_dense) {
+// What the mask adds to a thread's logits. The mask has `columns` left, which are `stride` apart.
+struct MaskAddends {
+  Scores addends = {};
+
+  template <class RowOf> ANYGFX_FUNCTION MaskAddends(RowOf mask_row, Index stride, Index columns) {
+    if constexpr (MASKED) {
+      // The first form's offsets are constants, and so part of its load instructions.
+      if (stride == 1 && columns >= TILE_COLUMNS) read<true>(mask_row, stride, columns);
+      else read<false>(mask_row, stride, columns);
+      pin(addends);  // else clang keeps a boolean mask in scalar registers, and runs out of them
+    }
+  }
+
+  template <bool Dense, class RowOf> ANYGFX_FUNCTION void read(RowOf mask_row, Index stride, Index columns) {
+    const Index first = Engine::first_score();
     for_scores([&](int i, int j) {
-      Sum addend = 0;
-      if constexpr (MASKED) {
-        const Index column = Engine::score_offset(j), last = columns - 1 - Engine::first_score();
-        addend = convert<Sum>((mask_row(i) + Engine::first_score() * stride)[is_dense ? column : min(column, last) * stride]);
-        if constexpr (!ADDITIVE_MASK) addend = addend != 0 ? 0 : -math::infinity<Sum>();
-      }
-      // A plain product could be fused into the subtraction of the shift, and then exceed it.
-      scores[i][j] = fused_multiply_add(scores[i][j], factor, addend);
+      const Index column = Engine::score_offset(j);
+      const Sum given = convert<Sum>((mask_row(i) + first * stride)[Dense ? column : min(column, columns - 1 - first) * stride]);
+      addends[i][j] = ADDITIVE_MASK ? given : given != 0 ? 0 : -math::infinity<Sum>();
     });
-  };
-  // The first copy's offsets are constants, and so part of its load instructions.
-  if (!MASKED || (stride == 1 && columns >= TILE_COLUMNS)) apply(true);
-  else apply(false);
-}
+  }
+
+  // Models pass causal masks and sliding windows as arrays, and a wave can skip much of such a mask's work.
+  ANYGFX_FUNCTION bool hide_all_of_wave() const {
+    bool shows = false;
+    for_scores([&](int i, int j) { shows |= addends[i][j] != -math::infinity<Sum>(); });
+    return MASKED && !wave_ballot(shows);
+  }
+
+  // A plain product could be fused into the subtraction of the shift, and then exceed it.
+  ANYGFX_FUNCTION void to_logits(Scores& scores, Sum factor) const {
+    for_scores([&](int i, int j) { scores[i][j] = fused_multiply_add(scores[i][j], factor, addends[i][j]); });
+  }
+};
 
 // The rows of a workgroup that keeps queries. The heads of a group take turns, and so share the keys' loads.
 struct QueryRows {
@@ -96,11 +119,14 @@ struct QueryRows {
   }
 
   ANYGFX_FUNCTION Index keys_seen_by(int row) const { return min((*this)[row].query + 1, p.keys - p.lookahead) + p.lookahead; }
-  ANYGFX_FUNCTION Index steps() const { return (keys_seen_by(TILE_ROWS - 1) + TILE_COLUMNS - 1) / TILE_COLUMNS; }
+  ANYGFX_FUNCTION Steps steps() const { return {0, steps_over(keys_seen_by(TILE_ROWS - 1))}; }
 
-  ANYGFX_FUNCTION void to_logits(Scores& scores, Sum factor, const Mask* mask, Index first_key) const {
+  ANYGFX_FUNCTION MaskAddends addends(const Mask* mask, Index first_key) const {
     const auto mask_row = [&](int i) { return mask + first_key * p.mask_key_stride + offset<MASK>(i); };
-    scale_and_mask(scores, factor, mask_row, p.mask_key_stride, p.keys - first_key);
+    return MaskAddends(mask_row, p.mask_key_stride, p.keys - first_key);
+  }
+
+  ANYGFX_FUNCTION void hide_unseen(Scores& scores, Index first_key) const {
     if (first_key + TILE_COLUMNS <= keys_seen_by_all) return;
     for_scores([&](int i, int j) {
       if (!is_column_before(j, keys_seen_by(own_row(i)) - first_key)) scores[i][j] = -math::infinity<Sum>();
@@ -118,10 +144,10 @@ template <class Keys, class Values> struct KeysAndValues {
     ANYGFX_FUNCTION bool is_kept(int i, int j) const { return kept.has(own_row(i), Engine::first_score(), Engine::score_offset(j)); }
   };
 
-  // Calls `use(buffer, first_key)` for each step from `begin` to `end`.
+  // Calls `use(buffer, first_key)` for each step.
   template <class Use>
   static ANYGFX_FUNCTION void stream(const QueryRows& rows, Buffer (&buffers)[BUFFERS], const In* key, const In* value,
-                                     const Dropout& dropout, Index begin, Index end, Use use) {
+                                     const Dropout& dropout, Steps steps, Use use) {
     const Parameters& p = rows.p;
     Keys keys;
     Values values;
@@ -135,7 +161,7 @@ template <class Keys, class Values> struct KeysAndValues {
       keys.stage(buffer.keys);
       values.stage(buffer.values);
     };
-    pipeline(buffers, begin, end, fetch, stage, [&](const Buffer& buffer, Index step) { use(buffer, step * TILE_COLUMNS); });
+    pipeline(buffers, steps, fetch, stage, [&](const Buffer& buffer, Index step) { use(buffer, step * TILE_COLUMNS); });
   }
 };
 

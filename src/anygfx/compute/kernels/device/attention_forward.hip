@@ -54,20 +54,23 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const QueryRows rows(p, place);
   const Dropout dropout(probability, seed, offset);
   const Queries queries(lds.queries, [&](int i) { return place.matrix_of<QUERY>(p, query) + rows.offset<QUERY>(i); });
-  const Index begin = place.split * p.steps_per_split, end = anygfx::min(begin + p.steps_per_split, rows.steps());
 
   OnlineSoftmax softmax;
   Sums<VALUE_SIZE> sums;
   const auto attend = [&](const Streamed::Buffer& buffer, Index first_key) {
     if (first_key >= rows.keys_seen_by_any) return;
+    const MaskAddends addends = rows.addends(place.matrix_of<MASK>(p, mask), first_key);
+    if (addends.hide_all_of_wave()) return;
     Scores scores;
     buffer.keys.score(queries, scores);
-    rows.to_logits(scores, logit_factor(scale), place.matrix_of<MASK>(p, mask), first_key);
+    addends.to_logits(scores, logit_factor(scale));
+    rows.hide_unseen(scores, first_key);
     softmax.add(scores, sums);
     for_scores([&](int i, int j) { scores[i][j] = buffer.is_kept(i, j) ? scores[i][j] : 0; });
     buffer.values.add_weighted(scores, sums);
   };
-  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, begin, end, attend);
+  const Steps steps = place.share_of(p, rows.steps());
+  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, steps, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     const Statistics row = softmax.finish(i);

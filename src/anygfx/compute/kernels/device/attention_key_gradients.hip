@@ -84,10 +84,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const auto attend = [&](const Buffer& buffer, Index number) {
     const Step step(p, number);
     if (first_wave_key >= p.keys || step.first_query + TILE_COLUMNS <= first_wave_key - p.lookahead) return;
+    const auto mask_row = [&](int i) { return place.matrix_of<MASK>(p, mask) + step.offset<MASK>(p) + own_key(i) * p.mask_key_stride; };
+    const MaskAddends addends(mask_row, p.row_strides[MASK], p.queries - step.first_query);
+    if (addends.hide_all_of_wave()) return;
     Scores scores;
     buffer.queries.score(keys, scores);
-    const auto mask_row = [&](int i) { return place.matrix_of<MASK>(p, mask) + step.offset<MASK>(p) + own_key(i) * p.mask_key_stride; };
-    scale_and_mask(scores, logit_factor(scale), mask_row, p.row_strides[MASK], p.queries - step.first_query);
+    addends.to_logits(scores, logit_factor(scale));
     if (step.first_query < first_wave_key + Engine::WAVE_ROWS - 1 - p.lookahead) {
       for_scores([&](int i, int j) {
         if (is_column_before(j, own_key(i) - p.lookahead - step.first_query)) scores[i][j] = -math::infinity<Sum>();
@@ -110,9 +112,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     buffer.queries.add_weighted(gradients, key_sums);
 #endif
   };
-  const Index first_step = p.lookahead ? 0 : first_key / TILE_COLUMNS * p.group.value, begin = place.split * p.steps_per_split;
-  const Index end = anygfx::min(begin + p.steps_per_split, (p.queries + TILE_COLUMNS - 1) / TILE_COLUMNS * p.group.value);
-  pipeline(lds.buffers, anygfx::max(begin, first_step), end, fetch, stage, attend);
+  const Steps steps = {p.lookahead ? 0 : first_key / TILE_COLUMNS * p.group.value, steps_over(p.queries) * p.group.value};
+  pipeline(lds.buffers, place.share_of(p, steps), fetch, stage, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     const Index row = first_key + own_row(i), part = (place.matrix * p.keys + row) * p.splits.value + place.split;

@@ -60,9 +60,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   Sums<HEAD_SIZE> sums;
   const auto attend = [&](const Streamed::Buffer& buffer, Index first_key) {
     if (!WRITES_LOGITS && first_key >= rows.keys_seen_by_any) return;
+    const MaskAddends addends = rows.addends(place.matrix_of<MASK>(p, mask), first_key);
+    if (!WRITES_LOGITS && addends.hide_all_of_wave()) return;
     Scores scores, gradients;
     buffer.keys.score(queries, scores);
-    rows.to_logits(scores, logit_factor(scale), place.matrix_of<MASK>(p, mask), first_key);
+    addends.to_logits(scores, logit_factor(scale));
+    rows.hide_unseen(scores, first_key);
     buffer.values.score(out_gradients, gradients);
     for_scores([&](int i, int j) {
       gradients[i][j] = terms[i].logit_gradient(terms[i].weight(scores[i][j]), gradients[i][j], buffer.is_kept(i, j), dropout);
@@ -72,8 +75,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     });
     buffer.keys.add_weighted(gradients, sums);
   };
-  const Index end = WRITES_LOGITS ? p.steps_per_split : rows.steps();
-  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, 0, end, attend);
+  const Steps steps = WRITES_LOGITS ? Steps{0, steps_over(p.keys)} : rows.steps();
+  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, steps, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     if (own_row(i) < rows.count) sums.store_row(i, place.matrix_of<GRAD_QUERY>(p, grad_query) + rows.offset<GRAD_QUERY>(i), scale);

@@ -18,22 +18,23 @@ _FEWEST_COLUMNS_PER_SPLIT = 128  # with fewer, merging costs more than splitting
 
 
 class Grid(NamedTuple):
-    """Each matrix has `tiles` of rows, and `splits` workgroups share each tile's `steps`."""
+    """Each matrix has `tiles` of rows, and `splits` workgroups share each tile's columns."""
 
     tiles: int
-    steps: int
     splits: int = 1
 
-    def filling(self, chip: Chip, problem: Attention, variant: Variant) -> Grid:
-        """Split only as far as it takes to fill the GPU, which also bounds the partial results' memory."""
-        workgroups = variant.occupancy * chip.compute_units
-        if problem.options.causal and variant.name == "attention_key_gradients":
-            workgroups *= 2  # half of them lie above the diagonal
-        room = workgroups // (problem.matrices * self.tiles)
-        splits = min(room, self.steps * variant.tile.columns // _FEWEST_COLUMNS_PER_SPLIT)
-        if splits <= 1:
-            return self
-        return Grid(self.tiles, self.steps, divide_up(self.steps, divide_up(self.steps, splits)))
+
+def filling_grid(
+    chip: Chip, variant: Variant, matrices: int, rows: int, columns: int, is_uneven: bool
+) -> Grid:
+    """Splits only as far as it takes to fill the GPU, which also bounds the partial results' memory.
+
+    Where the tiles' work `is_uneven`, a compute unit gets a long share and a short one.
+    """
+    tiles, steps = divide_up(rows, variant.tile.rows), divide_up(columns, variant.tile.columns)
+    workgroups = (2 if is_uneven else 1) * variant.occupancy * chip.compute_units
+    splits = min(workgroups // (matrices * tiles), columns // _FEWEST_COLUMNS_PER_SPLIT)
+    return Grid(tiles, divide_up(steps, divide_up(steps, splits)) if splits > 1 else 1)
 
 
 class Strided(NamedTuple):
@@ -73,8 +74,7 @@ def launch(
     band = divide_up(matrices, bands)
     parameters = Parameters(query, key, value, mask, *pointers)
     parameters.add_divisors(band, grid.tiles, grid.splits, group)
-    parameters.add(matrices, queries, keys, 0 if causal else keys)
-    parameters.add(divide_up(grid.steps, grid.splits), mask_strides[-1] if mask_strides else 0)
+    parameters.add(matrices, queries, keys, 0 if causal else keys, mask_strides[-1] if mask_strides else 0)
     parameters.add(*[steps[1] for steps in strides], *[steps[0] for steps in strides])
     parameters.add_divisors(*_outwards(key.shape[:-2], rank, 1))
     for (_, head, *batch), has_query_heads in zip(strides, _HAS_QUERY_HEADS, strict=True):

@@ -5,7 +5,14 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from anygfx.compute.ops.attention.launches import Grid, Strided, launch, launch_merge, load_merge
+from anygfx.compute.ops.attention.launches import (
+    Grid,
+    Strided,
+    filling_grid,
+    launch,
+    launch_merge,
+    load_merge,
+)
 from anygfx.compute.ops.attention.problem import Attention, Options
 from anygfx.compute.ops.attention.tiles import FEW_ROWS, Form, Job, key_jobs
 from anygfx.compute.ops.attention.variants import form_of, variant_for
@@ -37,9 +44,8 @@ def plan_attention(
     written = out if _has_dense_rows(out) else plan.temporary(out.shape, out.dtype)
     form, rows = form_of(plan.chip, problem, written), problem.queries * problem.group
     variant = variant_for(form, Job.OUT_OF_FEW_ROWS if rows <= FEW_ROWS else Job.OUT)
-    tile, keys_seen = variant.tile, min(problem.keys, problem.queries) if options.causal else problem.keys
-    grid = Grid(divide_up(rows, tile.rows), divide_up(keys_seen, tile.columns))
-    grid = grid.filling(plan.chip, problem, variant)
+    keys_seen = min(problem.keys, problem.queries) if options.causal else problem.keys
+    grid = filling_grid(plan.chip, variant, problem.matrices, rows, keys_seen, is_uneven=False)
 
     if grid.splits == 1:
         launch(plan, problem, variant, grid, Strided(written), [written, statistics, None])
@@ -112,8 +118,7 @@ def _plan_query_gradient(
     variant = variant_for(form, Job.QUERY_GRADIENT)
     if grad_logits:
         variant = variant._replace(defines=variant.defines | {"GRAD_LOGITS_TYPE": grad_logits.dtype})
-    tile = variant.tile
-    grid = Grid(divide_up(problem.queries * problem.group, tile.rows), divide_up(problem.keys, tile.columns))
+    grid = Grid(divide_up(problem.queries * problem.group, variant.tile.rows))
     strided = Strided(saved.out, saved.grad_out, grad_query)
     launch(plan, problem, variant, grid, strided, [*saved, grad_query, grad_logits])
 
@@ -127,10 +132,8 @@ def _plan_broadcast_gradient(plan: Plan, of_broadcast: Tensor, gradient: Tensor)
 def _plan_key_gradients(
     plan: Plan, problem: Attention, form: Form, job: Job, saved: _Saved, results: tuple[Tensor | None, ...]
 ) -> None:
-    variant = variant_for(form, job)
-    tile = variant.tile
-    grid = Grid(divide_up(problem.keys, tile.rows), divide_up(problem.queries, tile.columns) * problem.group)
-    grid = grid.filling(plan.chip, problem, variant)
+    variant, columns = variant_for(form, job), problem.queries * problem.group
+    grid = filling_grid(plan.chip, variant, problem.matrices, problem.keys, columns, problem.options.causal)
     splits, sum_type = (problem.matrices * problem.keys, grid.splits), saved.row_terms.dtype
     partials = [
         plan.temporary((*splits, result.shape[-1]), sum_type) if result and grid.splits > 1 else None

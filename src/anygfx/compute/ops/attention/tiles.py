@@ -157,7 +157,7 @@ class _Needs:
             if target and target.generation is Generation.GFX11:
                 operand_share = own_rows  # every 16 lanes hold a whole operand
             in_use = 32 * operand_share * (1 + 32 / tile.wave_rows)
-        score_arrays = len(resident) + (0.75 if form.dropout or form.mask_type is not None else 0)
+        score_arrays = len(resident) + (1 if form.mask_type is not None else 0.75 if form.dropout else 0)
         sums = (share * (self.padded(*summed) + tile.columns * score_arrays) + 3 * own_rows) * self.sum_bytes
         held = 0 if tile.parks else operand_share * self.padded(*resident) * self.staged_bytes
         streamed = tile.columns * self.padded(form.head_size, form.value_size) * form.dtype.itemsize
