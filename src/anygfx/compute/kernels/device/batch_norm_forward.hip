@@ -59,7 +59,7 @@ ANYGFX_FUNCTION void blend_into(RUNNING_TYPE& running, Sum batch, Sum momentum) 
 extern "C" __global__ void __launch_bounds__(THREADS)
     batch_norm_forward(const Data* x, Data* y, const WEIGHT_TYPE* weight, const WEIGHT_TYPE* bias,
                        RUNNING_TYPE* running_mean, RUNNING_TYPE* running_var, Sum* saved_mean, Sum* saved_inv_std,
-                       Pack<Moments, KEPT_VECTOR>* partials, f64 momentum, f64 epsilon, Parameters p) {
+                       Sum* saved_var, Pack<Moments, KEPT_VECTOR>* partials, f64 momentum, f64 epsilon, Parameters p) {
   const Walker<OPERANDS, REDUCED_OPERANDS> walker(p.walk, own_workgroup(p.walk, p.workgroups));
   if (!walker.in_grid()) return;
 
@@ -82,6 +82,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       saved_mean[walker.result_offset(SAVED, i)] = means[i];
       saved_inv_std[walker.result_offset(SAVED, i)] = inv_std;
     }
+    if (saved_var) saved_var[walker.result_offset(SAVED, i)] = variance;
     if (TRAINING && running_mean) {
       blend_into(running_mean[mean_at], means[i], Sum(momentum));
       blend_into(running_var[var_at], moments[i].squared_distances / Sum(anygfx::max(p.count - 1, Index(1))), Sum(momentum));

@@ -25,7 +25,7 @@ class BatchNorm:
     x: Tensor
     axes: Shape
     training: bool
-    epsilon: Scalar
+    epsilon: Scalar | float
 
     @property
     def statistics_type(self) -> DType:
@@ -46,6 +46,7 @@ class Forward:
     running_var: Tensor | None = None
     saved_mean: Tensor | None = None
     saved_inv_std: Tensor | None = None  # laid out as saved_mean
+    saved_var: Tensor | None = None  # likewise
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def plan_forward(plan: Plan, problem: BatchNorm, job: Forward) -> None:
         "RUNNING_TYPE": job.running_mean.dtype if job.running_mean else problem.statistics_type,
         "Y_PACKED": y is None or walk.is_packed(y.layout, 1),
     }
-    tensors, scalars = (x, y, *channels, job.saved_inv_std), (job.momentum, problem.epsilon)
+    tensors, scalars = (x, y, *channels, job.saved_inv_std, job.saved_var), (job.momentum, problem.epsilon)
     moments = 3 if problem.training else 0
     _launch(plan, "batch_norm_forward", problem, walk, defines, tensors, scalars, moments, y is not None)
 

@@ -30,7 +30,7 @@ from anygfx.compute.runtime.layout import Layout, Shape, dense
 _MOST_SHARED_COST = 7
 _MOST_BROADCAST_COST = 24
 # A term beyond these is stored, and its user starts afresh.
-_MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 600, 40
+_MOST_LOADS, _MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 16, 600, 40
 
 
 def plan_values(
@@ -172,10 +172,9 @@ class _Schedule:
     def _stored_if_worthwhile(self, node: Value, term: Term) -> Term:
         if term.formula == "load" and term.detail.strides == normalised(node.shape, node.strides):
             return term
-        is_large = len(term.leaves) > _MOST_LEAVES or term.cost > _MOST_COST or term.depth > _MOST_DEPTH
         if (
             node in self._in_memory
-            or is_large
+            or _is_large(term)
             or (self._uses[node] > 1 and _is_worth_sharing(term, node.shape))
         ):
             return self._stored(term, node.layout)
@@ -303,6 +302,13 @@ class _Schedule:
     def _note_read(allocation: Allocation, step: int) -> None:
         allocation.is_needed = True
         allocation.readers.append(step)
+
+
+def _is_large(term: Term) -> bool:
+    if len(term.leaves) > _MOST_LEAVES or term.cost > _MOST_COST or term.depth > _MOST_DEPTH:
+        return True
+    # A position takes one register, where a load holds a whole run.
+    return sum(access.kind in ("load", "random") for access in term.leaves) > _MOST_LOADS
 
 
 def _is_worth_sharing(term: Term, shape: Shape) -> bool:

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES, numpy_dtype
-from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.nodes import Constant, Value
 from anygfx.compute.runtime.dtypes import (
     BOOL,
@@ -161,3 +161,24 @@ def suggested_order(value: Value) -> Sequence[int] | None:
     channels_last = (0, *range(2, value.ndim), 1)
     moving = [axis for axis in order or () if value.shape[axis] > 1]
     return channels_last if order and moving == [axis for axis in channels_last if axis in moving] else None
+
+
+def in_format_of(x: Value, result: Value, dtype: DType | None = None) -> Value:
+    """A layer's result has the memory format of its input, and by default its type."""
+    return views.laid_out(graph.cast(result, x.dtype if dtype is None else dtype), suggested_order(x))
+
+
+def per_axis(name: str, given: Sequence[int], rank: int, least: int = 1) -> Shape:
+    """A setting such as a stride, of which one number may stand for all `rank` spatial axes."""
+    if len(given) not in (1, rank):
+        raise RuntimeError(f"{name} must either be a single int, or a tuple of {rank} ints, but got {given}")
+    if min(given) < least:
+        raise RuntimeError(f"{name} should be at least {least}, but got {given}")
+    return tuple(given) * (rank // len(given))
+
+
+def wanted_only(output_mask: Sequence[bool], *gradients: Value) -> tuple[Value | None, ...]:
+    """The gradients that are dropped here are never computed."""
+    return tuple(
+        value if is_wanted else None for value, is_wanted in zip(gradients, output_mask, strict=True)
+    )

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from anygfx._support.errors import BadIndex, BadValue
@@ -17,7 +18,7 @@ from anygfx.compute.frameworks.torch.aten.traced import Traced, Untraceable, fre
 from anygfx.compute.frameworks.torch.device.current import NAME, check_index
 from anygfx.compute.frameworks.torch.device.dtypes import numpy_dtype
 from anygfx.compute.ops.expressions import graph
-from anygfx.compute.ops.expressions.nodes import Random, Reinterpreted, Value
+from anygfx.compute.ops.expressions.nodes import Input, Random, Reinterpreted, Value
 from anygfx.compute.ops.plan import Bits, Plan
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.layout import Layout, Shape
@@ -43,6 +44,13 @@ def random_words(shape: Shape, strides: Shape | None = None) -> Value:
 def update(argument: Value, value: Value) -> None:
     """For lowerings: writes to an argument that the operator doesn't return, such as a running mean."""
     _current.get().arguments[argument].assign(value)
+
+
+def table(values: NDArray[Any]) -> Value:
+    """For lowerings: constants that follow from lengths alone, and stay on the device with the plan."""
+    if not values.size:
+        return graph.full(values.shape, 0, values.dtype)
+    return Input(_current.get().plan.table(values))
 
 
 def chip() -> Chip:

@@ -1,0 +1,78 @@
+"""The losses that PyTorch doesn't decompose, or decomposes with a scatter."""
+
+from __future__ import annotations
+
+from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
+from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
+from anygfx.compute.ops.expressions import graph, views
+from anygfx.compute.ops.expressions.arithmetic import divide, equal, multiply, negative, not_equal
+from anygfx.compute.ops.expressions.graph import cast, reduce, where
+from anygfx.compute.ops.expressions.nodes import Value
+from anygfx.compute.runtime.dtypes import INT64, UINT8
+
+NONE, MEAN, SUM = range(3)  # the reductions, as ATen numbers them
+
+fuse("binary_cross_entropy_with_logits huber_loss_backward smooth_l1_loss_backward soft_margin_loss")
+fuse("soft_margin_loss_backward")
+
+
+class _Targets:
+    """The classes that a batch of scores should have. An ignored one has the weight 0."""
+
+    def __init__(self, scores: Value, target: Value, weight: Value | None, ignore_index: int) -> None:
+        require_kinds("nll_loss", scores.dtype, "f")
+        if target.dtype not in (INT64, UINT8):
+            raise RuntimeError(
+                f"expected target dtype to be Long or Byte, but got {TORCH_DTYPES[target.dtype]}"
+            )
+        if not scores.ndim:
+            raise RuntimeError("input tensor should be 1D or 2D")
+        self.axis = min(scores.ndim - 1, 1)
+        count, shape = scores.shape[self.axis], scores.shape[: self.axis] + scores.shape[self.axis + 1 :]
+        if target.shape != shape and (shape or target.size != 1):
+            raise RuntimeError(
+                f"size mismatch (got input: {list(scores.shape)}, target: {list(target.shape)})"
+            )
+        if weight is not None and (weight.size, weight.dtype) != (count, scores.dtype):
+            raise RuntimeError(
+                f"weight tensor should be defined either for all {count} classes or no classes, in the "
+                f"input's dtype, but got one of shape {list(weight.shape)} and {TORCH_DTYPES[weight.dtype]}"
+            )
+        target, wide = cast(views.reshape(target, shape), INT64), computed_in(scores.dtype)
+        self.counts = not_equal(target, ignore_index)
+        self.classes = graph.checked_index(where(self.counts, target, 0), count, wraps=False)
+        given = weight and cast(graph.gather(views.reshape(weight, (count,)), [self.classes]), wide)
+        self.weights = where(self.counts, given, 0) if given else cast(self.counts, wide)
+
+
+@lowering("nll_loss_forward", "nll_loss2d_forward", checks_arguments=True)
+def _nll_loss(
+    x: Value, target: Value, weight: Value | None, reduction: int, ignore_index: int
+) -> tuple[Value, Value]:
+    targets = _Targets(x, target, weight, ignore_index)
+    axes = range(x.ndim - 1)
+    indices = [graph.coordinate(targets.classes.shape, axis) for axis in axes]
+    indices.insert(targets.axis, targets.classes)
+    losses = where(targets.counts, multiply(negative(graph.gather(x, indices)), targets.weights), 0)
+    if reduction == NONE and x.ndim > 1:
+        return views.laid_out(cast(losses, x.dtype)), graph.constant(0, x.dtype)
+    total, total_weight = (reduce("add", terms, axes, keepdims=False) for terms in (losses, targets.weights))
+    return cast(divide(total, total_weight) if reduction == MEAN else total, x.dtype), cast(
+        total_weight, x.dtype
+    )
+
+
+@lowering("nll_loss_backward", "nll_loss2d_backward", checks_arguments=True)
+def _nll_loss_backward(
+    grad: Value, x: Value, target: Value, weight: Value | None, reduction: int, ignore_index: int, _: Value
+) -> Value:
+    targets = _Targets(x, target, weight, ignore_index)
+    slopes = multiply(negative(grad), targets.weights)
+    if reduction == MEAN:
+        # The total weight that PyTorch passes has the input's type, and overflows float16 at 65,520 pixels.
+        slopes = divide(slopes, reduce("add", targets.weights, range(x.ndim - 1)))
+    slopes = views.unsqueeze(where(targets.counts, slopes, 0), targets.axis)
+    classes = graph.coordinate(x.shape, targets.axis)
+    is_target = equal(classes, views.unsqueeze(cast(targets.classes, classes.dtype), targets.axis))
+    return views.laid_out(cast(where(is_target, slopes, 0), x.dtype))

@@ -1,0 +1,117 @@
+from functools import partial
+
+import pytest
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.usefixtures("device")
+
+import torch.nn.functional as F  # noqa: E402
+from compute.frameworks.aten.against_cpu import check, launches, normal, with_gradients  # noqa: E402
+
+import anygfx.torch  # noqa: E402, F401
+
+FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+IMAGE = (2, 4, 7, 6)
+
+# For each: the function, its arguments' shapes, and the most kernels that it and its gradients may take.
+LAYERS = {
+    "conv1d": (partial(F.conv1d, stride=2, padding=1), [(2, 3, 9), (4, 3, 3), (4,)], 5),
+    "conv2d": (partial(F.conv2d, padding=2, dilation=2, groups=2), [IMAGE, (6, 2, 3, 3), (6,)], 4),
+    "conv3d": (F.conv3d, [(1, 2, 4, 4, 4), (3, 2, 2, 2, 2)], 3),
+    "transposed": (
+        partial(F.conv_transpose2d, padding=1, output_padding=1, dilation=2),
+        [IMAGE, (4, 3, 2, 2), (3,)],
+        5,
+    ),
+    "empty batch": (F.conv2d, [(0, 4, 7, 6), (6, 4, 3, 3), (6,)], 2),
+    "max_pool2d": (partial(F.max_pool2d, kernel_size=3, stride=2, padding=1, ceil_mode=True), [IMAGE], 2),
+    "max_pool3d": (partial(F.max_pool3d, kernel_size=3, stride=1, padding=1, dilation=2), [(2, 5, 5, 6)], 4),
+    "avg_pool2d": (partial(F.avg_pool2d, kernel_size=3, padding=1, count_include_pad=False), [IMAGE], 3),
+    "adaptive_avg": (partial(F.adaptive_avg_pool2d, output_size=(3, 8)), [IMAGE], 3),
+    "global_avg": (partial(F.adaptive_avg_pool2d, output_size=1), [IMAGE], 2),
+    "adaptive_max": (partial(F.adaptive_max_pool2d, output_size=(3, 4)), [IMAGE], 2),
+    "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), [IMAGE, (4,), (4,)], 2),
+    "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), [IMAGE, (4,), (4,)], 6),
+}
+
+
+def in_float64(function):
+    """On the CPU. Its 16-bit kernels round their partial sums, and lack some operators."""
+
+    def run(*arguments):
+        if not arguments[0].is_cpu:
+            return function(*arguments)
+        return function(*(x.double() for x in arguments)).to(arguments[0].dtype)
+
+    return run
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_and_its_gradients_take_few_kernels(name, dtype):
+    function, shapes, kernels = LAYERS[name]
+    with launches() as counts:
+        check(with_gradients(in_float64(function)), *(normal(*shape, dtype=dtype) for shape in shapes))
+    assert 0 < sum(counts) <= kernels
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("name", [name for name, (_, shapes, _) in LAYERS.items() if shapes[0] == IMAGE])
+def test_a_layer_keeps_channels_last(name):
+    function, shapes, _ = LAYERS[name]
+    x = normal(*IMAGE).contiguous(memory_format=torch.channels_last)
+    y, _ = check(with_gradients(function), x, *(normal(*shape) for shape in shapes[1:]))
+    assert y.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_max_pooling_picks_the_first_maximum_or_the_last_nan():
+    x = torch.tensor([[[1, 1, -torch.inf, -torch.inf, torch.nan, torch.nan, 3, torch.nan]]])
+    check(partial(F.max_pool1d, kernel_size=2, return_indices=True), x)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_batch_norm_keeps_running_statistics_in_their_own_type(dtype):
+    def train_then_evaluate(x, mean, variance, weight):
+        trained = F.batch_norm(x, mean, variance, weight, training=True, momentum=0.3)
+        evaluated = with_gradients(lambda x, weight: F.batch_norm(x, mean, variance, weight))(x, weight)
+        return trained, mean, variance, evaluated
+
+    check(train_then_evaluate, normal(*IMAGE, dtype=dtype) + 3, normal(4), normal(4).exp(), normal(4))
+
+
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+@pytest.mark.parametrize("shape", [(6, 5), (2, 5, 3, 1)])
+def test_cross_entropy_weighs_and_ignores_classes(shape, reduction):
+    def loss(x, target):
+        weight = torch.arange(1.0, 6, device=x.device)
+        return F.cross_entropy(x, target, weight, reduction=reduction)
+
+    target = torch.tensor([4, 0, -100, 2, 2, 1]).view(shape[0], *shape[2:])
+    check(with_gradients(loss), normal(*shape), target)
+
+
+def test_the_mean_loss_of_many_float16_pixels_has_a_gradient():
+    x = torch.zeros(1, 2, 300, 300, dtype=torch.float16, device="anygfx", requires_grad=True)
+    (F.nll_loss(x, torch.zeros(1, 300, 300, dtype=torch.long, device="anygfx")) * 900).backward()
+    assert x.grad[0, :, 0, 0].tolist() == pytest.approx([-0.01, 0], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "message"),
+    [
+        (lambda x: F.conv2d(x, x[:, :3]), RuntimeError, "to have 3 channels, but got 4 channels"),
+        (lambda x: F.conv2d(x[..., :2], x), RuntimeError, "Kernel size can't be greater"),
+        (lambda x: F.conv2d(x, x.half()), RuntimeError, r"weight type \(torch.float16\) should be the same"),
+        (lambda x: F.max_pool2d(x, 9), RuntimeError, "Output size is too small"),
+        (lambda x: F.avg_pool2d(x, 2, padding=2), RuntimeError, "at most half of effective kernel size"),
+        (
+            lambda x: F.nll_loss(x[0, 0], torch.arange(7, device=x.device)).item(),
+            IndexError,
+            "index 6 is out of bounds",
+        ),
+    ],
+)
+def test_errors_are_those_that_pytorch_users_know(call, error, message):
+    with pytest.raises(error, match=message):
+        call(normal(*IMAGE).to("anygfx"))
