@@ -162,7 +162,9 @@ def test_a_state_dict_loads_in_both_directions(device):
 def test_safetensors(device, tmp_path):
     safetensors = pytest.importorskip("safetensors.torch")
     safetensors.save_file({"x": torch.arange(3.0).bfloat16().to(device)}, tmp_path / "file")
-    assert safetensors.load_file(tmp_path / "file")["x"].to(device).tolist() == [0, 1, 2]
+    for name in ("anygfx", device, "cpu"):
+        loaded = safetensors.load_file(tmp_path / "file", device=name)["x"]
+        assert (loaded.device.type, loaded.tolist()) == (torch.device(name).type, [0, 1, 2])
 
 
 def test_dlpack_shares_the_memory(device, gpu):

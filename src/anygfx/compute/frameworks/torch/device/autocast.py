@@ -127,9 +127,9 @@ def _refuse_binary_cross_entropy(*arguments: Any, **options: Any) -> None:
 def register_autocast() -> None:
     fall_through_by_default(_KEY)
     casts = ((policy.LOWER_PRECISION, _lower_precision), (policy.FLOAT32, _float32), (policy.WIDEST, _widest))
+    on_cuda = internals.cast_on_cuda()  # the lists are the newest release's, and an older one casts less
     for names, choose in casts:
-        # The lists are the newest release's, and an older one may cast fewer operators.
-        for name in filter(internals.is_cast_on_cuda, names):
+        for name in on_cuda.intersection(names):
             implement(name, _casting(name, choose), _KEY)
     for name, with_dtype in (
         {name: name for name in policy.FLOAT32_RESULT} | policy.FLOAT32_OVERLOAD

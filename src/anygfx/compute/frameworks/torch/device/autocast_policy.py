@@ -14,7 +14,7 @@ FLOAT32 = """
     acos asin tan cosh sinh erfinv exp expm1 log log2 log10 log1p logsumexp softplus reciprocal rsqrt
     pow.Scalar pow.Tensor_Scalar pow.Tensor_Tensor
     layer_norm native_layer_norm group_norm rms_norm renorm frobenius_norm.dim nuclear_norm nuclear_norm.dim
-    dist cdist pdist cosine_similarity
+    dist cdist pdist cosine_similarity linalg_matrix_sqrth
     binary_cross_entropy_with_logits cosine_embedding_loss hinge_embedding_loss huber_loss kl_div l1_loss
     margin_ranking_loss mse_loss multi_margin_loss multilabel_margin_loss nll_loss nll_loss2d poisson_nll_loss
     smooth_l1_loss soft_margin_loss triplet_margin_loss

@@ -6,6 +6,7 @@ from anygfx.compute.frameworks.torch.device import (  # noqa: F401 (some only re
     accelerator,
     autocast,
     autograd,
+    checkpoints,
     exchange,
     factories,
     generator,
@@ -31,6 +32,7 @@ def install(native: str | None, slot: SharedSlot | None) -> None:
     autograd.replace_engine(slot)
     accelerator.answer_for_accelerator(slot)
     autocast.register_autocast()
+    checkpoints.intercept_safetensors()
     exchange.intercept_exports()
     generator.replace_generator()
     pinning.pin_for(native)

@@ -38,7 +38,7 @@ Engine = _private("_C._ImperativeEngine")
 VALUE_FORMATTER = (_private("_tensor_str"), "_tensor_str")  # a module, and its function
 
 _ExcludeKeys = _private("_C._ExcludeDispatchKeyGuard")
-_has_kernel = _private("_C._dispatch_has_kernel_for_dispatch_key")
+_registrations = _private("_C._dispatch_get_registrations_for_dispatch_key")
 _set_up_backend = _private("utils.backend_registration._setup_privateuseone_for_python_backend")
 _computed_kernel = _private("_C._dispatch_get_computed_kernel_for_dispatch_key")
 _forbid_data_ptr = _private("_C._set_throw_on_mutable_data_ptr")
@@ -75,8 +75,9 @@ def key_excluder(key: str) -> Callable[[], Any]:
     return partial(_ExcludeKeys, _KeySet(getattr(_Key, key)))
 
 
-def is_cast_on_cuda(name: str) -> bool:
-    return _has_kernel(f"aten::{name}", _Key.AutocastCUDA)
+def cast_on_cuda() -> set[str]:
+    """The ATen overloads for which CUDA's autocast has a kernel."""
+    return {name.removeprefix("aten::") for name in _registrations("AutocastCUDA")}
 
 
 @cache

@@ -36,7 +36,7 @@ def intercept(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     """Replaces a function of PyTorch's that no kernel reaches. `wrapper` takes the original first."""
     original = getattr(owner, name)
 
-    @functools.wraps(original)
+    @functools.wraps(original, updated=())
     def replacement(*arguments: Any, **options: Any) -> Any:
         return wrapper(original, *arguments, **options)
 
