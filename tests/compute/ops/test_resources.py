@@ -18,8 +18,8 @@ from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.choices import tiling_named
 from anygfx.compute.ops.gemm.functions import GEMM, MATMUL
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
-from anygfx.compute.ops.gemm.tiled import Tiling, ranked_tilings, stream_k_by_default
-from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
+from anygfx.compute.ops.gemm.tiled import ranked_tilings, stream_k_by_default
+from anygfx.compute.ops.gemm.tiles import Tile, Tiling, default_tiles
 from anygfx.compute.ops.opinfo import suites
 from anygfx.compute.ops.plan import Tensor
 from anygfx.compute.ops.program import MODULES

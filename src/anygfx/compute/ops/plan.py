@@ -55,6 +55,13 @@ class Tensor(NamedTuple):
         return self.viewed(layout).shifted(first)
 
 
+class TensorMap(NamedTuple):
+    """Matrices with dense lines, which a chip that has bulk copies moves to LDS a box at a time."""
+
+    tensor: Tensor
+    box: Shape
+
+
 class Scalar(NamedTuple):
     """A double whose value will be in `slot`."""
 
@@ -71,7 +78,8 @@ class IndexErrors:
     """The address at which a kernel notes an index that is out of range."""
 
 
-Argument = Tensor | Scalar | Bits | IndexErrors | float | None  # an int is a constant 64-bit word
+# An int is a constant 64-bit word.
+Argument = Tensor | TensorMap | Scalar | Bits | IndexErrors | float | None
 Defines = dict[str, int | str | DType]  # a kernel's compile-time constants
 Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
 ONE: Factor = (1.0, 0.0)

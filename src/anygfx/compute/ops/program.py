@@ -12,8 +12,18 @@ from typing import Any
 from anygfx._support.errors import LaunchError
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.expressions import index_errors
-from anygfx.compute.ops.plan import Bits, IndexErrors, KernelSource, Launch, Plan, Scalar, Table, Tensor
-from anygfx.compute.runtime.backend import Launcher
+from anygfx.compute.ops.plan import (
+    Bits,
+    IndexErrors,
+    KernelSource,
+    Launch,
+    Plan,
+    Scalar,
+    Table,
+    Tensor,
+    TensorMap,
+)
+from anygfx.compute.runtime.backend import Function, Launcher
 from anygfx.compute.runtime.buffer import Buffer, memory_of, upload
 from anygfx.compute.runtime.device import Device, allocator_of, backend_of
 from anygfx.compute.runtime.memory import Memory
@@ -59,16 +69,18 @@ class Program:
         self, device: Device, launch: Launch
     ) -> tuple[Launcher, Callable[..., bytes], Callable[[Any], Any]]:
         function = function_of(MODULES[device][launch.kernel].kernel(launch.kernel.name))
-        codes = ["d" if isinstance(argument, Scalar | float) else "Q" for argument in launch.arguments]
-        packer = struct.Struct(f"<{''.join(codes)}{len(launch.parameters)}s")
-        expected = [(8 * place, 8) for place in range(len(codes))] + [
-            (8 * len(codes), len(launch.parameters))
-        ]
-        if [(parameter.offset, parameter.size) for parameter in function.parameters] != expected:
-            raise LaunchError(
-                f"anygfx bug: the plan for {function.name} disagrees with the kernel's arguments"
-            )
-        slots = [self._slot_of(argument) for argument in (*launch.arguments, launch.parameters)]
+        codes: list[str] = []
+        slots: list[int] = []
+        for argument in (*launch.arguments, launch.parameters):
+            if isinstance(argument, TensorMap):
+                rest = backend_of(device).tensor_map(argument.tensor.layout, argument.box)
+                codes.append(f"Q{len(rest)}s")
+                slots += [self._slot_of(argument.tensor), self._slot_of(rest)]
+            else:
+                word = "d" if isinstance(argument, Scalar | float) else "Q"
+                codes.append(f"{len(argument)}s" if isinstance(argument, bytes) else word)
+                slots.append(self._slot_of(argument))
+        packer = _packer(function, codes)
         width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
         grid = (width, divide_up(launch.workgroups, width), 1)
         return (
@@ -89,6 +101,16 @@ class Program:
             return argument.slot
         self._constants.append(0 if argument is None else argument)
         return self._first_constant + len(self._constants) - 1
+
+
+def _packer(function: Function, codes: list[str]) -> struct.Struct:
+    """Packs arguments that have these `struct` codes where the kernel expects them."""
+    if [struct.calcsize(f"<{code}") for code in codes] != [size for _, size, _ in function.parameters]:
+        raise LaunchError(f"anygfx bug: the plan for {function.name} disagrees with the kernel's arguments")
+    spaced, end = "<", 0
+    for code, (offset, size, _) in zip(codes, function.parameters, strict=True):
+        spaced, end = f"{spaced}{offset - end}x{code}", offset + size
+    return struct.Struct(spaced)
 
 
 def _placed(device: Device, table: Table) -> Memory:

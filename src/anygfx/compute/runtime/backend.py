@@ -14,6 +14,7 @@ from anygfx.targets import Target
 
 if TYPE_CHECKING:
     from anygfx.compiler.base import Builder
+    from anygfx.compute.runtime.layout import Layout, Shape
     from anygfx.prove.engine import Counts
 
 Dim3 = tuple[int, int, int]
@@ -29,6 +30,11 @@ class Chip:
     lds_bytes: int
     target: Target | None  # None on NVIDIA
     compute_capability: int = 0  # on NVIDIA: 90 for sm_90
+
+    @property
+    def has_warpgroups(self) -> bool:
+        """Whether four waves can share a matrix instruction, which bulk copies feed."""
+        return self.compute_capability == 90
 
 
 class Parameter(NamedTuple):
@@ -46,6 +52,7 @@ class Function:
     parameters: tuple[Parameter, ...]
     max_threads: int
     lds_bytes: int
+    starts_early: bool = False  # it waits for the stream's earlier kernels itself
 
 
 class Backend(ABC):
@@ -99,6 +106,10 @@ class Backend(ABC):
 
     @abstractmethod
     def launcher(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher: ...
+
+    def tensor_map(self, layout: Layout, box: Shape) -> bytes:
+        """What follows the address in a tensor map, on a chip that has bulk copies."""
+        raise NotImplementedError
 
     @abstractmethod
     def create_stream(self) -> Any: ...

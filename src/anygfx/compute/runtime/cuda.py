@@ -1,5 +1,6 @@
 """The CUDA backend, over the driver API and each GPU's primary context, which PyTorch and CuPy share."""
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ from anygfx.compiler.nvrtc import Nvrtc
 from anygfx.compute.runtime.backend import Chip, Dim3, Function, Launcher, Parameter
 from anygfx.compute.runtime.dlpack import CUDA
 from anygfx.compute.runtime.driver import FATAL, NOT_READY, DriverBackend, Staging
+from anygfx.compute.runtime.layout import Layout, Shape
 
 try:
     from cuda.bindings import driver
@@ -20,6 +22,8 @@ except ImportError as error:
 
 _Status = driver.CUresult
 _STATIC_LDS_LIMIT = 48 * 1024
+_LAUNCH_SIZES = ("gridDimX", "gridDimY", "gridDimZ", "blockDimX", "blockDimY", "blockDimZ", "sharedMemBytes")
+_TENSOR_MAP_BYTES = 128
 _ELF_MACHINE_CUDA = (190).to_bytes(2, "little")
 
 
@@ -40,6 +44,27 @@ def _call(function: Callable[..., Any], *arguments: Any, kind: type[Error] = Dev
     if status:
         raise _failure(status, function.__name__, kind)
     return results[0] if len(results) == 1 else results
+
+
+def _early_launch(handle: Any, *sizes: int) -> Callable[[Any, int, int], Any]:
+    """Like `cuLaunchKernel` with its first arguments bound, but the kernel may start before its turn."""
+    attribute = driver.CUlaunchAttribute()
+    attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+    attribute.value.programmaticStreamSerializationAllowed = 1
+    latest: tuple[Any, Any] = (None, None)  # a stream and its configuration, which threads share
+
+    def launch(stream: Any, parameters: int, extra: int) -> Any:
+        nonlocal latest
+        known, config = latest
+        if known is not stream:
+            config = driver.CUlaunchConfig()
+            for field, size in zip(_LAUNCH_SIZES, sizes, strict=True):
+                setattr(config, field, size)
+            config.hStream, config.attrs, config.numAttrs = stream, [attribute], 1
+            latest = stream, config
+        return driver.cuLaunchKernelEx(config, handle, parameters, extra)
+
+    return launch
 
 
 def device_count() -> int:
@@ -73,7 +98,7 @@ class CudaBackend(DriverBackend):
             compute_capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR")
             + attribute("COMPUTE_CAPABILITY_MINOR"),
         )
-        self.compiler = Nvrtc(f"sm_{self.chip.compute_capability}")
+        self.compiler = Nvrtc(f"sm_{self.chip.compute_capability}{'a' if self.chip.has_warpgroups else ''}")
         self.pci_address = _call(driver.cuDeviceGetPCIBusId, 32, gpu).split(b"\0")[0].decode()
         self.default_stream = driver.CUstream(0)
         self.dlpack_device = (CUDA, ordinal)
@@ -124,9 +149,12 @@ class CudaBackend(DriverBackend):
         module = self._do(driver.cuModuleLoadData, code + b"\0", kind=LoadError)
         count = self._do(driver.cuModuleGetFunctionCount, module)
         handles = self._do(driver.cuModuleEnumerateFunctions, count, module) if count else []
-        return module, {function.name: function for function in map(self._describe, handles)}
+        # See kernels/platform/early_start.h.
+        starts_early = not self._status(driver.cuModuleGetGlobal, module, b"anygfx_starts_early")[0]
+        functions = [self._describe(handle, starts_early) for handle in handles]
+        return module, {function.name: function for function in functions}
 
-    def _describe(self, handle: Any) -> Function:
+    def _describe(self, handle: Any, starts_early: bool) -> Function:
         self._do(driver.cuFuncLoad, handle, kind=LoadError)
         parameters: list[Parameter] = []
         while True:
@@ -143,7 +171,7 @@ class CudaBackend(DriverBackend):
             for name in ("MAX_THREADS_PER_BLOCK", "SHARED_SIZE_BYTES")
         )
         name = self._do(driver.cuFuncGetName, handle).decode()
-        return Function(name, handle, tuple(parameters), max_threads, lds_bytes)
+        return Function(name, handle, tuple(parameters), max_threads, lds_bytes, starts_early)
 
     def unload(self, module: Any) -> None:
         self._status(driver.cuCtxSynchronize)
@@ -157,7 +185,7 @@ class CudaBackend(DriverBackend):
             )
         fixed = (function.handle, *grid, *block, shared_bytes)
         staging, ours, current = self._staging, int(self._context), driver.cuCtxGetCurrent
-        direct = partial(driver.cuLaunchKernel, *fixed)
+        direct = _early_launch(*fixed) if function.starts_early else partial(driver.cuLaunchKernel, *fixed)
         in_context = partial(self._status, direct)
 
         def launch(arguments: bytes, stream: Any) -> None:
@@ -170,6 +198,30 @@ class CudaBackend(DriverBackend):
                 raise _failure(status, f"launching {function.name}", LaunchError)
 
         return launch
+
+    def tensor_map(self, layout: Layout, box: Shape) -> bytes:
+        itemsize, some_address = layout.dtype.itemsize, 0x7E5A_1234_5670
+        encoded = self._do(
+            driver.cuTensorMapEncodeTiled,
+            getattr(driver.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * itemsize}"),
+            layout.ndim,
+            some_address,
+            [driver.cuuint64_t(length) for length in reversed(layout.shape)],
+            [driver.cuuint64_t(stride * itemsize) for stride in reversed(layout.strides[:-1])],
+            [driver.cuuint32_t(length) for length in reversed(box)],
+            [driver.cuuint32_t(1)] * layout.ndim,
+            driver.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+            getattr(driver.CUtensorMapSwizzle, f"CU_TENSOR_MAP_SWIZZLE_{box[-1] * itemsize}B"),
+            driver.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+            driver.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        )
+        # Each call writes its own address over the first word, which is far cheaper than asking the driver.
+        packed = ctypes.string_at(encoded.getPtr(), _TENSOR_MAP_BYTES)
+        if int.from_bytes(packed[:8], "little") != some_address:
+            raise DeviceError(
+                "this NVIDIA driver's tensor maps don't start with the address, as anygfx expects"
+            )
+        return packed[8:]
 
     def create_stream(self) -> Any:
         return self._do(driver.cuStreamCreate, driver.CUstream_flags.CU_STREAM_NON_BLOCKING)

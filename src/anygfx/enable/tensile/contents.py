@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from anygfx._support.errors import BadValue
 from anygfx.compute.ops.gemm.choices import tiles_by_name
-from anygfx.compute.ops.gemm.tiled import Tiling, estimated_cycles
-from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
+from anygfx.compute.ops.gemm.cost import estimated_cycles
+from anygfx.compute.ops.gemm.tiles import Tile, Tiling, default_tiles
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.enable.tensile.kernels import Kernel, model_problem

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from anygfx.compiler.sources import Defines
 from anygfx.compute.ops.axes import per_access
 from anygfx.compute.ops.gemm.problem import Gemm
-from anygfx.compute.ops.gemm.tiled import Tiling, plan_tiled
-from anygfx.compute.ops.gemm.tiles import Tile
+from anygfx.compute.ops.gemm.tiled import plan_tiled
+from anygfx.compute.ops.gemm.tiles import Tile, Tiling
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import KERNEL_TYPE

@@ -1,12 +1,14 @@
-// The two ways to multiply the slices in LDS: thread by thread, and with a wave's matrix unit.
+// The ways to multiply the slices in LDS: thread by thread, with a wave's matrix unit, and with a warpgroup's.
 //
 // An engine says how a slice lies in LDS, reads one step of k into a Fragment, adds its product to the sums,
 // and says where in the tile this thread's sums belong: ROWS rows of RUNS runs, each of RUN columns.
-// Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; THREAD_TILE_M, _N, which is a wave's tile on a matrix unit;
-// MATRIX_UNIT, DOT_LENGTH, STREAM_K; K_PACK, how many values of k are neighbours in LDS, however they lie in memory.
+// Needs: STAGED_TYPE, SUM_TYPE; TILE_M, _N, _K; THREAD_TILE_M, _N, which a matrix unit's threads share;
+// MATRIX_UNIT, WARPGROUPS, DOT_LENGTH, STREAM_K; K_PACK, how many values of k are neighbours in LDS, however they lie
+// in memory.
 
 #include "anygfx/platform/intrinsics.h"
 #include "anygfx/platform/matrix_unit.h"
+#include "anygfx/platform/warpgroup_unit.h"
 
 namespace anygfx {
 
@@ -14,7 +16,11 @@ using Staged = STAGED_TYPE;  // what LDS holds: converted once, not at each of i
 using Sum = SUM_TYPE;
 
 constexpr int THREAD_TILES_M = TILE_M / THREAD_TILE_M, THREAD_TILES_N = TILE_N / THREAD_TILE_N;
+#if WARPGROUPS
+constexpr int THREADS = THREAD_TILES_M * THREAD_TILES_N * WARPGROUP;
+#else
 constexpr int THREADS = THREAD_TILES_M * THREAD_TILES_N * (MATRIX_UNIT ? WAVE : 1);
+#endif
 
 // In Stream-K's loop over tiles, the compiler would hoist all that derives from this, and keep it in registers.
 ANYGFX_FUNCTION u32 thread_index() {
@@ -26,6 +32,8 @@ ANYGFX_FUNCTION u32 thread_index() {
 template <class T> ANYGFX_FUNCTION T* offset_by_bytes(T* pointer, int bytes) { return (T*)((const char*)pointer + bytes); }
 
 #if !MATRIX_UNIT
+
+constexpr int MOST_K_RUN = K_PACK;
 
 template <class T, int Count> ANYGFX_FUNCTION Sum multiply_add(const Pack<T, Count>& a, const Pack<T, Count>& b, Sum sum) {
   if constexpr (is_same<T, i8x4>) return dot(a[0], b[0], sum);
@@ -46,6 +54,7 @@ template <class Source> struct Slice {
   static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) {
     return (k / DOT_LENGTH * Source::ROWS + row) * DOT_LENGTH + k % DOT_LENGTH + k / SKEWED_EVERY * SKEW;
   }
+  static ANYGFX_FUNCTION u32 part_of(u32 thread) { return thread; }
 };
 
 template <class SourceA, class SourceB> struct Engine {
@@ -106,17 +115,39 @@ template <class SourceA, class SourceB> struct Engine {
   ANYGFX_FUNCTION Sum sum(int i, int run, int e) const { return sums[i][run * RUN + e]; }
 };
 
-#else
+#elif !WARPGROUPS
 
-// Each line is padded, so that neighbouring lines start in different banks. Threads that transpose write to every
-// eighth line, which a skew spreads likewise.
+constexpr int READ_BYTES = min(int(sizeof(MatrixUnit<Staged, Sum>::Operand)), 16);
+constexpr int MOST_K_RUN = min(K_PACK, int(READ_BYTES / sizeof(Staged)));  // a skewed line is aligned for no more
+
+// Exchanges the two digits that follow the lowest of `index`, where the three count to Low, First and Second.
+template <u32 Low, u32 First, u32 Second> ANYGFX_FUNCTION u32 with_digits_exchanged(u32 index) {
+  const u32 first = index / Low % First, second = index / (Low * First) % Second;
+  return index / (Low * First * Second) * (Low * First * Second) + (first * Second + second) * Low + index % Low;
+}
+
+// Each line is padded, so that eight neighbouring lines start in different banks. Every eighth line is skewed too,
+// where threads that transpose write to those, and where the unit reads 8 bytes from each of 16 lines at once.
 template <class Source> struct Slice {
   static constexpr bool TRANSPOSED = !Source::ALONG_K && K_PACK > 1, ALONG_K = Source::ALONG_K || TRANSPOSED;
-  static constexpr int PADDING = 16 / sizeof(Staged), SKEW = TRANSPOSED ? PADDING : 0;
+  static constexpr int PADDING = MatrixUnit<Staged, Sum>::PADDING_BYTES / sizeof(Staged);
+  static constexpr int SKEW = TRANSPOSED || (ALONG_K && READ_BYTES < 16) ? READ_BYTES / sizeof(Staged) : 0;
   static constexpr int LINES = ALONG_K ? Source::ROWS : TILE_K, PITCH = (ALONG_K ? TILE_K : Source::ROWS) + PADDING;
-  static constexpr int SIZE = LINES * PITCH + LINES / 8 * SKEW, TOGETHER = TRANSPOSED ? 1 : Source::VECTOR;
+  static constexpr int SIZE = LINES * PITCH + LINES / 8 * SKEW, TOGETHER = TRANSPOSED ? 1 : SKEW ? min(Source::VECTOR, SKEW) : Source::VECTOR;
+
   static ANYGFX_FUNCTION constexpr int offset(u32 row, u32 k) {
     return ALONG_K ? row * PITCH + row / 8 * SKEW + k : k * PITCH + row;
+  }
+
+  // Which thread's part of a slice `thread` loads. Lanes that write to LDS at once get lines in different banks.
+  static ANYGFX_FUNCTION u32 part_of(u32 thread) {
+    if constexpr (Source::ALONG_K && Source::VECTOR * sizeof(Staged) == 16 && Source::K_LANES <= 8 && Source::ROW_LANES >= 16) {
+      return with_digits_exchanged<Source::K_LANES, 16 / Source::K_LANES, Source::K_LANES>(thread);
+    } else if constexpr (TRANSPOSED && READ_BYTES == 16 && Source::ROW_LANES == 16 && THREADS >= 64) {
+      return with_digits_exchanged<8, 4, 2>(thread);
+    } else {
+      return thread;
+    }
   }
 };
 
@@ -132,8 +163,9 @@ template <class SourceA, class SourceB> struct Engine {
   int own_a, own_b;
   typename Unit::Results sums[BLOCKS_M][BLOCKS_N] = {};
 
-  static ANYGFX_FUNCTION int first_row() { return thread_index() / WAVE / THREAD_TILES_N * THREAD_TILE_M; }
-  static ANYGFX_FUNCTION int first_column() { return thread_index() / WAVE % THREAD_TILES_N * THREAD_TILE_N; }
+  static ANYGFX_FUNCTION u32 wave_index() { return uniform(thread_index() / WAVE); }
+  static ANYGFX_FUNCTION int first_row() { return wave_index() / THREAD_TILES_N * THREAD_TILE_M; }
+  static ANYGFX_FUNCTION int first_column() { return wave_index() % THREAD_TILES_N * THREAD_TILE_N; }
 
   template <bool IsA, class Source> static ANYGFX_FUNCTION int own_offset(int first) {
     return Slice<Source>::offset(first, 0) + Unit::template own_offset<IsA, Slice<Source>>();
@@ -162,11 +194,68 @@ template <class SourceA, class SourceB> struct Engine {
 
   ANYGFX_FUNCTION void pin_sums() {}  // no compiler moves a whole wave's instruction across a branch
 
-  ANYGFX_FUNCTION int row(int i) const { return first_row() + i / Unit::ROWS * 16 + Unit::row(i % Unit::ROWS); }
-  ANYGFX_FUNCTION int column(int run) const { return first_column() + run / Unit::RUNS * 16 + Unit::column(run % Unit::RUNS); }
+  // A wave's sums are BLOCKS_M blocks of 16 rows.
+  static ANYGFX_FUNCTION int block_row(int block) { return first_row() + block * 16; }
+  static ANYGFX_FUNCTION int column_in_block(int run) { return run / Unit::RUNS * 16 + Unit::column(run % Unit::RUNS); }
+
+  ANYGFX_FUNCTION int row(int i) const { return block_row(i / Unit::ROWS) + Unit::row(i % Unit::ROWS); }
+  ANYGFX_FUNCTION int column(int run) const { return first_column() + column_in_block(run); }
   ANYGFX_FUNCTION Sum sum(int i, int run, int e) const {
     return sums[i / Unit::ROWS][run / Unit::RUNS][Unit::first_result(i % Unit::ROWS, run % Unit::RUNS) + e];
   }
+};
+
+#else
+
+// A slice is a row of boxes, as bulk copies leave them. A box's lines hold LINE values of k, or LINE rows.
+template <class Source> struct Slice {
+  static constexpr int LINE = 128 / sizeof(Staged);
+  static constexpr int BOXES = (Source::ALONG_K ? TILE_K : Source::ROWS) / LINE, SIZE = Source::ROWS * TILE_K;
+  static constexpr int BOX_BYTES = SIZE / BOXES * sizeof(Staged);
+
+  // Before the swizzle, which the hardware applies to the whole address.
+  static ANYGFX_FUNCTION constexpr int bytes_to(u32 row, u32 k) {
+    const u32 along = Source::ALONG_K ? k : row, line = Source::ALONG_K ? row : k;
+    return along / LINE * BOX_BYTES + (line * LINE + along % LINE) * sizeof(Staged);
+  }
+};
+
+template <class SourceA, class SourceB> struct Engine {
+  using Unit = WarpgroupUnit<Staged, THREAD_TILE_N>;
+  // A tile of fewer than 64 rows must hold all of A's. The unit then reads on past them, for rows that nobody stores.
+  static_assert(THREAD_TILE_M <= 64 && THREAD_TILES_N == 1, "a warpgroup takes 64 rows, and all of the columns");
+  static constexpr int BLOCKS_M = 1, ROWS = Unit::ROWS, RUNS = Unit::RUNS, RUN = Unit::RUN;
+
+  Unit::Results sums = {};
+  const u32 wave = lanes::read(threadIdx.x / WAVE, 0);  // which tells the compiler that all lanes have the same
+
+  // Starts to add the product of two whole slices.
+  ANYGFX_FUNCTION void start(const Staged* slice_a, const Staged* slice_b) {
+    using A = Slice<SourceA>;
+    using B = Slice<SourceB>;
+    const auto a = Unit::Operand(slice_a, A::BOX_BYTES).after(A::bytes_to(wave / 4 * 64, 0));
+    const Unit::Operand b(slice_b, B::BOX_BYTES);
+    Unit::pin(sums);
+    Unit::begin_group();
+    ANYGFX_UNROLL for (int k = 0; k < TILE_K; k += Unit::DEPTH) {
+      Unit::multiply<SourceA::ALONG_K, SourceB::ALONG_K>(a.after(A::bytes_to(0, k)), b.after(B::bytes_to(0, k)), sums);
+    }
+    Unit::end_group();
+  }
+
+  template <int Unfinished> ANYGFX_FUNCTION void wait_for_slices() {
+    Unit::wait_for_groups<Unfinished>();
+    Unit::pin(sums);
+  }
+
+  ANYGFX_FUNCTION u32 wave_index() const { return wave; }
+  static ANYGFX_FUNCTION int first_column() { return 0; }
+  ANYGFX_FUNCTION int block_row(int) const { return wave * 16; }
+  static ANYGFX_FUNCTION int column_in_block(int run) { return Unit::column(run); }
+
+  ANYGFX_FUNCTION int row(int i) const { return block_row(0) + Unit::row(i); }
+  static ANYGFX_FUNCTION int column(int run) { return Unit::column(run); }
+  ANYGFX_FUNCTION Sum sum(int i, int run, int e) const { return sums[Unit::first_result(i, run) + e]; }
 };
 
 #endif

@@ -1,4 +1,4 @@
-// Carries slices of an operand, Rows x TILE_K elements each, from memory through registers to LDS.
+// Carries slices of an operand, Rows x TILE_K elements each, from memory to LDS.
 // Needs: IN_TYPE, and gemm_engines.h's constants.
 
 #include "anygfx/block/gemm_engines.h"
@@ -7,6 +7,8 @@
 namespace anygfx {
 
 using In = IN_TYPE;
+
+#if !WARPGROUPS
 
 enum { ADDRESS, POSITION };
 
@@ -29,7 +31,7 @@ struct Source {
   static constexpr int ROW_LOADS = Rows / ROW_STEP, K_LOADS = TILE_K / K_STEP;
   static_assert(ROW_LOADS * ROW_STEP == Rows && K_LOADS * K_STEP == TILE_K, "the threads don't cover a slice");
   // Where loads run along the rows, a thread takes K_RUN neighbouring values of k, and transposes them in registers.
-  static constexpr int K_RUN = AlongK ? 1 : min(K_LOADS, K_PACK);
+  static constexpr int K_RUN = AlongK ? 1 : min(K_LOADS, MOST_K_RUN);
   static ANYGFX_FUNCTION constexpr int k_of(int load) { return load / K_RUN * K_RUN * K_STEP + load % K_RUN; }
 
   // With one axis of k and no window, each slice is the last one moved along. That takes one pointer for the
@@ -53,16 +55,21 @@ struct Source {
   ANYGFX_FUNCTION Source(const In* matrix, const Description& axes, const Window& window, Index first_row, Index rows,
                          Index first_k)
       : axes(axes), window(window), base((const char*)(SLIDES ? matrix + first_k * stride_k() : matrix)), next_k(first_k) {
-    const u32 near = thread_index() % NearLanes, far = thread_index() / NearLanes;
+    const u32 part = Slice<Source>::part_of(thread_index()), near = part % NearLanes, far = part / NearLanes;
     const int own_row = (AlongK ? far : near) * ROW_WIDTH;
     own_k = (AlongK ? near : far) * (K_WIDTH * K_RUN);
     own_lds_offset = Slice<Source>::offset(own_row, own_k);
     // Rows past the edge repeat the last one. Their products are never stored, so the loop needs no test.
     ANYGFX_UNROLL for (int i = 0; i < ROW_LOADS; ++i) {
-      const auto at = axes.rows.offsets(min(first_row + own_row + i * ROW_STEP, rows - ROW_WIDTH));
+      const auto at = axes.rows.offsets(min(first_row + own_row + i * ROW_STEP, (rows - 1) & -ROW_WIDTH));
       row_offsets[i] = SLIDES ? UnsignedIndex(at[ADDRESS] + own_k * stride_k()) * UnsignedIndex(sizeof(In)) : at[ADDRESS];
       row_positions[i] = at[POSITION] + window.origin;
     }
+  }
+
+  ANYGFX_FUNCTION void skip(Index depth) {
+    if constexpr (SLIDES) base += depth * (i64(stride_k()) * i64(sizeof(In)));
+    else next_k += depth;
   }
 
   // Calls `take(i, j, address, exists)` for each load of the next `depth` values of k. The rest of the slice is zero.
@@ -78,8 +85,7 @@ struct Source {
         take(i, j, address, in_depth && (!Windowed || window.holds(row_positions[i] + at[POSITION])));
       }
     }
-    if constexpr (SLIDES) base += depth * bytes_per_k;
-    else next_k += depth;
+    skip(depth);
   }
 
   template <bool Whole> ANYGFX_FUNCTION void fetch(int depth = TILE_K) {
@@ -113,8 +119,10 @@ struct Source {
           const int row = i * ROW_STEP + (AlongK ? 0 : element), k = k_of(j) + (AlongK ? element : 0);
           return slice + own_lds_offset + Slice<Source>::offset(row, k);
         };
-        if constexpr (is_same<In, Staged> && Together == Vector && K_RUN == 1 && !Conjugate) {
-          store(reinterpret_cast<HeldWord*>(place(0)), held[i][j]);
+        if constexpr (is_same<In, Staged> && (Together == Vector || (MATRIX_UNIT && AlongK)) && K_RUN == 1 && !Conjugate) {
+          constexpr int PIECES = Vector / Together;
+          const auto pieces = bit_cast<Pack<Pack<HeldWord, WORDS / PIECES>, PIECES>>(held[i][j]);
+          ANYGFX_UNROLL for (int piece = 0; piece < PIECES; ++piece) store(reinterpret_cast<HeldWord*>(place(piece * Together)), pieces[piece]);
         } else if constexpr (K_RUN > 1 && K_RUN * sizeof(In) >= 4) {
           constexpr int PER_WORD = 4 / sizeof(In), RUN_WORDS = K_RUN / PER_WORD;
           ANYGFX_UNROLL for (int first = 0; first < Vector; first += Together) {
@@ -138,5 +146,29 @@ struct Source {
     }
   }
 };
+
+#else
+
+// A strided matrix that a tensor map describes. One thread asks for a whole slice, and the edges need no test.
+template <int Rows, bool AlongK> struct Source {
+  struct Description {
+    Index slice_bytes;  // less than a slice's size if the operand has few rows; the others' products are never stored
+  };
+  static constexpr bool ALONG_K = AlongK;
+  static constexpr int ROWS = Rows;
+
+  const TensorMap& map;
+  int first_row, next_k, matrix;
+
+  ANYGFX_FUNCTION void copy(Staged* slice, PhasedBarrier& arrival) {
+    ANYGFX_UNROLL for (int box = 0; box < Slice<Source>::BOXES; ++box) {
+      const int along = (AlongK ? next_k : first_row) + box * Slice<Source>::LINE;
+      copy_box_to_lds(offset_by_bytes(slice, box * Slice<Source>::BOX_BYTES), map, along, AlongK ? first_row : next_k, matrix, arrival);
+    }
+    next_k += TILE_K;
+  }
+};
+
+#endif
 
 }  // namespace anygfx

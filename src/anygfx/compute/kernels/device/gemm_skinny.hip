@@ -6,6 +6,7 @@
 // B_CONJUGATE, READS_C; WINDOWED, where A is a padded image and this is a direct convolution.
 
 #include "anygfx/block/walk.h"
+#include "anygfx/platform/early_start.h"
 #include "anygfx/thread/window.h"
 using namespace anygfx;
 
@@ -26,10 +27,12 @@ struct Fetched {
   Pack<In, REDUCED_VECTOR> b[COLUMNS];
 };
 
+ANYGFX_STARTS_EARLY
 extern "C" __global__ void __launch_bounds__(THREADS)
-    gemm_skinny(const In* __restrict__ a, const In* __restrict__ b, const C_TYPE* c, OUT_TYPE* out, f64 alpha_re,
-                f64 alpha_im, f64 beta_re, f64 beta_im, Parameters p) {
+    gemm_skinny(const In* a, const In* b, OUT_TYPE* out, const C_TYPE* c, f64 alpha_re, f64 alpha_im,
+                f64 beta_re, f64 beta_im, Parameters p) {
   const Walker<OPERANDS, REDUCED_OPERANDS> walker(p.walk, workgroup_index());
+  wait_for_earlier_kernels();
   if (!walker.in_grid()) return;
 
   Pack<Sum, KEPT_VECTOR> sums[COLUMNS] = {};

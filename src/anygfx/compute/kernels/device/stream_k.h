@@ -5,6 +5,8 @@
 #include "anygfx/block/gemm_loop.h"
 #include "anygfx/device/look_back.h"
 
+#if STREAM_K
+
 namespace anygfx {
 
 struct StreamK {
@@ -37,6 +39,8 @@ struct PartialSums {
     const auto pieces = bit_cast<Pack<Pack<Sum, WIDTH>, PIECES>>(product.sums);
     const u32 own = own_bytes(workgroup);
     ANYGFX_UNROLL for (int piece = 0; piece < PIECES; ++piece) store(place(own, piece), pieces[piece]);
+    // A barrier doesn't wait for stores to reach the memory that workgroups share, so each wave releases its own.
+    __threadfence();
     __syncthreads();
     if (thread_index() == 0) {
       __threadfence();
@@ -50,6 +54,7 @@ struct PartialSums {
       __threadfence();
     }
     __syncthreads();
+    __threadfence();  // a workgroup's waves may be behind different caches, so each acquires
     const u32 own = own_bytes(workgroup);
     auto pieces = bit_cast<Pack<Pack<Sum, WIDTH>, PIECES>>(product.sums);
     ANYGFX_UNROLL for (int piece = 0; piece < PIECES; ++piece) {
@@ -62,3 +67,5 @@ struct PartialSums {
 };
 
 }  // namespace anygfx
+
+#endif

@@ -20,6 +20,21 @@ ANYGFX_FUNCTION i32 dot(const i8x4& a, const i8x4& b, i32 sum) {
 #endif
 }
 
+// Like convert_pack. Beside a matrix unit, rounding to 16 bits one value at a time would take much of the time.
+template <class To, class From, int Count> ANYGFX_FUNCTION Pack<To, Count> round_in_pairs(const Pack<From, Count>& from) {
+#if ANYGFX_NVIDIA && __CUDA_ARCH__ >= 800
+  if constexpr (is_same<From, f32> && Count % 2 == 0 && (is_same<To, f16> || is_same<To, bf16>)) {
+    Pack<u32, Count / 2> pairs;
+    ANYGFX_UNROLL for (int i = 0; i < Count / 2; ++i) {
+      if constexpr (is_same<To, f16>) asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pairs[i]) : "f"(from[2 * i]), "f"(from[2 * i + 1]));
+      else asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pairs[i]) : "f"(from[2 * i]), "f"(from[2 * i + 1]));
+    }
+    return bit_cast<Pack<To, Count>>(pairs);
+  } else
+#endif
+    return convert_pack<To>(from);
+}
+
 #if ANYGFX_AMD
 
 template <class T, int Count> using Native = T __attribute__((ext_vector_type(Count)));
@@ -56,6 +71,7 @@ template <class T, class Sum> struct MatrixUnit {
   static constexpr int HELD = ANYGFX_REPEATED_OPERANDS ? DEPTH : DEPTH / GROUPS;
   using Operand = Pack<T, HELD>;
   using Results = Native<Sum, RESULTS>;
+  static constexpr int PADDING_BYTES = 16;  // after each line in LDS, which puts the lines of one read in different banks
 
   // A lane's results are ROWS rows of RUNS runs, each of RUN neighbouring columns.
   static constexpr int ROWS = 1, RUN = 4, RUNS = RESULTS / RUN;
@@ -73,7 +89,7 @@ template <class T, class Sum> struct MatrixUnit {
 #elif ANYGFX_HAS_WMMA && ANYGFX_WAVE_SIZE == 64
     return (lane / 8 + lane / 4 % 2 * 2) * 4 + lane % 4;
 #else
-    return lane;
+    return is_same<T, f64> ? lane % 4 * 4 + lane / 4 : lane;
 #endif
   }
 
@@ -84,7 +100,7 @@ template <class T, class Sum> struct MatrixUnit {
   }
 
   template <bool IsA, class Slice> static ANYGFX_FUNCTION Operand read(const T* own) {
-    static_assert(Slice::ALONG_K, "LDS can't transpose as it reads");
+    static_assert(Slice::ALONG_K || HELD == 1, "LDS can't transpose as it reads");
     return load<HELD>(own);
   }
 
@@ -124,6 +140,10 @@ template <class T, class Sum> struct MatrixUnit {
       using TwoShorts = Native<i16, 2>;
       ANYGFX_MULTIPLY(TwoShorts, __builtin_amdgcn_mfma_f32_16x16x8bf16(x, y, sums, 0, 0, 0));
 #endif
+#if ANYGFX_HAS_CDNA2_INSTS
+    } else if constexpr (is_same<T, f64>) {
+      ANYGFX_MULTIPLY(f64, __builtin_amdgcn_mfma_f64_16x16x4f64(x, y, sums, 0, 0, 0));
+#endif
     } else {
 #if ANYGFX_HAS_CDNA3_INSTS
       ANYGFX_MULTIPLY(i64, __builtin_amdgcn_mfma_i32_16x16x32_i8(x, y, sums, 0, 0, 0));
@@ -152,6 +172,7 @@ template <class T, class Sum> struct MatrixUnit {
   static constexpr int DEPTH = 32 / sizeof(T);
   using Operand = Pack<u32, 4>;  // a register for each block of 8 rows by 16 bytes
   using Results = Pack<Sum, 8>;
+  static constexpr int PADDING_BYTES = 16;
 
   static constexpr int ROWS = 2, RUN = 2, RUNS = 2;
   static ANYGFX_FUNCTION int row(int i) { return threadIdx.x % 32 / 4 + 8 * i; }
@@ -200,6 +221,23 @@ template <class T, class Sum> struct MatrixUnit {
       else if constexpr (is_same<T, bf16>) ANYGFX_MULTIPLY("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
       else ANYGFX_MULTIPLY("m16n8k32.row.col.s32.s8.s8.s32", "+r");
 #undef ANYGFX_MULTIPLY
+    }
+  }
+};
+
+// Doubles give their results in the same places. A lane reads its own operands: one value of k, in two rows.
+template <> struct MatrixUnit<f64, f64> : MatrixUnit<f32, f64> {
+  static constexpr int DEPTH = 4, PADDING_BYTES = 32;
+  using Operand = Pack<f64, 2>;
+
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION int own_offset() { return Slice::offset(row(0), threadIdx.x % 4); }
+  template <bool IsA, class Slice> static ANYGFX_FUNCTION Operand read(const f64* own) { return {{own[0], own[Slice::offset(8, 0)]}}; }
+
+  static ANYGFX_FUNCTION void multiply(const Operand& a, const Operand& b, Results& sums) {
+    ANYGFX_UNROLL for (int half = 0; half < 2; ++half) {
+      f64* const d = sums.elements + 4 * half;
+      asm volatile("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+                   : "+d"(d[0]), "+d"(d[1]), "+d"(d[2]), "+d"(d[3]) : "d"(a[0]), "d"(a[1]), "d"(b[half]));
     }
   }
 };

@@ -12,7 +12,8 @@ from anygfx.compute.ops.conv.winograd import plan_winograd
 from anygfx.compute.ops.gemm.planner import plan_gemm, plan_if_empty
 from anygfx.compute.ops.gemm.problem import OPERANDS, Gemm, axis
 from anygfx.compute.ops.gemm.skinny import MOST_COLUMNS, plan_skinny
-from anygfx.compute.ops.gemm.tiled import Tiling, plan_tiled, ranked_tilings
+from anygfx.compute.ops.gemm.tiled import plan_tiled, ranked_tilings
+from anygfx.compute.ops.gemm.tiles import Tiling
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.runtime.backend import Chip
 
@@ -66,7 +67,8 @@ class ImplicitGemm(Solver):
 
     def _plan(self, plan: Plan, part: Correlation, configuration: str) -> None:
         product = part.as_gemm()
-        plan_tiled(plan, product, _nearest(ranked_tilings(product, plan.chip), configuration))
+        tiling = _nearest(ranked_tilings(product, plan.chip), configuration) if configuration else None
+        plan_tiled(plan, product, tiling)
 
 
 def _nearest(tilings: list[Tiling], configuration: str) -> Tiling:

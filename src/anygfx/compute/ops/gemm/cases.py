@@ -15,8 +15,7 @@ from anygfx.compute.ops.cases import Case, Trial, described, spelled
 from anygfx.compute.ops.gemm.functions import GEMM, gemm
 from anygfx.compute.ops.gemm.problem import result_types
 from anygfx.compute.ops.gemm.reference import expected_gemm
-from anygfx.compute.ops.gemm.tiled import Tiling
-from anygfx.compute.ops.gemm.tiles import default_tiles
+from anygfx.compute.ops.gemm.tiles import Tiling, default_tiles
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.runtime.dtypes import COMPLEX64, COMPLEX128, FLOAT16, FLOAT32, FLOAT64, INT8, DType
@@ -145,6 +144,7 @@ def cases(compute_units: int) -> list[Case]:
         GemmCase(FLOAT16, 72, 88, 104, "NT", alpha=0.25, beta=1),
         GemmCase(FLOAT16, 136, 120, 200, "TN", result_type=FLOAT32, whole=True, stream_k=3),
         GemmCase(FLOAT16, 19, 23, 4099, "TN", result_type=FLOAT32, whole=True),
+        GemmCase(FLOAT16, 13, 200, 648, "NT", beta=1, whole=True),
         GemmCase(dtypes.bfloat16(), 65, 40, 56, "TT", beta=-1),
         GemmCase(dtypes.bfloat16(), 200, 2, 136, "NT", result_type=FLOAT32),
         GemmCase(INT8, 72, 80, 96, "NT", alpha=3, beta=-2),

@@ -13,7 +13,7 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import Operation, complex_number
 from anygfx.compute.ops.gemm.planner import plan_gemm
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
-from anygfx.compute.ops.gemm.tiled import Tiling
+from anygfx.compute.ops.gemm.tiles import Tiling
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import ZERO, Plan, Scalar, Tensor
 from anygfx.compute.runtime import dtypes

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from anygfx.compute.ops.axes import Axis, count_of, merged, shared_axes
+from anygfx.compute.ops.axes import Axis, count_of, divide_up, merged, shared_axes
+from anygfx.compute.ops.gemm.tiles import Tile
 from anygfx.compute.ops.gemm.window import Window
-from anygfx.compute.ops.plan import ONE, ZERO, Factor, Plan, Tensor
-from anygfx.compute.ops.reduce.plan import OPERATIONS, Reduction, plan_reduction
-from anygfx.compute.ops.walk import WalkPolicy
+from anygfx.compute.ops.plan import ONE, ZERO, Factor, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
 
@@ -19,8 +19,6 @@ A, B, POSITION, C, OUT, OPERANDS = range(6)
 INPUT_TYPES = (*dtypes.FLOATS, "complex64", "complex128", "int8")
 
 WORKSPACE_BYTES = 64 * 10**6
-# The partial sums are few and in cache, so spreading them over the GPU matters more than wide reads.
-SUM_OF_PARTIALS = WalkPolicy(column_bytes=128, most_splits=1)
 
 
 def result_types(source: DType) -> tuple[DType, ...]:
@@ -54,6 +52,8 @@ class Gemm:
     beta: Factor = ZERO
     window: Window = field(default_factory=Window)
     windowed: int | None = None
+    padded_a: bool = False  # its lines end in zeros that fill up their last wide load
+    padded_b: bool = False
 
     @classmethod
     def of(cls, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
@@ -76,29 +76,33 @@ class Gemm:
             k=[axis(a.shape[-1], a=a_k, b=b_k)],
         )
 
-    @property
+    @cached_property
     def sizes(self) -> tuple[int, int, int]:
         return count_of(self.m), count_of(self.n), count_of(self.k)
 
-    @property
+    @cached_property
     def sum_type(self) -> DType:
         return dtypes.widened(self.a.dtype)
 
-    @property
+    @cached_property
     def result_count(self) -> int:
-        return count_of(self._result_axes)
+        return count_of(self.result_axes)
 
     @property
-    def _result_axes(self) -> list[Axis]:
+    def result_axes(self) -> list[Axis]:
         return [*self.n, *self.m, *self.batch]
 
     @property
     def most_splits(self) -> int:
         return max(WORKSPACE_BYTES // (self.result_count * self.sum_type.itemsize), 1)
 
+    def tile_count(self, tile: Tile) -> int:
+        m, n, _ = self.sizes
+        return self.result_count // (m * n) * divide_up(m, tile.m) * divide_up(n, tile.n)
+
     def reach(self, operand: int) -> int:
         """The widest span of offsets that a kernel computes, including those in the padding."""
-        return sum(abs(strides[operand]) * (length - 1) for length, strides in (*self._result_axes, *self.k))
+        return sum(abs(strides[operand]) * (length - 1) for length, strides in (*self.result_axes, *self.k))
 
     def transposed(self) -> Gemm:
         """The same work seen as out' = b' @ a'."""
@@ -116,6 +120,8 @@ class Gemm:
             k=swapped(self.k),
             conjugate_a=self.conjugate_b,
             conjugate_b=self.conjugate_a,
+            padded_a=self.padded_b,
+            padded_b=self.padded_a,
             windowed=None if self.windowed is None else A + B - self.windowed,
         )
 
@@ -137,40 +143,3 @@ class Gemm:
             "C_TYPE": (self.c or self.out).dtype,
             "READS_C": self.c is not None,
         }
-
-    def into_partials(self, plan: Plan, splits: int) -> Gemm:
-        """The product with its unscaled sums sent to a new workspace, whose first axis is the split of k."""
-        partials = plan.temporary(
-            (splits, *(length for length, _ in reversed(self._result_axes))), self.sum_type
-        )
-        dense = reversed(partials.strides)
-
-        def packed(axes: Sequence[Axis]) -> list[Axis]:
-            return [Axis(length, (*strides[:C], 0, next(dense))) for length, strides in axes]
-
-        n, m, batch = packed(self.n), packed(self.m), packed(self.batch)
-        return replace(self, c=None, out=partials, batch=batch, m=m, n=n, alpha=ONE, beta=ZERO)
-
-    def plan_sum_of_partials(self, plan: Plan, partials: Tensor) -> None:
-        """Adds the splits in a fixed order; atomics would make the bits differ from run to run."""
-
-        def like_partials(tensor: Tensor | None, operand: int) -> Tensor | None:
-            strides = (0, *(steps[operand] for _, steps in reversed(self._result_axes)))
-            return tensor and tensor.viewed(
-                tensor.layout._replace(shape=(1, *partials.shape[1:]), strides=strides)
-            )
-
-        total = self.sum_type
-        out, addend = like_partials(self.out, OUT), like_partials(self.c, C)
-        reduction = Reduction(
-            OPERATIONS["add"],
-            partials,
-            (0,),
-            total,
-            total,
-            out,
-            alpha=self.alpha,
-            beta=self.beta,
-            addend=addend,
-        )
-        plan_reduction(plan, reduction, SUM_OF_PARTIALS)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from anygfx.compute.ops.axes import NARROW_LIMIT, Axis, Parameters, merged, power_of_two_above
 from anygfx.compute.ops.gemm.problem import OPERANDS, OUT, POSITION, A, B, C, Gemm
+from anygfx.compute.ops.gemm.splits import into_partials, plan_sum_of_partials
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.ops.walk import Walk, WalkPolicy, plan_walk
 
@@ -28,9 +29,9 @@ def plan_skinny(plan: Plan, problem: Gemm) -> None:
     if walk.splits == 1:
         _launch(plan, problem, walk)
     else:
-        partial = problem.into_partials(plan, walk.splits)
+        partial = into_partials(plan, problem, walk.splits)
         _launch(plan, partial, replace(walk, kept=[*partial.m, *partial.batch]))
-        problem.plan_sum_of_partials(plan, partial.out)
+        plan_sum_of_partials(plan, problem, partial.out)
 
 
 def _launch(plan: Plan, problem: Gemm, walk: Walk) -> None:
@@ -50,5 +51,5 @@ def _launch(plan: Plan, problem: Gemm, walk: Walk) -> None:
         "COLUMNS": power_of_two_above(n.length),
         "B_PACKED": not walk.along_kept and walk.is_packed(b.layout, B) and n.strides[B] % walk.vector == 0,
     }
-    arguments = (a, b, c, out, *problem.alpha, *problem.beta)
+    arguments = (a, b, out, c, *problem.alpha, *problem.beta)
     plan.launch("gemm_skinny", defines, walk.workgroups, walk.threads, arguments, parameters)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.targets import Feature, Generation
 
 STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
+WARPGROUP, WARPGROUP_ROWS = 128, 64  # the threads that share Hopper's matrix instruction, and its rows
+LINE_BYTES = 128  # of a swizzled line in LDS
+STREAM_K_MARK = "-among"  # in a tiling's stored name, "/split-among80" is Stream-K with 80 workgroups
 _MOST_STAGING_BYTES = 96  # of the next slices, in one thread's registers
 _MAX_OCCUPANCY = 8
 _FIRST_WITH_MMA = 80
@@ -26,7 +31,7 @@ class Tile(NamedTuple):
     thread_tile_n: int
     occupancy: int  # how many workgroups a compute unit should hold at once
     speed: float = 1.0  # on a large product, relative to the best float32 tile
-    lanes: int = 1  # threads that share a thread tile: 1, or a whole wave on a matrix unit
+    lanes: int = 1  # threads that share a thread tile: 1, or a matrix unit's wave or warpgroup
     dot: int = 1  # values of k that one of a thread's instructions takes
     buffers: int = 2  # with more than two, 16-byte loads are copied straight from global memory to LDS
     k_pack: int = 1  # values of k that must be neighbours in LDS, however they lie in memory
@@ -34,6 +39,10 @@ class Tile(NamedTuple):
     @property
     def threads(self) -> int:
         return (self.m // self.thread_tile_m) * (self.n // self.thread_tile_n) * self.lanes
+
+    @property
+    def is_for_warpgroups(self) -> bool:
+        return self.lanes == WARPGROUP
 
     def __str__(self) -> str:
         """The name that tuned choices are stored under, so it must not change."""
@@ -43,13 +52,28 @@ class Tile(NamedTuple):
     def padded_lds_bytes(self, source: DType) -> int:
         """An upper bound on the LDS that the tile needs."""
         skew = 2 if self.lanes > 1 and self.k_pack > 1 else 0
-        return self.buffers * (self.m + self.n) * (self.k * source.itemsize + 16 + skew)
+        padding = 32 if self.lanes > 1 and source.itemsize == 8 else 16
+        return self.buffers * (self.m + self.n) * (self.k * source.itemsize + padding + skew)
 
     def staged_type(self, source: DType) -> DType:
         """What LDS holds. 16-bit integers tell the compiler that AMD's full-rate 24-bit multiply will do."""
         if self.lanes > 1 or self.dot > 1:
             return source
         return dtypes.INT16 if source == dtypes.INT8 else dtypes.widened(source)
+
+
+class Tiling(NamedTuple):
+    tile: Tile
+    splits: int = 1
+    stream_k: int = 0  # the number of Stream-K workgroups, or 0 for a workgroup per tile and split
+
+    def __str__(self) -> str:
+        if self.stream_k:
+            return f"{self.tile}/split{STREAM_K_MARK}{self.stream_k}"
+        return f"{self.tile}/split{self.splits}" if self.splits > 1 else str(self.tile)
+
+    def split_depth(self, k: int) -> int:
+        return divide_up(k, self.splits * self.tile.k) * self.tile.k
 
 
 # By the size of a sum in bytes.
@@ -87,12 +111,60 @@ _MMA = (
     Tile(32, 32, 32, 16, 16, 8, 1.5),
 )
 _BUFFERED_MMA = (Tile(256, 128, 64, 64, 64, 1, 7.8, buffers=3), Tile(128, 128, 32, 64, 64, 2, 6.6, buffers=4))
+# The many sizes help to fill the last round of workgroups. A tile of 32 rows must hold all of A's.
+_WARPGROUP_MMA = (
+    Tile(128, 256, 64, 64, 256, 1, buffers=4),
+    Tile(192, 192, 64, 64, 192, 1, buffers=4),
+    Tile(128, 224, 64, 64, 224, 1, buffers=4),
+    Tile(128, 192, 64, 64, 192, 1, buffers=4),
+    Tile(128, 160, 64, 64, 160, 1, buffers=5),
+    Tile(128, 128, 64, 64, 128, 1, buffers=6),
+    Tile(64, 128, 64, 64, 128, 2, buffers=4),
+    Tile(64, 64, 64, 64, 64, 2, buffers=6),
+    Tile(32, 64, 64, 32, 64, 2, buffers=8),
+    Tile(32, 32, 128, 32, 32, 2, buffers=6),
+)
 _MFMA = (Tile(128, 128, 32, 64, 64, 1, 4), Tile(64, 64, 32, 32, 32, 3, 3), Tile(32, 32, 32, 16, 16, 6, 1.5))
 # gfx11's WMMA holds each operand twice, so a wave has registers for only half as large a tile.
 _WMMA = (Tile(128, 128, 32, 32, 64, 1, 4), *_MFMA[1:])
+_FLOAT64_MMA = (
+    Tile(128, 128, 16, 32, 64, 1, 2.2, buffers=4),
+    Tile(64, 64, 16, 32, 32, 3, 2.1, buffers=3),
+    Tile(64, 64, 16, 32, 32, 3, 1.9),
+    Tile(32, 32, 16, 16, 16, 6, 1.1),
+)
+_FLOAT64_MFMA = (
+    Tile(128, 128, 8, 64, 64, 1, 2),
+    Tile(64, 64, 8, 32, 32, 3, 1.6),
+    Tile(32, 32, 8, 16, 16, 6, 0.8),
+)
+# With few rows, memory sets the speed. These are deep enough to read whole cache lines of B, many at once.
+_STREAMING_MATRIX = (Tile(16, 64, 64, 16, 16, 3, 0.33), Tile(32, 64, 64, 32, 16, 2, 0.66))
+_STREAMING_DOT = (Tile(16, 64, 64, 4, 2, 3, 0.33), Tile(32, 64, 64, 4, 4, 2, 0.66))
 
 
+@functools.cache
 def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
+    """The tiles that the cost model chooses among. The last suits any product."""
+    if source == dtypes.FLOAT64 and (tiles := _float64_matrix_tiles(chip)):
+        return tuple(tile._replace(lanes=chip.wave_size) for tile in tiles)
+    has_warpgroups = chip.has_warpgroups and source.itemsize == 2
+    for_warpgroups = [tile._replace(lanes=WARPGROUP) for tile in _WARPGROUP_MMA if has_warpgroups]
+    return (*for_warpgroups, *basic_tiles(chip, source))
+
+
+@functools.cache
+def streaming_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
+    """For a few rows times a large matrix of 16-bit floats, as in generating text. The lowest comes first."""
+    like = default_tiles(chip, source)[-1]
+    if source.itemsize != 2 or like.lanes == like.dot == 1:
+        return ()
+    tiles = _STREAMING_MATRIX if like.lanes > 1 else _STREAMING_DOT
+    return tuple(tile._replace(lanes=like.lanes, dot=like.dot, k_pack=like.k_pack) for tile in tiles)
+
+
+def basic_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
+    """The first release's tiles. Stored choices name them and those modelled on them, so they must stay."""
     sum_type, target = dtypes.widened(source), chip.target
     if source.itemsize < 4 and (tiles := _matrix_tiles(chip, source)):
         # NVIDIA can transpose as it reads LDS. AMD would have to read element by element.
@@ -115,7 +187,7 @@ def default_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
 
 def possible_tiles(chip: Chip, source: DType) -> Iterator[Tile]:
     """Every tile that the kernel can be built with and that should fit the registers and LDS."""
-    defaults = default_tiles(chip, source)
+    defaults = basic_tiles(chip, source)
     like = defaults[-1]
     most_results = max(tile.thread_tile_m * tile.thread_tile_n for tile in defaults)
     most_threads = max(256, *(tile.threads for tile in defaults))
@@ -136,6 +208,7 @@ def possible_tiles(chip: Chip, source: DType) -> Iterator[Tile]:
             and tile.padded_lds_bytes(staged) <= STATIC_LDS_BYTES
         ):
             yield _with_estimates(tile, defaults, chip, source)
+    yield from defaults
 
 
 def _with_estimates(tile: Tile, defaults: tuple[Tile, ...], chip: Chip, source: DType) -> Tile:
@@ -173,3 +246,9 @@ def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     if Feature.MFMA in features:
         return _MFMA
     return (_WMMA[1:] if is_bytes else _WMMA) if Feature.WMMA in features else ()
+
+
+def _float64_matrix_tiles(chip: Chip) -> tuple[Tile, ...]:
+    if chip.target is None:
+        return _FLOAT64_MMA if chip.has_warpgroups else ()
+    return _FLOAT64_MFMA if Feature.CDNA2_INSTS in chip.target.features else ()

@@ -14,9 +14,12 @@ from anygfx.compute.ops.case_data import poison
 from anygfx.compute.ops.elementwise import functions as elementwise
 from anygfx.compute.ops.gemm.cases import GemmCase
 from anygfx.compute.ops.gemm.choices import key_of, tiles_by_name, tiling_named
+from anygfx.compute.ops.gemm.cost import estimated_cycles
+from anygfx.compute.ops.gemm.padding import with_wide_operands
 from anygfx.compute.ops.gemm.planner import plan_gemm_by_rule
 from anygfx.compute.ops.gemm.problem import Gemm
-from anygfx.compute.ops.gemm.tiled import estimated_cycles, stored_along_n, tilings_of
+from anygfx.compute.ops.gemm.sources import Sources
+from anygfx.compute.ops.gemm.tiled import stored_along_n, tilings_of
 from anygfx.compute.ops.measure import ANY_CHIP, DEFAULT, Bench, Candidate, TuningProblem
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.ops.reduce.functions import sum as total
@@ -77,13 +80,15 @@ class GemmProblem(TuningProblem):
         return key_of(self._gemm(Plan(ANY_CHIP)))
 
     def candidates(self, chip: Chip) -> list[Candidate]:
-        gemm = stored_along_n(self._gemm(Plan(chip)))
-        m, n, _ = gemm.sizes
+        gemm = stored_along_n(with_wide_operands(plan := Plan(chip), self._gemm(plan)))
+        sources, (m, n, _) = Sources.of(gemm), gemm.sizes
         # A tile twice as large as it need be only adds padding.
         tiles = [
             tile
             for tile in tiles_by_name(chip, self.dtype).values()
-            if tile.m < max(2 * m, 33) and tile.n < max(2 * n, 33)
+            if (tile.m < max(2 * m, 33) or (tile.is_for_warpgroups and tile.m == tile.thread_tile_m))
+            and tile.n < max(2 * n, 33)
+            and sources.suit(tile)
         ]
         return [
             Candidate(
@@ -91,11 +96,11 @@ class GemmProblem(TuningProblem):
                 estimated_cycles(gemm, chip, tiling),
                 tuple(np.log2([*tiling.tile[:5], tiling.tile.buffers, math.sqrt(tiling.splits)])),
             )
-            for tiling in tilings_of(gemm, chip, tiles)
+            for tiling in tilings_of(gemm, sources, chip, tiles, streamed=tiles)
         ]
 
     def plan(self, chip: Chip, candidate: str) -> Plan:
-        gemm = self._gemm(plan := Plan(chip))
+        gemm = with_wide_operands(plan := Plan(chip), self._gemm(plan))
         plan_gemm_by_rule(plan, gemm, None if candidate == DEFAULT else tiling_named(candidate, gemm, chip))
         return plan
 

@@ -1,0 +1,109 @@
+"""The tiled kernel's arguments and compile-time constants."""
+
+from __future__ import annotations
+
+import math
+
+from anygfx.compute.ops.axes import NARROW_LIMIT, Axis, Parameters, divide_up, per_access, widest_vector
+from anygfx.compute.ops.elementwise.plan import cleared_temporary
+from anygfx.compute.ops.gemm.problem import OUT, A, B, C, Gemm
+from anygfx.compute.ops.gemm.sources import Sources, seen_by
+from anygfx.compute.ops.gemm.tiles import LINE_BYTES, STATIC_LDS_BYTES, WARPGROUP, Tile, Tiling
+from anygfx.compute.ops.plan import Argument, Defines, Plan
+from anygfx.compute.runtime.dtypes import UINT32
+
+_BAND_ROWS = 8
+_MIN_OUT_LINE_BYTES = 64
+_RESERVED_LDS_BYTES = 1024  # of each workgroup, beyond what it asks for
+
+
+def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) -> None:
+    """With splits of k, `problem.out` is the workspace for them all."""
+    tile, out, (m, n, k) = tiling.tile, problem.out, problem.sizes
+    depth = tiling.split_depth(k)
+    rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
+    workgroups = tiles = problem.tile_count(tile) * splits
+    batch = seen_by(problem.batch, C, OUT, A, B)
+    result_rows, result_columns = (seen_by(axes, C, OUT) for axes in (problem.m, problem.n))
+    defines = {**problem.defines(), **_tile_defines(problem, tiling)}
+    defines |= _writer_defines(problem, tile, result_columns, result_rows + batch)
+    defines |= {"BATCH_RANK": len(batch), "M_RANK": len(result_rows), "N_RANK": len(result_columns)}
+    operands: list[Argument] = [problem.a, problem.b, out]
+    threads, wide = tile.threads, k >= NARROW_LIMIT
+
+    if tile.is_for_warpgroups:
+        operands[:2] = sources.a.tensor_map(tile, tile.m), sources.b.tensor_map(tile, tile.n)
+        # A tensor map's third coordinate numbers the matrices.
+        ((count, (c_apart, out_apart, a_apart, b_apart)),) = batch
+        batch = [Axis(count, (c_apart, out_apart, int(a_apart != 0), int(b_apart != 0)))]
+        lds_bytes = (plan.chip.lds_bytes + _RESERVED_LDS_BYTES) // tile.occupancy - _RESERVED_LDS_BYTES
+        defines["A_FORM"], defines["B_FORM"] = (int(source.along_k) for source in sources)
+        workgroups, threads = min(tiles, plan.chip.compute_units * tile.occupancy), threads + WARPGROUP
+    else:
+        loads_a, loads_b = sources.loads(tile)
+        defines["A_FORM"], defines["B_FORM"] = loads_a.form, loads_b.form
+        wide = wide or loads_a.is_wide or loads_b.is_wide or problem.window.is_wide
+        lds_bytes = tile.padded_lds_bytes(problem.a.dtype) if tile.lanes > 1 else 0
+        lds_bytes = lds_bytes if lds_bytes > STATIC_LDS_BYTES else 0
+
+    parameters = Parameters(problem.a, problem.b, problem.c, out, wide=wide)
+    parameters.add_divisors(rows * columns, splits, _BAND_ROWS * columns, rows % _BAND_ROWS)
+    parameters.add(tiles, rows // _BAND_ROWS, m, n, k, depth, problem.result_count, *problem.window)
+    parameters.add_axes(batch)
+    for source, tile_rows in zip(sources, (tile.m, tile.n), strict=True):
+        if tile.is_for_warpgroups:
+            parameters.add(source.copied_rows(tile_rows) * tile.k * problem.a.dtype.itemsize)
+        else:
+            parameters.add_axes(source.rows)
+            parameters.add_axes(source.depth)
+    parameters.add_axes(result_rows)
+    parameters.add_axes(result_columns)
+    arguments = [*operands, problem.c, *problem.alpha, *problem.beta]
+    if tiling.stream_k:
+        workgroups = tiling.stream_k
+        parameters.add_divisors(slices := divide_up(k, tile.k), workgroups)
+        parameters.add(*divmod(tiles * slices, workgroups))
+        arguments.append(plan.temporary((workgroups, tile.m, tile.n), problem.sum_type))
+        arguments.append(cleared_temporary(plan, 1 + workgroups, UINT32))
+    defines["DYNAMIC_LDS_BYTES"] = lds_bytes
+    plan.launch("gemm", defines, workgroups, threads, arguments, parameters, lds_bytes)
+
+
+def _tile_defines(problem: Gemm, tiling: Tiling) -> Defines:
+    tile = tiling.tile
+    return {
+        "STAGED_TYPE": tile.staged_type(problem.a.dtype),
+        "TILE_M": tile.m,
+        "TILE_N": tile.n,
+        "TILE_K": tile.k,
+        "THREAD_TILE_M": tile.thread_tile_m,
+        "THREAD_TILE_N": tile.thread_tile_n,
+        "MATRIX_UNIT": tile.lanes > 1,
+        "WARPGROUPS": tile.is_for_warpgroups,
+        "DOT_LENGTH": tile.dot,
+        "K_PACK": tile.k_pack,
+        "BUFFERS": tile.buffers,
+        "OCCUPANCY": tile.occupancy,
+        "BAND_ROWS": _BAND_ROWS,
+        "STREAM_K": tiling.stream_k > 0,
+    }
+
+
+def _writer_defines(problem: Gemm, tile: Tile, columns: list[Axis], others: list[Axis]) -> Defines:
+    """The axes have the strides of c and out."""
+    c, out, line_bytes = problem.c, problem.out, _out_line_bytes(problem, tile)
+    along, *others = columns + others
+    vector = widest_vector(out.layout, 1, along, others, per_access(out.layout) if line_bytes else 4)
+    c_vector = min(vector, 4)
+    return {
+        "OUT_VECTOR": vector,
+        "OUT_LINE_BYTES": line_bytes,
+        "C_PACKED": c is not None and widest_vector(c.layout, 0, along, others, c_vector) == c_vector,
+        "C_IS_BIAS": c is not None and line_bytes > 0 and not any(strides[C] for _, strides in problem.m),
+    }
+
+
+def _out_line_bytes(problem: Gemm, tile: Tile) -> int:
+    """How much of a row a wave gathers in LDS before it stores that, or 0 if it stores from registers."""
+    line_bytes = math.gcd(tile.thread_tile_n * problem.out.dtype.itemsize, LINE_BYTES)
+    return line_bytes if tile.lanes > 1 and line_bytes >= _MIN_OUT_LINE_BYTES else 0

@@ -1,0 +1,68 @@
+"""Copies an operand that can't take wide loads, such as one whose rows are 50257 long, to one that can."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from anygfx.compute.ops.axes import Axis, Parameters, count_of, divide_up, per_access
+from anygfx.compute.ops.gemm.problem import A, Gemm
+from anygfx.compute.ops.gemm.sources import Source, seen_by
+from anygfx.compute.ops.gemm.tiles import default_tiles
+from anygfx.compute.ops.plan import Defines, Plan
+
+# Narrow loads slow a product by a share of its time, and a copy costs a launch and a pass over the operand.
+_MIN_USES = 256  # of each element
+_MIN_MULTIPLY_ADDS = 2**27
+_NARROW_LOAD_BYTES = 4
+_CACHE_LINE_VECTORS = 8
+_LONG_LINE = 512
+_THREADS = 256
+
+
+def with_wide_operands(plan: Plan, problem: Gemm) -> Gemm:
+    """The same product, after copies of those operands for which that pays."""
+    work = problem.result_count * problem.sizes[2]
+    is_plain = problem.windowed is None and len(problem.m) == len(problem.n) == len(problem.k) == 1
+    if problem.a.dtype.itemsize < 4 and is_plain and work >= _MIN_MULTIPLY_ADDS:
+        for _ in range(2):
+            problem = _with_wide_a(plan, problem).transposed()
+    return problem
+
+
+def _with_wide_a(plan: Plan, problem: Gemm) -> Gemm:
+    a, source, tile = problem.a, Source.of(problem), default_tiles(plan.chip, problem.a.dtype)[0]
+    if tile.lanes == 1:
+        return problem  # the multiplies take far longer than the loads
+    if tile.is_for_warpgroups and len(problem.batch) == 1:
+        is_narrow = source.matrices is None
+    else:
+        is_narrow = source.vector * a.dtype.itemsize <= _NARROW_LOAD_BYTES
+    sharing = math.prod(length for length, strides in problem.batch if not strides[A])
+    if not is_narrow or problem.sizes[1] * sharing < _MIN_USES:
+        return problem
+
+    (along,), (across,) = (problem.k, problem.m) if source.along_k else (problem.m, problem.k)
+    lines = [across, *(axis for axis in problem.batch if axis.strides[A])]
+    vector = per_access(a.layout)
+    # A long line is worth starting on a cache line.
+    unit = _CACHE_LINE_VECTORS if along.length >= _LONG_LINE else 1
+    vectors_per_line = divide_up(along.length, vector * unit) * unit
+    padded = plan.temporary((*(length for length, _ in reversed(lines)), vectors_per_line * vector), a.dtype)
+
+    parameters, vectors = Parameters(a, padded), count_of(lines) * vectors_per_line
+    parameters.add_divisors(vectors_per_line)
+    parameters.add(vectors, along.length, along.strides[A])
+    parameters.add_axes(line_axes := seen_by(lines, A))
+    defines: Defines = {"IN_TYPE": a.dtype, "RANK": len(line_axes), "THREADS": _THREADS}
+    plan.launch("gemm_pad", defines, divide_up(vectors, _THREADS), _THREADS, (a, padded), parameters)
+
+    strides = reversed(padded.strides)
+
+    def in_copy(axis: Axis) -> Axis:
+        return Axis(axis.length, (next(strides), *axis.strides[1:]))
+
+    along, across = in_copy(along), in_copy(across)
+    batch = [in_copy(axis) if axis.strides[A] else axis for axis in problem.batch]
+    m, k = (across, along) if source.along_k else (along, across)
+    return replace(problem, a=padded, m=[m], k=[k], batch=batch, padded_a=True)

@@ -1,0 +1,162 @@
+"""How the tiled kernel reads an operand, as kernels/block/gemm_sources.h takes it.
+
+A `Source` is a product's A. Its B is the A of the transposed product.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from anygfx.compute.ops.axes import (
+    NARROW_LIMIT,
+    Axis,
+    count_of,
+    divide_up,
+    joined,
+    per_access,
+    widest_vector,
+)
+from anygfx.compute.ops.gemm.problem import POSITION, A, Gemm
+from anygfx.compute.ops.gemm.tiles import LINE_BYTES, WARPGROUP_ROWS, Tile
+from anygfx.compute.ops.plan import Tensor, TensorMap
+from anygfx.compute.runtime.layout import WIDEST_ACCESS
+
+_LANES_ALONG_K = 8
+_GATHERING_LANES = 32  # fewer lanes along the rows leave each thread fewer values of k to take apart
+_MAPPED_STRIDE_LIMIT = 2**40  # in bytes
+
+
+def seen_by(axes: Sequence[Axis], *operands: int | None) -> list[Axis]:
+    """The axes with only these operands' strides, which may let neighbouring axes join."""
+    picked = [
+        Axis(length, tuple([0 if at is None else strides[at] for at in operands])) for length, strides in axes
+    ]
+    return joined(picked, len(operands))
+
+
+def spread(axes: Sequence[Axis]) -> float:
+    """How far apart neighbouring lanes reach along these axes. A short axis counts as a wider stride."""
+    length, strides = axes[0]
+    return (abs(strides[0]) or math.inf) * max(8 / length, 1)
+
+
+def reads_along_k(problem: Gemm, operand: int) -> bool:
+    """Whether A or B is denser in memory along k than along its rows."""
+    rows = problem.m if operand == A else problem.n
+    return spread(seen_by(problem.k, operand)) < spread(seen_by(rows, operand))
+
+
+def _as_matrices(tensor: Tensor, along: list[Axis], lines: list[Axis], batch: list[Axis]) -> Tensor | None:
+    """The tensor as matrices of dense lines along these axes, if a tensor map can describe it so."""
+    if len(along) > 1 or len(lines) > 1 or len(batch) > 1 or tensor.layout.alignment < WIDEST_ACCESS:
+        return None
+    (width, (step, *_)), (height, (pitch, *_)), (count, (apart, *_)) = along[0], lines[0], batch[0]
+    vector = per_access(tensor.layout)
+    # An axis of one element needs a valid stride all the same.
+    pitch = pitch if height > 1 else divide_up(width, vector) * vector
+    count, apart = (count, apart) if apart else (1, pitch)
+    shape, limit = (count, height, width), _MAPPED_STRIDE_LIMIT // tensor.dtype.itemsize
+    if (
+        step != 1
+        or max(shape) >= NARROW_LIMIT
+        or any(s % vector or not 0 < s < limit for s in (pitch, apart))
+    ):
+        return None
+    return tensor.viewed(tensor.layout._replace(shape=shape, strides=(apart, pitch, 1)))
+
+
+class Loads(NamedTuple):
+    """How a tile's threads load a slice."""
+
+    form: str
+    is_wide: bool
+    is_simple: bool
+
+
+class Source(NamedTuple):
+    """The axes have the operand's strides, and those of its position in the window."""
+
+    problem: Gemm
+    rows: list[Axis]
+    depth: list[Axis]
+    batch: list[Axis]
+    along_k: bool  # it is denser in memory along k than along its rows
+    vector: int  # the most elements that one load can take
+    matrices: Tensor | None  # if bulk copies can read it
+
+    @classmethod
+    def of(cls, problem: Gemm) -> Source:
+        layout, is_windowed = problem.a.layout, problem.windowed == A
+        rows, depth, batch = (
+            seen_by(axes, A, POSITION if is_windowed else None)
+            for axes in (problem.m, problem.k, problem.batch)
+        )
+        along_k = spread(depth) < spread(rows)
+        near, far = (depth, rows) if along_k else (rows, depth)
+        along, most = near[0], 1 if near[0].strides[1] else per_access(layout)
+        if problem.padded_a:
+            along = along._replace(length=divide_up(along.length, most) * most)
+        vector = widest_vector(layout, 0, along, near[1:] + far + batch, most)
+        is_plain = not is_windowed and len(problem.batch) == 1
+        matrices = _as_matrices(problem.a, near, far, batch) if is_plain else None
+        return cls(problem, rows, depth, batch, along_k, vector, matrices)
+
+    def loads(self, tile: Tile, tile_rows: int) -> Loads:
+        problem, rows, depth, along_k = self.problem, self.rows, self.depth, self.along_k
+        itemsize, is_windowed = problem.a.dtype.itemsize, problem.windowed == A
+        along = (depth if along_k else rows)[0]
+        # A thread that transposes needs enough loads to fill a word of LDS with values of k.
+        loads = 1 if along_k else min(tile.k_pack, max(4 // itemsize, 1))
+        per_thread = max(tile_rows * tile.k // tile.threads // loads, 1)
+        most = 1 if along.strides[1] else min(WIDEST_ACCESS // itemsize, per_thread)
+        vector = min(self.vector, most, tile.k)
+        slides = len(depth) == 1 and not is_windowed
+        near, far = (tile.k, tile_rows) if along_k else (tile_rows, tile.k)
+        wanted = _LANES_ALONG_K if along_k else tile.threads if slides else _GATHERING_LANES
+        near_lanes = max(min(near // vector, wanted), tile.threads // far)
+        form = (along_k, vector, near_lanes, along.strides[0] == 1, problem.conjugate_a, is_windowed)
+        # Where a source slides, its narrow offsets count bytes and have no sign.
+        is_backward = slides and (depth[0].strides[0] < 0 or any(strides[0] < 0 for _, strides in rows))
+        is_wide = is_backward or problem.reach(A) * (itemsize if slides else 1) >= NARROW_LIMIT
+        spelled = ", ".join([str(int(value)) for value in (*form, len(rows), len(depth))])
+        is_simple = slides and not is_wide and len(self.batch) == 1 and vector == most
+        return Loads(spelled, is_wide, is_simple)
+
+    def suits_bulk_copies(self, tile_rows: int) -> bool:
+        line = LINE_BYTES // self.problem.a.dtype.itemsize
+        return self.matrices is not None and (self.along_k or tile_rows % line == 0)
+
+    def copied_rows(self, tile_rows: int) -> int:
+        """How many of a slice's rows bulk copies fill."""
+        return min(tile_rows, divide_up(count_of(self.rows), 8) * 8) if self.along_k else tile_rows
+
+    def tensor_map(self, tile: Tile, tile_rows: int) -> TensorMap:
+        assert self.matrices
+        lines = self.copied_rows(tile_rows) if self.along_k else tile.k
+        return TensorMap(self.matrices, (1, lines, LINE_BYTES // self.matrices.dtype.itemsize))
+
+
+class Sources(NamedTuple):
+    a: Source
+    b: Source
+
+    @classmethod
+    def of(cls, problem: Gemm) -> Sources:
+        return cls(Source.of(problem), Source.of(problem.transposed()))
+
+    @property
+    def take_widest_loads(self) -> bool:
+        return self.a.vector == self.b.vector == per_access(self.a.problem.a.layout)
+
+    def loads(self, tile: Tile) -> tuple[Loads, Loads]:
+        return self.a.loads(tile, tile.m), self.b.loads(tile, tile.n)
+
+    def suit(self, tile: Tile) -> bool:
+        """Whether the kernel can be built with this tile."""
+        if tile.is_for_warpgroups:
+            if tile.m < WARPGROUP_ROWS and count_of(self.a.rows) > tile.m:
+                return False
+            return self.a.suits_bulk_copies(tile.m) and self.b.suits_bulk_copies(tile.n)
+        return tile.buffers == 2 or self.take_widest_loads
