@@ -1,12 +1,15 @@
+from unittest import mock
+
 import pytest
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.usefixtures("device")
 
 import torch.nn.functional as F  # noqa: E402
-from compute.frameworks.aten.against_cpu import check, normal, with_gradients  # noqa: E402
+from compute.frameworks.aten.against_cpu import check, launches, normal, with_gradients  # noqa: E402
 
 import anygfx.torch  # noqa: E402, F401
+from anygfx.compute.ops.plan import KernelSource  # noqa: E402
 
 
 def integers(high, *shape):
@@ -73,14 +76,93 @@ def test_membership(count):
     check(torch.isin, integers(400, 3, 50), integers(399, count))
 
 
-def test_sampling_runs():
-    weights = torch.tensor([[0.0, 1.0, 0.0, 3.0]], device="anygfx")
-    assert weights.multinomial(1).item() in (1, 3)
-    assert sorted(weights.multinomial(2).tolist()[0]) == [1, 3]
-    assert set(weights.multinomial(50, True).tolist()[0]) == {1, 3}
-    assert sorted(torch.randperm(9, device="anygfx").tolist()) == list(range(9))
-    assert set(torch.randint(-1, 2, (99,), device="anygfx").tolist()) == {-1, 0, 1}
-    assert torch.empty(9, device="anygfx").exponential_().min() > 0
-    torch._assert_async(weights.sum() > 0)
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda x, i: x[i],
+        lambda x, i: x.index_put_((i,), x[0, 0]),
+        lambda x, i: x.index_put_((i * 0, i), x[0, 0], accumulate=True),
+        lambda x, i: x.scatter_add_(1, i[None], x),
+        lambda x, i: x.index_fill_(1, -i, 1),
+    ],
+)
+def test_an_index_out_of_range_is_an_error_and_writes_nothing_else(misuse):
+    memory = torch.arange(48.0, device="anygfx").view(12, 4)
+    with pytest.raises(IndexError, match="out of bounds"):
+        misuse(memory[4:8], torch.tensor([1, 5], device="anygfx"))
+    assert memory[:4].flatten().tolist() + memory[8:].flatten().tolist() == [*range(16), *range(32, 48)]
+
+
+def test_a_failed_assertion_raises_its_message():
+    x = torch.ones(3, device="anygfx")
+    torch._assert_async(x.sum() > 0)
     with pytest.raises(RuntimeError, match="no mass"):
-        torch._assert_async(weights.sum() < 0, "no mass")
+        torch._assert_async(x.sum() < 0, "no mass")
+    with pytest.raises(RuntimeError, match="number of ones in mask"):
+        x.masked_scatter(x > 0, x[:2])
+
+
+def test_filling_through_a_mask_reads_nothing_back():
+    x = normal(4, 5).to("anygfx")
+    mask = x > 0
+    with launches() as counts:
+        x[mask] = 0
+    assert sum(counts) <= 2
+    assert x.max() == 0
+
+
+def test_what_generation_does_to_a_growing_sequence_compiles_nothing_new():
+    scores, stops = normal(2, 50).to("anygfx"), torch.tensor([3, 4], device="anygfx")
+
+    def step(length):
+        tokens = integers(50, 2, length).to("anygfx")
+        (tokens > 0).long().cumsum(-1)
+        scores.scatter(1, tokens, scores.gather(1, tokens))
+        torch.isin(tokens, stops)
+        tokens[stops - 3].sort()
+        tokens[:, tokens[0] % length]
+
+    for length in (5, 6, 7):
+        step(length)
+    with mock.patch.object(KernelSource, "built_by", side_effect=AssertionError("a kernel was compiled")):
+        for length in (8, 9, 16, 33, 64, 257, 1024):
+            step(length)
+
+
+def test_long_running_products_and_extremes_go_by_chunks():
+    x = normal(2, 9001)
+    check(lambda x: [x.cummax(1), x.t().logcumsumexp(0), (x.sign()).cumprod(1)], x)
+
+
+def test_an_expanded_index_scatters_whole_slices():
+    def scatter(x, index, source):
+        spread = index[:, None].expand_as(source)
+        return x.scatter_reduce(0, spread, source, "amax", include_self=False) + x.scatter_add(
+            0, spread, source
+        )
+
+    check(with_gradients(scatter), normal(9, 6), integers(7, 200), normal(200, 6))
+
+
+def test_distinct_rows_are_in_lexicographic_order():
+    check(lambda x: x.unique(dim=0, return_inverse=True, return_counts=True), integers(2, 90, 5).float())
+
+
+def test_histograms():
+    check(lambda x: [x.histc(7), x.histogram(5, density=True), (x * x).long().bincount(x)], normal(300))
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_embedding_bags(mode):
+    def bags(weight, index, offsets):
+        return F.embedding_bag(index, weight, offsets, mode=mode, padding_idx=2)
+
+    check(with_gradients(bags), normal(6, 4), integers(6, 20), torch.tensor([0, 3, 3, 11]))
+
+
+def test_a_spectrogram_and_its_gradient():
+    check(
+        with_gradients(lambda x, w: torch.stft(x, 16, window=w, return_complex=True).abs()),
+        normal(70),
+        normal(16),
+    )

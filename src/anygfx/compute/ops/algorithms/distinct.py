@@ -8,7 +8,15 @@ from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.algorithms.searching import searchsorted
 from anygfx.compute.ops.algorithms.sorting import sort
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import add, equal, logical_or, maximum, multiply, not_equal, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    add,
+    equal,
+    logical_or,
+    maximum,
+    multiply,
+    not_equal,
+    subtract,
+)
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64, real_part
 

@@ -21,6 +21,11 @@ from anygfx.compute.runtime.dtypes import KERNEL_TYPE, UINT8, UINT16, UINT32, UI
 
 # These are in kernels/thread/terms.h, and the other formulas in formulas.h.
 _OWN_FORMULAS = {"multiply": "rounded_multiply", "in_range": "in_range"}
+# Few kernels need these, so only those that do pay for reading their headers.
+_RARE_HEADERS = {
+    **dict.fromkeys(["sample_gamma", "sample_poisson", "sample_binomial"], "samplers"),
+    **dict.fromkeys(["gamma_quantile_slope", "beta_quantile_slope"], "quantile_slopes"),
+}
 _WORDS = {dtype.itemsize: dtype for dtype in (UINT8, UINT16, UINT32, UINT64)}
 
 
@@ -97,6 +102,7 @@ class _Kernel:
         lines = [
             '#include "anygfx/block/loop_nest.h"',
             '#include "anygfx/thread/complex_formulas.h"' if self._has_complex else "",
+            *(f'#include "anygfx/thread/{_RARE_HEADERS[f]}.h"' for f in self._formulas if f in _RARE_HEADERS),
             "using namespace anygfx;",
             f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {name}(',
             f"    {', '.join(self._parameters)}, Nest nest) {{",

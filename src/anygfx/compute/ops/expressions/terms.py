@@ -24,6 +24,8 @@ _COSTS = {
     **dict.fromkeys(["divide", "reciprocal", "sqrt", "rsqrt", "exp", "exp2", "log", "log2"], 8),
     **dict.fromkeys(["sigmoid", "tanh", "erf", "random"], 16),
     **dict.fromkeys(["power", "floor_divide", "remainder", "fmod", "lgamma", "digamma", "gcd"], 100),
+    **dict.fromkeys(["sample_gamma", "sample_poisson", "sample_binomial"], 1000),
+    **dict.fromkeys(["gamma_quantile_slope", "beta_quantile_slope"], 1000),
 }
 _TRANSCENDENTAL_COST = 40
 

@@ -63,9 +63,13 @@ def replayed(
             replay = _prepared((key, "detour"), trace, args, kwargs, takes_numbers, detour=True)
         if isinstance(replay, str):
             return otherwise(*args, **kwargs)
-        return replay(values, tensors, kwargs.get("generator"))
+        return replay(values, tensors, _generator_among(args, kwargs) if replay.draws else None)
 
     return run
+
+
+def _generator_among(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator | None:
+    return next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
 
 
 def _describe(
@@ -110,7 +114,7 @@ def _describe(
             signature += (list, len(argument))
             _describe(argument, signature, values, tensors, False)
         else:
-            signature.append(kind if kind is torch.Generator else repr(argument))
+            signature.append(torch.Generator if isinstance(argument, torch.Generator) else repr(argument))
 
 
 def _prepared(
@@ -164,7 +168,7 @@ class Replay:
 
         self._makers = mapped(maker, returned)
         self._is_single = callable(self._makers)
-        self._program, self._stream, self._draws = Program(device, plan), device.default_stream, tracer.draws
+        self._program, self._stream, self.draws = Program(device, plan), device.default_stream, tracer.draws
         written = {tensor.slot for tensor, _ in updates}
         # For each argument in memory: its slot, its length in bytes, and whether it is written.
         self.spans = [
@@ -183,9 +187,9 @@ class Replay:
         return False
 
     def __call__(self, values: list[Any], tensors: list[Tensor], generator: torch.Generator | None) -> Any:
-        if self._draws:
-            seed, first = next_philox(self._draws, generator)
-            for offset in range(first, first + self._draws):
+        if self.draws:
+            seed, first = next_philox(self.draws, generator)
+            for offset in range(first, first + self.draws):
                 values += (seed, offset & _WORD)
         try:
             memories = self._program.run(values, self._stream)

@@ -33,7 +33,9 @@ def _positive(x: Value, dtype: DType) -> Value:
 
 @lowering("poisson", checks_arguments=True)
 def _poisson(rate: Value, generator: Generator = None) -> Value:
-    is_valid = graph.checked(greater_equal(rate, 0), "invalid Poisson rate, expected rate to be non-negative.")
+    is_valid = graph.checked(
+        greater_equal(rate, 0), "invalid Poisson rate, expected rate to be non-negative."
+    )
     return cast(_sample("poisson", FLOAT64, where(is_valid, rate, 0)), rate.dtype)
 
 

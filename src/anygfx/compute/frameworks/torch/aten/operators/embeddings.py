@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
+
+import torch
+from torch import Tensor
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in
 from anygfx.compute.frameworks.torch.aten.operators.gathers import checked
-from anygfx.compute.frameworks.torch.aten.registry import lowering
-from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, repeated
+from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
+from anygfx.compute.frameworks.torch.aten.traced import Untraceable
+from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, repeated, scatter_reduce
+from anygfx.compute.ops.algorithms.searching import searchsorted
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import divide, maximum, not_equal
+from anygfx.compute.ops.expressions.arithmetic import (
+    divide,
+    equal,
+    greater_equal,
+    less_equal,
+    logical_and,
+    logical_or,
+    maximum,
+    multiply,
+    not_equal,
+    subtract,
+)
 from anygfx.compute.ops.expressions.nodes import Value
+from anygfx.compute.runtime.dtypes import INT64
+from anygfx.compute.runtime.layout import Shape
+
+_SUM, _MEAN, _MAX = range(3)  # the modes of embedding_bag
 
 
 @lowering("embedding", checks_arguments=True)
@@ -42,7 +63,9 @@ def _embedding_backward(gradient: Value, index: Value, count: int, padding: int,
 def _renormalise(weight: Tensor, index: Tensor, most: float, order: float) -> Tensor:
     rows = torch.embedding(weight, index.flatten())
     norms = torch.linalg.vector_norm(rows, order, dim=1, keepdim=True)
-    return weight.index_put_([index.flatten()], torch.where(norms > most, rows * (most / (norms + 1e-7)), rows))
+    return weight.index_put_(
+        [index.flatten()], torch.where(norms > most, rows * (most / (norms + 1e-7)), rows)
+    )
 
 
 def _bag_of_each_index(offsets: Value, count: int) -> Value:
@@ -86,7 +109,12 @@ def _embedding_bag(
         terms = terms if scales is None else multiply(terms, views.unsqueeze(scales, 1), dtype=dtype)
         results = accumulate("add", repeated(shape, 0, dtype), 0, labels, terms)
         results = divide(results, graph.cast(maximum(counts, 1), dtype)) if mode == _MEAN else results
-    return graph.cast(results, weight.dtype), graph.cast(bags, index.dtype), graph.cast(sizes, index.dtype), winners
+    return (
+        graph.cast(results, weight.dtype),
+        graph.cast(bags, index.dtype),
+        graph.cast(sizes, index.dtype),
+        winners,
+    )
 
 
 def _first_maxima(terms: Value, labels: Value, shape: Shape) -> tuple[Value, Value]:
@@ -114,7 +142,9 @@ def _embedding_bag_dense_backward(
         return scatter_reduce("add", zeros, graph.along_axis(gradient.shape, 0, winners), gradient)
     terms = _bag_gradients(gradient, bags)
     if mode == _MEAN:
-        terms = divide(terms, views.unsqueeze(graph.cast(maximum(graph.gather(sizes, [bags]), 1), terms.dtype), 1))
+        terms = divide(
+            terms, views.unsqueeze(graph.cast(maximum(graph.gather(sizes, [bags]), 1), terms.dtype), 1)
+        )
     if scales is not None:
         terms = multiply(views.unsqueeze(scales, 1), terms)
     return graph.cast(_embedding_backward(terms, index, count, padding, by_frequency), gradient.dtype)
@@ -131,7 +161,9 @@ def _embedding_bag_backward(gradient: Value, index: Value, offsets: Value, *argu
     bags, sizes, winners, count, by_frequency, mode, sparse, *rest = arguments
     if sparse:
         raise Untraceable("the gradient is a sparse tensor")
-    return _embedding_bag_dense_backward(gradient, index, bags, sizes, winners, count, by_frequency, mode, *rest)
+    return _embedding_bag_dense_backward(
+        gradient, index, bags, sizes, winners, count, by_frequency, mode, *rest
+    )
 
 
 @lowering("_embedding_bag_per_sample_weights_backward", checks_arguments=True)

@@ -43,7 +43,9 @@ def _totals(labels: Value, count: int, weights: Value | None) -> Value:
 
 @planned
 def _counts(x: Value, count: int, weights: Value | None) -> Value:
-    return _totals(x, count, weights if weights is None or weights.dtype == FLOAT32 else cast(weights, FLOAT64))
+    return _totals(
+        x, count, weights if weights is None or weights.dtype == FLOAT32 else cast(weights, FLOAT64)
+    )
 
 
 @kernel("bincount")
@@ -84,7 +86,9 @@ def _histc(x: Value, count: int = 100, least: float = 0, most: float = 0) -> Val
     _check_bin_count(count)
     samples = cast(views.flatten(x), FLOAT64 if is_integer(x.dtype) else computed_in(x.dtype))
     low, high = _outer_edges(samples, None if least == most else (least, most), 1)
-    bins = minimum(cast(divide(multiply(subtract(samples, low), count), subtract(high, low)), INT64), count - 1)
+    bins = minimum(
+        cast(divide(multiply(subtract(samples, low), count), subtract(high, low)), INT64), count - 1
+    )
     is_inside = logical_and(greater_equal(samples, low), less_equal(samples, high))
     return cast(count_labels(where(is_inside, bins, -1), count), x.dtype)
 
@@ -103,7 +107,9 @@ def _coordinates(x: Value, dimensions: int) -> list[Value]:
 def _even_edges(x: Value, counts: Sequence[int], **options: Any) -> list[Value]:
     limits, edges = options.get("range"), []
     if limits is not None and len(limits) != 2 * len(counts):
-        raise RuntimeError(f"histogramdd: range should have {2 * len(counts)} elements, but got {len(limits)}")
+        raise RuntimeError(
+            f"histogramdd: range should have {2 * len(counts)} elements, but got {len(limits)}"
+        )
     for place, (samples, count) in enumerate(zip(_coordinates(x, len(counts)), counts, strict=True)):
         _check_bin_count(count)
         low, high = _outer_edges(samples, limits and limits[2 * place : 2 * place + 2], 0.5)
@@ -140,7 +146,9 @@ def _between_edges(
 
 
 def _widths(edges: Value) -> Value:
-    return subtract(views.sliced(edges, 0, range(1, edges.size)), views.sliced(edges, 0, range(edges.size - 1)))
+    return subtract(
+        views.sliced(edges, 0, range(1, edges.size)), views.sliced(edges, 0, range(edges.size - 1))
+    )
 
 
 @lowering("_histogramdd_from_bin_cts", checks_arguments=True)

@@ -10,8 +10,8 @@ import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, dtype_or, require_kinds
 from anygfx.compute.frameworks.torch.aten.operators.random import (
+    long_words_like,
     standard_exponential,
-    words_like,
 )
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
@@ -31,11 +31,6 @@ from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import BOOL, INT64, UINT64, DType, is_integer
 
 
-def _long_words(like: Value) -> Value:
-    high, low = (cast(words_like(like), UINT64) for _ in range(2))
-    return pointwise("bitwise_or", pointwise("left_shift", high, 32), low)
-
-
 def _whole_numbers(dtype: DType) -> range:
     """Those that the type holds with no gap."""
     if is_integer(dtype):
@@ -53,7 +48,7 @@ def _random_between(x: Value, low: int, high: int | None, **_: Any) -> Value:
         raise RuntimeError(f"random_ expects 'from' to be less than 'to', but got from={low} >= to={high}")
     if is_integer(x.dtype) and (low < whole.start or high > whole.stop):
         raise RuntimeError(f"the range from {low} to {high} is out of bounds for {TORCH_DTYPES[x.dtype]}")
-    words = _long_words(x)
+    words = long_words_like(x)
     steps = words if high - low == 2**64 else pointwise("fmod", words, high - low)
     drawn = cast(cast(add(steps, low), INT64), x.dtype)
     if low >= whole.start and high <= whole.stop:
@@ -71,7 +66,7 @@ def _randperm(count: int, *, dtype: torch.dtype | None = None, **_: Any) -> Valu
     result = dtype_or(dtype, INT64)
     if not 0 <= count <= _whole_numbers(result).stop:
         raise RuntimeError(f"n must be non-negative, and fit {TORCH_DTYPES[result]}, but got {count}")
-    return cast(sort(_long_words(graph.arange(count)), 0)[1], result)
+    return cast(sort(long_words_like(graph.arange(count)), 0)[1], result)
 
 
 def _checked_weights(weights: Value) -> Value:
@@ -107,5 +102,5 @@ def _multinomial(weights: Value, count: int, replacement: bool = False, **_: Any
     unit = 2.0 ** (52 - weights.shape[last].bit_length())
     ends = scan("add", cast(multiply(weights, unit), INT64), last)
     total = views.sliced(ends, last, range(ends.shape[last])[-1:])
-    words = _long_words(graph.full((*weights.shape[:last], count), 0, INT64))
+    words = long_words_like(graph.full((*weights.shape[:last], count), 0, INT64))
     return searchsorted(ends, cast(pointwise("fmod", words, cast(total, UINT64)), INT64), right=True)

@@ -11,7 +11,15 @@ from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, ravelled, repeated
 from anygfx.compute.ops.algorithms.searching import searchsorted
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import divide, equal, logical_and, logical_or, maximum, multiply, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    divide,
+    equal,
+    logical_and,
+    logical_or,
+    maximum,
+    multiply,
+    subtract,
+)
 from anygfx.compute.ops.expressions.graph import cast, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64
@@ -50,14 +58,20 @@ class _Segments:
 
     def folded(self, formula: str, rows: Value, initial: complex | None = None) -> Value:
         initial = graph.identity_of(formula, rows.dtype) if initial is None else initial
-        return accumulate(formula, repeated((self.count, rows.shape[1]), initial, rows.dtype), 0, self.labels, rows)
+        return accumulate(
+            formula, repeated((self.count, rows.shape[1]), initial, rows.dtype), 0, self.labels, rows
+        )
 
     def lengths(self) -> Value:
         return cast(views.unsqueeze(count_labels(self.labels, self.count), 1), self.rows.dtype)
 
     def spread(self, results: Value) -> Value:
         """Each row's own segment's result."""
-        matrix = results if results.shape == (self.count, 1) else views.reshape(results, (self.count, self.rows.shape[1]))
+        matrix = (
+            results
+            if results.shape == (self.count, 1)
+            else views.reshape(results, (self.count, self.rows.shape[1]))
+        )
         return cast(graph.take(matrix, self.labels, 0), self.rows.dtype)
 
 
@@ -85,7 +99,13 @@ def _segment_reduce(
 
 @lowering("_segment_reduce_backward", checks_arguments=True)
 def _segment_reduce_backward(
-    gradient: Value, results: Value, data: Value, reduction: str, *, initial: float | None = None, **options: Any
+    gradient: Value,
+    results: Value,
+    data: Value,
+    reduction: str,
+    *,
+    initial: float | None = None,
+    **options: Any,
 ) -> Value:
     segments = _Segments(data, **options)
     rows, shares = segments.rows, segments.spread(gradient)

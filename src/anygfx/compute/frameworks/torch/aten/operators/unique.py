@@ -37,7 +37,9 @@ def _distinct(x: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, want
     if not slices.ndim:
         raise IndexError(f"Dimension specified as {dim} but tensor has no dimensions")
     if not slices.numel() and (slices.shape[axis] or slices.shape.count(0) > 1):
-        raise RuntimeError("There are 0 sized dimensions, and they aren't selected, so unique cannot be applied")
+        raise RuntimeError(
+            "There are 0 sized dimensions, and they aren't selected, so unique cannot be applied"
+        )
     order, totals = _runs(slices, axis, sorts)
     count = int(totals[-1]) if totals.numel() else 0
     # Along a dimension, PyTorch gives all three results, whichever are wanted.
@@ -57,7 +59,9 @@ def _unique_without_counts(x: Tensor, is_sorted: bool = True, inverse: bool = Fa
 
 
 @kernel("unique_dim")
-def _unique_dim(x: Tensor, dim: int, is_sorted: bool = True, inverse: bool = False, counts: bool = False) -> Triple:
+def _unique_dim(
+    x: Tensor, dim: int, is_sorted: bool = True, inverse: bool = False, counts: bool = False
+) -> Triple:
     return _distinct(x, dim, True, inverse, counts)
 
 
