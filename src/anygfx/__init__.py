@@ -15,7 +15,9 @@ else:
         from importlib import import_module, util
 
         # `from anygfx import targets` asks here before it looks for a module.
-        if name in ("fft", "sparse") or not (name.isidentifier() and util.find_spec(f"{__name__}.{name}")):
+        if name in ("fft", "linalg", "sparse") or not (
+            name.isidentifier() and util.find_spec(f"{__name__}.{name}")
+        ):
             public = import_module(f"{__name__}._public")
             globals().update({key: getattr(public, key) for key in ("__all__", *public.__all__)})
         if name not in globals():

@@ -69,7 +69,7 @@ def test_read_only_memory_is_not_written(virtual_gpu):
     [
         (lambda x: x[4], IndexError, "4"),
         (lambda x: x[0, 0, 0, 0], IndexError, "too many parts"),
-        (lambda x: x[[0, 1]], TypeError, "list"),
+        (lambda x: x[0.5], TypeError, "float"),
         (lambda x: x.reshape(7, -1), ValueError, "120 elements"),
         (lambda x: x.transpose(0, 0, 1), ValueError, "each of the 3 axes once"),
         (lambda x: x.item(), ValueError, "not one number"),

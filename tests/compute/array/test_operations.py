@@ -119,7 +119,7 @@ FOUR, THREE = np.ones(4, "f4"), np.ones(3, "f4")
     ("call", "error", "message"),
     [
         (lambda x: x @ x, ValueError, r"a has shape \(3, 4\) and b has shape \(3, 4\); expected equal inner"),
-        (lambda x: x @ np.ones((4, 2)), TypeError, "b has dtype float64; expected float32"),
+        (lambda x: anygfx.gemm(x, np.ones((4, 2))), TypeError, "b has dtype float64; expected float32"),
         (lambda x: anygfx.matmul(x, None), TypeError, "b is None"),
         (lambda x: anygfx.matmul(x, x.T, out=x), ValueError, r"out has shape \(3, 4\); expected \(3, 3\)"),
         (lambda x: anygfx.matmul(x, x.T, dtype="f2"), TypeError, "dtype is float16; expected float32"),

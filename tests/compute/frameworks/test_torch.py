@@ -351,7 +351,10 @@ def test_tensors_on_two_devices_are_refused(on_gpu, home):
 
 def test_every_declared_function_of_arrays_is_an_operator():
     names = {function.__name__ for op in operations() for function in op.functions}
-    assert {name for name in names if not hasattr(ops, name)} == {"csr", "find_conv"}
+    take_no_array = {"arange", "broadcast_shapes", "eye", "fftfreq", "linspace", "ones", "rfftfreq"}
+    take_any_number = {"broadcast_arrays", "concat", "meshgrid", "stack"}
+    absent = {name for name in names if not hasattr(ops, name)}
+    assert absent == {"csr", "find_conv"} | take_no_array | take_any_number
     assert not hasattr(ops, "unheard_of")
 
 

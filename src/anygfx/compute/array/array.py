@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import math
+import importlib
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,34 +11,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from anygfx._support.errors import BadType, BadValue
-from anygfx.compute.array.dispatch import DispatchTable
+from anygfx.compute.array.dispatch import DispatchTable, require_values
 from anygfx.compute.runtime import dlpack
 from anygfx.compute.runtime.buffer import Buffer, download, view_of
 from anygfx.compute.runtime.device import Device, backend_of
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.runtime.layout import Shape, as_integers, checked_shape, dense, within
+from anygfx.compute.runtime.layout import Layout, Shape, as_integers, checked_shape, resolved_shape, within
 from anygfx.compute.runtime.stream import Stream
 
 FUNCTIONS: DispatchTable[Array] = DispatchTable()
+API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")  # of the array API standard
+
+LayoutView = Callable[[Layout], tuple[Layout, int]]  # gives a view's layout and its first element's offset
 
 
 def _operators(function: str) -> tuple[Callable[[Array, Any], Array], ...]:
     """The methods for `x + y`, `y + x` and `x += y`, or their like."""
 
     def forward(self: Array, other: Any) -> Array:
-        return FUNCTIONS[function](self, other)
+        return FUNCTIONS[function](self, checked(other))
 
     def reflected(self: Array, other: Any) -> Array:
-        return FUNCTIONS[function](other, self)
+        return FUNCTIONS[function](checked(other), self)
 
     def in_place(self: Array, other: Any) -> Array:
         return FUNCTIONS[function](self, other, out=self)
+
+    def checked(other: Any) -> Any:
+        if isinstance(other, np.matrix) and function in ("multiply", "power"):
+            raise BadType("numpy.matrix gives * and ** another meaning; expected @, or numpy.asarray of it")
+        return other
 
     return forward, reflected, in_place
 
 
 def _is_numeric(other: object) -> bool:
     return isinstance(other, int | float | complex | list | tuple) or hasattr(other, "dtype")
+
+
+def _is_basic(key: Any) -> bool:
+    """Whether the key gives a view. Any other has a mask or an array of indices."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return not any(isinstance(part, _ADVANCED_INDICES) for part in parts)
+
+
+_ADVANCED_INDICES = (Buffer, np.ndarray, list, tuple, range, bool, np.bool_)
 
 
 class Array(Buffer):
@@ -93,6 +111,7 @@ class Array(Buffer):
 
         An APU and a virtual GPU can give a view: `copy=False` demands one, and `copy=None` prefers one.
         """
+        require_values("reading a number on the host, as `if`, `float` and `item` do,")
         if not copy and (view := dlpack.host_view(self)) is not None:
             return view
         if copy is False:
@@ -125,13 +144,50 @@ class Array(Buffer):
     def __complex__(self) -> complex:
         return complex(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise BadType(
+                f"an array of shape {self.shape} and {self.dtype} is no index; expected one integer"
+            )
+        return operator.index(self.item())
+
+    # Copies
+
+    def __copy__(self) -> Array:
+        """As in NumPy, the axes keep their order in memory."""
+        order = self._layout.memory_order()
+        return self.transpose(order).copy().transpose([order.index(axis) for axis in range(self.ndim)])
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Array:
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.__array_namespace__().asarray, (self.numpy(), self._device)
+
+    def to_device(self, device: Device | str, /, *, stream: Stream | None = None) -> Array:
+        """This array if it is on `device`, else a copy there. That is complete on return, in any stream."""
+        moved: Array = self.__array_namespace__().asarray(self, device)
+        return moved
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, *API_VERSIONS):
+            raise BadValue(f"api_version is {api_version!r}; expected one of {', '.join(API_VERSIONS)}")
+        return importlib.import_module("anygfx")
+
     # Views
 
+    def _viewed(self, view: LayoutView) -> Array:
+        return view_of(self, *view(self._layout))
+
+    def _reshaped(self, shape: Shape) -> Array:
+        layout = self._layout.reshaped(shape)
+        return self.copy()._reshaped(shape) if layout is None else view_of(self, layout)
+
     def __getitem__(self, key: Any) -> Array:
-        """A view for integers, slices, None and an ellipsis; a copy for one mask or array of indices."""
-        if isinstance(key, Buffer | np.ndarray):
-            return FUNCTIONS["selected"](self, key)
-        return view_of(self, *self._layout.indexed(key))
+        """A view for integers, slices, None and an ellipsis; a copy for masks and arrays of indices."""
+        if _is_basic(key):
+            return self._viewed(lambda layout: layout.indexed(key))
+        return FUNCTIONS["selected"](self, key)
 
     def transpose(self, *axes: Any) -> Array:
         given = axes[0] if len(axes) == 1 else axes or None
@@ -140,11 +196,11 @@ class Array(Buffer):
         order = [within("axes", axis, self.ndim) for axis in as_integers("axes", given)]
         if sorted(order) != list(range(self.ndim)):
             raise BadValue(f"axes is {given}; expected each of the {self.ndim} axes once")
-        return view_of(self, self._layout.permuted(order))
+        return self._viewed(lambda layout: (layout.permuted(order), 0))
 
     @property
     def T(self) -> Array:
-        return view_of(self, self._layout.permuted(range(self.ndim)[::-1]))
+        return self._viewed(lambda layout: (layout.permuted(range(layout.ndim)[::-1]), 0))
 
     @property
     def mT(self) -> Array:
@@ -155,23 +211,17 @@ class Array(Buffer):
 
     def reshape(self, *shape: Any) -> Array:
         """A view where the strides allow one, else a copy. One length may be -1."""
-        given = as_integers("shape", shape[0] if len(shape) == 1 else shape)
-        known = math.prod(length for length in given if length != -1)
-        lengths = tuple(self.size // known if length == -1 and known else length for length in given)
-        if given.count(-1) > 1 or min(lengths, default=0) < 0 or math.prod(lengths) != self.size:
-            raise BadValue(
-                f"shape is {given}; expected one that holds the {self.size} elements of {self.shape}"
-            )
-        layout = self._layout.reshaped(lengths)
-        if layout is not None:
-            return view_of(self, layout)
-        return view_of(self.copy(), dense(lengths, self.dtype))
+        return self._reshaped(resolved_shape(shape[0] if len(shape) == 1 else shape, self.shape))
 
     def broadcast_to(self, shape: int | Shape) -> Array:
-        layout = self._layout.broadcast(checked_shape(shape))
-        if layout is None:
-            raise BadValue(f"shape is {shape}; expected one that {self.shape} broadcasts to")
-        return view_of(self, layout)
+        lengths = checked_shape(shape)
+
+        def stretched(layout: Layout) -> tuple[Layout, int]:
+            if (result := layout.broadcast(lengths)) is None:
+                raise BadValue(f"shape is {shape}; expected one that {layout.shape} broadcasts to")
+            return result, 0
+
+        return self._viewed(stretched)
 
     # Kernels
 
@@ -184,9 +234,12 @@ class Array(Buffer):
         return FUNCTIONS["converted"](self, as_dtype("dtype", dtype), stream)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        FUNCTIONS["assign"](view_of(self, *self._layout.indexed(key)), value)
+        if _is_basic(key):
+            FUNCTIONS["assign"](self[key], value)
+        else:
+            FUNCTIONS["assign_selected"](self, key, value)
 
-    __matmul__, __rmatmul__, _ = _operators("matmul")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
 
     # Element-wise operators
 

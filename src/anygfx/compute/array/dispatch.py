@@ -7,10 +7,24 @@ import importlib
 import importlib.util
 import pkgutil
 from collections.abc import Callable
-from typing import TypeVar
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from anygfx._support.errors import BadType
 
 _PLUGINS = "anygfx.compute.ops"
 Result = TypeVar("Result")
+
+# While `fuse` traces a function, the `ops.tracing.Trace` that records its operations.
+TRACE: ContextVar[Any] = ContextVar("trace", default=None)
+
+
+def require_values(step: str) -> None:
+    if TRACE.get():
+        raise BadType(
+            f"{step} depends on the values of an array or a float argument, which anygfx.fuse doesn't know "
+            "as it traces; expected anygfx.where, or this step outside the fused function"
+        )
 
 
 def load_operations() -> None:

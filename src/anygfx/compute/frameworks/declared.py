@@ -11,10 +11,12 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.ops.opinfo import Function, operations
 from anygfx.compute.runtime.buffer import memory_of
 
+_SET_BY_FRAMEWORK = ("out", "stream", "device")
+
 
 class Declared(NamedTuple):
     function: Function
-    signature: inspect.Signature  # without `out` and `stream`, which are the framework's business
+    signature: inspect.Signature  # without the parameters that are the framework's business
 
     @property
     def operands(self) -> list[str]:
@@ -32,12 +34,13 @@ class Declared(NamedTuple):
 
     def __call__(self, arguments: Mapping[str, Any]) -> list[Array]:
         """A framework doesn't expect its tensors to change, so an update of one is refused as read-only."""
-        for argument in arguments.values():
-            if isinstance(argument, Array):
-                memory_of(argument).writable = False
+        borrowed = [memory_of(argument) for argument in arguments.values() if isinstance(argument, Array)]
+        for memory in borrowed:
+            memory.writable = False
         bound = inspect.BoundArguments(self.signature, dict(arguments))
         results = self.function(*bound.args, **bound.kwargs)
-        return [results] if isinstance(results, Array) else list(results)
+        arrays = [results] if isinstance(results, Array) else results
+        return [array.copy() if memory_of(array) in borrowed else array for array in arrays]
 
 
 def declared(name: str) -> Declared | None:
@@ -46,7 +49,9 @@ def declared(name: str) -> Declared | None:
     if not (function := next((function for function in functions if function.__name__ == name), None)):
         return None
     signature = inspect.signature(function, eval_str=True)
-    kept = [parameter for key, parameter in signature.parameters.items() if key not in ("out", "stream")]
+    kept = [parameter for key, parameter in signature.parameters.items() if key not in _SET_BY_FRAMEWORK]
+    if any(parameter.kind == parameter.VAR_POSITIONAL for parameter in kept):
+        return None
     found = Declared(function, signature.replace(parameters=kept))
     result = typing.get_origin(signature.return_annotation) or signature.return_annotation
     gives_arrays = result is Any or (isinstance(result, type) and issubclass(result, Array | list | tuple))

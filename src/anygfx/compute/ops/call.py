@@ -12,7 +12,10 @@ import numpy as np
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
+from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.expressions.nodes import Input, Value
+from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.ops.plan_cache import PlanCache
 from anygfx.compute.ops.program import Program
@@ -20,7 +23,6 @@ from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.buffer import Buffer, bind, is_same_view, may_overlap, memory_of
 from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.runtime.layout import Layout
-from anygfx.compute.runtime.opening import device as open_device
 from anygfx.compute.runtime.stream import Stream
 
 # Kernels stay loaded when their plans are dropped.
@@ -42,6 +44,21 @@ class Operation:
     scalars: int = 0
     updated: tuple[int, ...] = ()  # operands besides `out` that are written
     in_place: tuple[int, ...] = ()  # operands that may be the very same view as `out`
+    # `expression(*inputs, *options)` is the result as a value that `fuse` can merge with its neighbours.
+    expression: Callable[..., Value] | None = None
+
+    @classmethod
+    def of(cls, expression: Callable[..., Value], *inputs: str, in_place: tuple[int, ...] = ()) -> Operation:
+        """The operation that is no more than its expression."""
+
+        def planner(plan: Plan, *arguments: Any) -> tuple[Tensor]:
+            tensors, (out, *options) = arguments[: len(inputs)], arguments[len(inputs) :]
+            value = expression(*map(Input, tensors), *options)
+            out = plan.destination(out, value.shape, value.dtype)
+            plan_store(plan, value, out)
+            return (out,)
+
+        return cls(planner, (*inputs, "out"), len(inputs), in_place=in_place, expression=expression)
 
     def plan(
         self, chip: Chip, layouts: Sequence[Layout | None], options: Sequence[Any], detour: bool = False
@@ -70,6 +87,9 @@ class Operation:
         options: tuple[Hashable, ...],
         stream: Stream | None,
     ) -> list[Array]:
+        if trace := TRACE.get():
+            recorded: list[Array] = trace.record(self, operands, scalars, options)
+            return recorded
         bound = bind(operands, stream)
         if bound is None or operands[self.required - 1] is None:
             return self._with_host_operands(operands, scalars, options, stream)
@@ -163,7 +183,7 @@ def common_device(names: Sequence[str], operands: Sequence[Any], stream: Stream 
             )
     if placed:
         return placed[0][1]
-    return stream.device if isinstance(stream, Stream) else open_device()
+    return stream.device if isinstance(stream, Stream) else creation.chosen_device(None)
 
 
 class _Prepared(NamedTuple):

@@ -12,6 +12,7 @@ import numpy as np
 
 from anygfx._support.errors import BadIndex, BadValue
 from anygfx.compute.array.array import Array
+from anygfx.compute.array.dispatch import require_values
 from anygfx.compute.ops.axes import Parameters, divide_up
 from anygfx.compute.ops.bounds import same_bits
 from anygfx.compute.ops.call import Operation
@@ -21,7 +22,7 @@ from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.scan import plan_scan
-from anygfx.compute.ops.take import TAKE, same_size, take
+from anygfx.compute.ops.take import TAKE, same_size
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.buffer import allocate, download, view_of
 from anygfx.compute.runtime.device import Device
@@ -95,18 +96,29 @@ def compress(
         )
 
     # Elements move directly. Whole slices, and results for the caller's array, go by their positions.
-    direct = source.ndim == 1 and out is None
-    count, marks = _count(mask[:length] if mask.size > length else mask, stream)
-    layout = dense((count,), source.dtype if direct else dtypes.INT64)
-    kept = allocate(Array, source.device, layout, stream)
+    mask = mask[:length] if mask.size > length else mask
+    if source.ndim == 1 and out is None:
+        return _compacted(mask, source, stream)
+    return TAKE((source, true_positions(mask, stream), out), (), (axis, "raise"), stream)[0]
+
+
+def true_positions(mask: Array, stream: Stream | None) -> Array:
+    """The positions of a vector's nonzero elements. The call waits for their number."""
+    return _compacted(mask, None, stream)
+
+
+def _compacted(mask: Array, source: Array | None, stream: Stream | None) -> Array:
+    count, marks = _count(mask, stream)
+    layout = dense((count,), dtypes.INT64 if source is None else source.dtype)
+    kept = allocate(Array, mask.device, layout, stream)
     if count:
         # The kernel needs only where the result starts, so one plan serves every count.
-        start = view_of(kept, dense((1,), layout.dtype))
-        _COMPACT((*marks, source if direct else None, start), (), (), stream)
-    return kept if direct else TAKE((source, kept, out), (), (axis, "raise"), stream)[0]
+        _COMPACT((*marks, source, view_of(kept, dense((1,), layout.dtype))), (), (), stream)
+    return kept
 
 
 def _count(mask: Array, stream: Stream | None) -> tuple[int, list[Array]]:
+    require_values("the size of what a mask selects")
     if not mask.size:
         return 0, []
     bits, ends = _COUNT((mask, None), (), (), stream)
@@ -115,15 +127,6 @@ def _count(mask: Array, stream: Stream | None) -> tuple[int, list[Array]]:
 
 _COUNT = Operation(_plan_count, ("condition", "out"), required=1)
 _COMPACT = Operation(_plan_compaction, ("bits", "ends", "x", "out"), required=2)
-
-
-def selected(x: Array, key: Any) -> Array:
-    """`x[key]`, where the key is an array."""
-    if key.dtype != dtypes.BOOL:
-        return take(x, key, 0)
-    if x.shape[: key.ndim] != key.shape:
-        raise BadIndex(f"the mask has shape {key.shape}; expected the first lengths of {x.shape}")
-    return compress(key.reshape(key.size), x.reshape(key.size, *x.shape[key.ndim :]), 0)
 
 
 @dataclass(frozen=True)
@@ -164,4 +167,4 @@ def _cases(compute_units: int) -> list[Case]:
     ]
 
 
-declare("compress", compress, cases=_cases, methods=[selected])
+declare("compress", compress, cases=_cases)

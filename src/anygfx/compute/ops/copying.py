@@ -7,10 +7,11 @@ from typing import Any
 from anygfx._support.errors import BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import asarray, device_of
+from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Storage, random_values
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
-from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.copy import converted_value, plan_copy
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.dtypes import COMPLEX64, FLOAT16, FLOAT32, FLOAT64, INT64, DType, bfloat16
@@ -26,7 +27,7 @@ def _plan(plan: Plan, value: Tensor, destination: Tensor | None, dtype: DType) -
     return (destination,)
 
 
-COPY = Operation(_plan, ("value", "the destination"), required=1)
+COPY = Operation(_plan, ("value", "the destination"), required=1, expression=converted_value)
 
 
 def converted(source: Array, dtype: DType, stream: Stream | None) -> Array:
@@ -36,6 +37,10 @@ def converted(source: Array, dtype: DType, stream: Stream | None) -> Array:
 def assign(destination: Array, value: Any) -> None:
     if device_of(value) is None:
         value = asarray(value, destination.device, dtype=destination.dtype)
+    if (spare := len(value.shape) - destination.ndim) > 0 and set(value.shape[:spare]) == {1}:
+        value = value[(0,) * spare]
+    if TRACE.get():
+        value = asarray(value).broadcast_to(destination.shape)
     COPY((value, destination), (), (destination.dtype,), None)
 
 

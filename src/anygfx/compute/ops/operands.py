@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from anygfx._support.errors import BadType
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import common_device
-from anygfx.compute.runtime.buffer import layout_of, view_of
+from anygfx.compute.runtime.buffer import layout_of
 from anygfx.compute.runtime.stream import Stream
 
 Inspectable: TypeAlias = Array | NDArray[Any]
@@ -33,9 +34,16 @@ def on_common_device(operands: dict[str, Any], out: Any, stream: Stream | None) 
     return [creation.operand(name, inspectable(name, operand), device) for name, operand in operands.items()]
 
 
+def on_device(name: str, source: Any) -> Array:
+    return source if isinstance(source, Array) else on_common_device({name: source}, None, None)[0]
+
+
+def numbered(arrays: Iterable[Any]) -> dict[str, Any]:
+    return {f"arrays[{place}]": array for place, array in enumerate(arrays)}
+
+
 def reshaped(x: Array, shape: tuple[int, ...], stream: Stream | None) -> Array:
     """As `x.reshape`, but a copy, if one is needed, is made in `stream`."""
     if shape == x.shape:
         return x
-    layout = layout_of(x).reshaped(shape)
-    return x.copy(stream=stream).reshape(shape) if layout is None else view_of(x, layout)
+    return (x if layout_of(x).reshaped(shape) else x.copy(stream=stream)).reshape(shape)

@@ -124,6 +124,13 @@ class Table(NamedTuple):
     preparation: Plan | None  # run once, with `values` as its one operand; its first allocation is the table
 
 
+def check_out(out: Any, shape: Shape, dtype: DType) -> None:
+    if out.shape != shape:
+        raise BadValue(f"out has shape {out.shape}; expected {shape}")
+    if out.dtype != dtype:
+        raise BadType(f"out has dtype {out.dtype}; expected {dtype}")
+
+
 @dataclass
 class Plan:
     chip: Chip
@@ -165,10 +172,7 @@ class Plan:
         """The caller's `out` if it suits, or a new array where there is none."""
         if out is None:
             return self.result(shape, dtype, order)
-        if out.shape != shape:
-            raise BadValue(f"out has shape {out.shape}; expected {shape}")
-        if out.dtype != dtype:
-            raise BadType(f"out has dtype {out.dtype}; expected {dtype}")
+        check_out(out, shape, dtype)
         return out
 
     def launch(

@@ -1,4 +1,4 @@
-"""Running sums along one axis."""
+"""Running sums and products along one axis."""
 
 from __future__ import annotations
 
@@ -22,9 +22,11 @@ from anygfx.compute.ops.axes import (
 )
 from anygfx.compute.ops.bounds import Expected, Values, chain_roundoff, exact
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.case_data import DENSE, Storage, random_values
+from anygfx.compute.ops.case_data import DENSE, Storage, random_values, with_extremes
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
-from anygfx.compute.ops.elementwise.plan import cleared_temporary, plan_clear
+from anygfx.compute.ops.elementwise.plan import cleared_temporary
+from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.reduce.plan import result_dtype
@@ -68,6 +70,7 @@ class _Scan(NamedTuple):
     out_start: int  # the offset of the first sum
     along: Axis
     lines: list[Axis]
+    multiplies: bool
 
     @property
     def total(self) -> DType:
@@ -78,20 +81,21 @@ class _Scan(NamedTuple):
             "IN_TYPE": self.x.dtype,
             "OUT_TYPE": self.out.dtype,
             "SUM_TYPE": self.total,
+            "MULTIPLIES": self.multiplies,
             "VECTOR": vector,
             "ROWS": rows,
             "RAGGED": self.along.length % vector > 0,
         }
 
 
-def plan_scan(plan: Plan, x: Tensor, axis: int, out: Tensor) -> None:
+def plan_scan(plan: Plan, x: Tensor, axis: int, out: Tensor, multiplies: bool = False) -> None:
     """`out` may be `x`. If it is longer along `axis`, the sums fill its end."""
     if not x.layout.size:
         return
     along = Axis(x.shape[axis], (x.strides[axis], out.strides[axis]))
     others = [other for other in range(len(x.shape)) if other != axis]
     lines = shared_axes(x.shape, others, [x.strides, out.strides])
-    scan = _Scan(x, out, (out.shape[axis] - along.length) * out.strides[axis], along, lines)
+    scan = _Scan(x, out, (out.shape[axis] - along.length) * out.strides[axis], along, lines, multiplies)
     if any(0 < abs(line.strides[0]) < abs(along.strides[0]) for line in lines):
         _plan_across(plan, scan)
         return
@@ -144,7 +148,7 @@ def _plan_across(plan: Plan, scan: _Scan) -> None:
     shape = (divide_up(length, chunk_length), *(axis.length for axis in reversed(scan.lines)))
     carries = plan.temporary(shape, scan.total)
     _launch_lines(plan, scan, defines | {"TOTALS": True}, 1, carries, chunk_length)
-    plan_scan(plan, carries, 0, carries)
+    plan_scan(plan, carries, 0, carries, scan.multiplies)
     _launch_lines(plan, scan, defines, 1, carries, chunk_length)
 
 
@@ -186,16 +190,38 @@ def cumulative_sum(
 
     Integers give int64 or uint64; 16-bit floats are summed in float32.
     """
-    options = (
+    return SCAN((x, out), (), _options(axis, dtype, include_initial), stream)[0]
+
+
+def cumulative_prod(
+    x: Any,
+    axis: int | None = None,
+    *,
+    dtype: Any = None,
+    include_initial: bool = False,
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
+    """The running products along `axis`, after a one with `include_initial`."""
+    return SCAN((x, out), (), (*_options(axis, dtype, include_initial), True), stream)[0]
+
+
+def _options(axis: int | None, dtype: Any, include_initial: bool) -> tuple[int | None, DType | None, bool]:
+    return (
         None if axis is None else as_integer("axis", axis),
         None if dtype is None else as_dtype("dtype", dtype),
         bool(include_initial),
     )
-    return SCAN((x, out), (), options, stream)[0]
 
 
 def _plan(
-    plan: Plan, x: Tensor, out: Tensor | None, axis: int | None, dtype: DType | None, include_initial: bool
+    plan: Plan,
+    x: Tensor,
+    out: Tensor | None,
+    axis: int | None,
+    dtype: DType | None,
+    include_initial: bool,
+    multiplies: bool = False,
 ) -> tuple[Tensor]:
     if axis is None and len(x.shape) > 1:
         raise BadValue(f"axis is None; expected an axis of x, which has shape {x.shape}")
@@ -207,8 +233,9 @@ def _plan(
     shape = (*x.shape[:axis], x.shape[axis] + (1 if include_initial else 0), *x.shape[axis + 1 :])
     out = plan.destination(out, shape, dtype)
     if include_initial:
-        plan_clear(plan, out.indexed(*[slice(None)] * axis, 0))
-    plan_scan(plan, x, axis, out)
+        initial = out.indexed(*[slice(None)] * axis, 0)
+        plan_store(plan, graph.full(initial.shape, int(multiplies), dtype), initial)
+    plan_scan(plan, x, axis, out, multiplies)
     return (out,)
 
 
@@ -238,6 +265,8 @@ def scan_case(x: Input, axis: int = 0, *, whole: bool = False, out: Storage = DE
 
 
 def _cases(compute_units: int) -> list[Case]:
+    # Odd factors never wrap round to zero.
+    odd_factors = Input((20_001,), dtypes.INT64, draw=lambda *arguments: with_extremes(*arguments) | 1)
     return [
         scan_case(Input((600_001,)), whole=True),  # more tiles than a wave has lanes
         scan_case(Input((3, 9001), dtypes.INT8), 1, dtype=dtypes.INT64, include_initial=True),
@@ -245,7 +274,8 @@ def _cases(compute_units: int) -> list[Case]:
         scan_case(Input((21, 1100), dtypes.FLOAT16), 1),
         scan_case(Input((7, 31, 13), dtypes.FLOAT64, Storage(step=-1)), 2, out=Storage(pad=2)),
         scan_case(Input((2, 1000, 37)), 1, whole=True),
+        SampleCase("scan", cumulative_prod, np.cumulative_prod, Sample(odd_factors)),
     ]
 
 
-declare("scan", cumulative_sum, cases=_cases, aliases=["cumsum"])
+declare("scan", cumulative_sum, cumulative_prod, cases=_cases, aliases=["cumsum"])

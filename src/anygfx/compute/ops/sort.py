@@ -15,6 +15,9 @@ from anygfx.compute.ops.case_data import DENSE, Storage
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.elementwise.plan import cleared_temporary
+from anygfx.compute.ops.expressions import nodes
+from anygfx.compute.ops.expressions.arithmetic import subtract
+from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.operands import on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
@@ -164,29 +167,51 @@ def _plan_digit_counts(plan: Plan, lines: _Lines, places: int, totals: Tensor, w
     plan.launch("radix_count", defines, workgroups, _COUNT_THREADS, (lines.source, totals), parameters)
 
 
-def sort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:
-    """In rising order along `axis`, or flattened for None. NaNs come last, and ties keep their order."""
-    return _sort(x, axis, False, out, stream)
+def sort(
+    x: Any,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
+    """In rising order along `axis`, or flattened for None. NaNs are greatest, and ties keep their order."""
+    return _sort(x, axis, (False, bool(descending)), out, stream)
 
 
-def argsort(x: Any, axis: int | None = -1, *, out: Any = None, stream: Stream | None = None) -> Array:
+def argsort(
+    x: Any,
+    axis: int | None = -1,
+    *,
+    descending: bool = False,
+    stable: bool = True,
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
     """The positions from which `sort` takes its elements, as int64."""
-    return _sort(x, axis, True, out, stream)
+    return _sort(x, axis, (True, bool(descending)), out, stream)
 
 
-def _sort(x: Any, axis: int | None, wants_indices: bool, out: Any, stream: Stream | None) -> Array:
+def _sort(x: Any, axis: int | None, options: tuple[bool, bool], out: Any, stream: Stream | None) -> Array:
     if axis is None:
         (x,) = on_common_device({"x": x}, out, stream)
         x, axis = reshaped(x, (x.size,), stream), 0
-    return SORT((x, out), (), (as_integer("axis", axis), wants_indices), stream)[0]
+    return SORT((x, out), (), (as_integer("axis", axis), *options), stream)[0]
 
 
-def _plan(plan: Plan, x: Tensor, out: Tensor | None, axis: int, wants_indices: bool) -> tuple[Tensor]:
+def _plan(
+    plan: Plan, x: Tensor, out: Tensor | None, axis: int, wants_indices: bool, descending: bool = False
+) -> tuple[Tensor]:
     if x.dtype.kind == "c":
         raise BadType(f"x has dtype {x.dtype}, whose values have no order; expected a real type")
     axis = within("axis", axis, len(x.shape))
-    out = plan.destination(out, x.shape, dtypes.INT64 if wants_indices else x.dtype)
-    plan_sort(plan, x, axis, *((None, out) if wants_indices else (out, None)))
+    out = written = plan.destination(out, x.shape, dtypes.INT64 if wants_indices else x.dtype)
+    if descending:  # reading backwards and writing backwards leaves ties in their order
+        x, written = (tensor.indexed(*[slice(None)] * axis, slice(None, None, -1)) for tensor in (x, out))
+    plan_sort(plan, x, axis, *((None, written) if wants_indices else (written, None)))
+    if descending and wants_indices:
+        plan_store(plan, subtract(x.shape[axis] - 1, nodes.Input(out)), out)
     return (out,)
 
 

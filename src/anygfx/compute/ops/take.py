@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from anygfx._support.errors import BadIndex, BadType, BadValue
 from anygfx.compute.array.array import Array
+from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.axes import Parameters, divide_up, per_access, shared_axes, widest_vector
 from anygfx.compute.ops.bounds import Values
 from anygfx.compute.ops.call import Operation
 from anygfx.compute.ops.case_data import DENSE, Storage
 from anygfx.compute.ops.cases import Case, Input, Sample, SampleCase, described, spelled
+from anygfx.compute.ops.expressions import arithmetic, graph, views
+from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.operands import Inspectable, inspectable, on_common_device, reshaped
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
@@ -114,7 +118,7 @@ def take(
     axis = within("axis", 0 if axis is None else axis, source.ndim)
     length = source.shape[axis]
     if mode == "raise" or not length:
-        require_within("indices", given, -length, length, stream)
+        _check_indices(given, length, stream)
     return TAKE((source, positions, out), (), (axis, mode), stream)[0]
 
 
@@ -125,7 +129,7 @@ def take_along_axis(
     given = integers("indices", indices)
     source, positions = on_common_device({"x": x, "indices": given}, out, stream)
     axis = within("axis", axis, source.ndim)
-    require_within("indices", given, -source.shape[axis], source.shape[axis], stream)
+    _check_indices(given, source.shape[axis], stream)
     return TAKE_ALONG_AXIS((source, positions, out), (), (axis,), stream)[0]
 
 
@@ -153,7 +157,51 @@ def require_within(name: str, given: Inspectable, start: int, stop: int, stream:
             raise BadIndex(f"{name} holds {value}, which is out of range: {expected}")
 
 
-def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int) -> tuple[Tensor]:
+def _check_indices(given: Inspectable, length: int, stream: Stream | None) -> None:
+    """A fused kernel checks its indices as it runs."""
+    if not TRACE.get():
+        require_within("indices", given, -length, length, stream)
+
+
+def index_in_range(index: Value, length: int, mode: str) -> Value:
+    if index.dtype == dtypes.UINT64:  # as int64, the largest would count from the end
+        index = (
+            arithmetic.minimum(index, 2**63 - 1)
+            if mode != "wrap" or not length
+            else graph.pointwise("remainder", index, length)
+        )
+    index = graph.cast(index, dtypes.INT64)
+    if mode == "raise" or not length:
+        return graph.checked_index(index, length)
+    if mode == "wrap":
+        return graph.pointwise("remainder", index, length)
+    return arithmetic.minimum(arithmetic.maximum(index, 0), length - 1)
+
+
+def spread_indices(shape: Shape, axis: int, indices: Sequence[Value]) -> list[Value]:
+    """An index for each axis of `shape`. `indices` are those from `axis` on, and the others stay whole."""
+    block, after = views.broadcast_shapes(*(index.shape for index in indices)), shape[axis + len(indices) :]
+    result = (*shape[:axis], *block, *after)
+    kept = [
+        graph.coordinate(result, place) for place in (*range(axis), *range(axis + len(block), len(result)))
+    ]
+    given = [views.reshape(index, index.shape + (1,) * len(after)) for index in indices]
+    return [*kept[:axis], *given, *kept[axis:]]
+
+
+def _taken(x: Value, indices: Value, axis: int, mode: str) -> Value:
+    return graph.gather(x, spread_indices(x.shape, axis, [index_in_range(indices, x.shape[axis], mode)]))
+
+
+def _taken_along_axis(x: Value, indices: Value, axis: int) -> Value:
+    _shape_along_axis(x, indices, axis)
+    index = index_in_range(indices, x.shape[axis], "raise")
+    return graph.gather(
+        x, [index if other == axis else graph.coordinate(x.shape, other) for other in range(x.ndim)]
+    )
+
+
+def _shape_along_axis(x: Tensor | Value, indices: Tensor | Value, axis: int) -> Shape:
     lines = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
     if len(indices.shape) != len(lines) or any(
         1 not in pair and pair[0] != pair[1] for pair in zip(lines, indices.shape, strict=True)
@@ -162,15 +210,21 @@ def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None,
             f"indices has shape {indices.shape}; expected one that broadcasts with x's {x.shape} "
             f"on every axis but {axis}"
         )
-    out = plan.destination(out, np.broadcast_shapes(lines, indices.shape), x.dtype)
+    return views.broadcast_shapes(lines, indices.shape)
+
+
+def _plan_along_axis(plan: Plan, x: Tensor, indices: Tensor, out: Tensor | None, axis: int) -> tuple[Tensor]:
+    out = plan.destination(out, _shape_along_axis(x, indices, axis), x.dtype)
     # An axis of length 1 has a stride of 0, and so broadcasts.
     x_strides = (*x.strides[:axis], 0, *x.strides[axis + 1 :])
     _launch(plan, x, indices, axis, out, "raise", [out.strides, x_strides, indices.strides])
     return (out,)
 
 
-TAKE = Operation(plan_take, ("x", "indices", "out"), required=2)
-TAKE_ALONG_AXIS = Operation(_plan_along_axis, ("x", "indices", "out"), required=2)
+TAKE = Operation(plan_take, ("x", "indices", "out"), required=2, expression=_taken)
+TAKE_ALONG_AXIS = Operation(
+    _plan_along_axis, ("x", "indices", "out"), required=2, expression=_taken_along_axis
+)
 _RANGE = Operation(_plan_range, ("indices", "out"), required=1)
 
 

@@ -168,6 +168,16 @@ def within(name: str, given: Any, length: int) -> int:
     return position % length
 
 
+def resolved_shape(shape: Any, old: Shape) -> Shape:
+    """A new shape for the elements of `old`, in which one length may be -1."""
+    given, size = as_integers("shape", shape), math.prod(old)
+    known = math.prod(length for length in given if length != -1)
+    lengths = tuple(size // known if length == -1 and known else length for length in given)
+    if given.count(-1) > 1 or min(lengths, default=0) < 0 or math.prod(lengths) != size:
+        raise BadValue(f"shape is {given}; expected one that holds the {size} elements of {old}")
+    return lengths
+
+
 def checked_shape(shape: Any) -> Shape:
     lengths = as_integers("shape", shape)
     if min(lengths, default=0) < 0:

@@ -10,6 +10,7 @@ import numpy as np
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime.backend import Dim3, Function, Parameter
 from anygfx.compute.runtime.buffer import Buffer
+from anygfx.compute.runtime.handle import Handle
 from anygfx.compute.runtime.layout import as_integer, as_integers
 from anygfx.compute.runtime.stream import Stream, checked_stream, release_with
 
@@ -21,7 +22,7 @@ _MAX_GRID = (2**31 - 1, 65535, 65535)
 _MAX_WORK_ITEMS = 2**32 - 1
 
 
-class Module:
+class Module(Handle):
     """A code object on a device. `Device.compile` and `Device.load` make one."""
 
     def __init__(self, device: Device, code: bytes) -> None:
@@ -58,7 +59,7 @@ class Module:
         return Kernel(self, self._functions[matches[0]])
 
 
-class Kernel:
+class Kernel(Handle):
     """Call it to launch it. `Module.kernel` makes one."""
 
     def __init__(self, module: Module, function: Function) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import functools
 import os
 import threading
@@ -15,6 +16,7 @@ from anygfx.compute.runtime.layout import as_integer
 from anygfx.targets import DEFAULT_VIRTUAL_TARGET
 
 _opened: dict[Hashable, Device] = {}
+_requests: dict[Device, Callable[[], Device]] = {}  # a call that opens each, in any process
 _opening = threading.Lock()
 
 
@@ -51,8 +53,19 @@ def device(
     )
     with _opening:
         if key not in _opened:
-            _opened[key] = Device(open_backend())
+            opened = _opened[key] = Device(open_backend())
+            _requests[opened] = functools.partial(
+                device, str(opened), wave=opened.wave_size, strict=strict, compiler=compiler
+            )
         return _opened[key]
+
+
+def opened_devices() -> list[Device]:
+    return list(_opened.values())
+
+
+# `copy` and `pickle` open the device again, which in one process gives the same object.
+copyreg.pickle(Device, lambda opened: (_requests[opened], ()))
 
 
 Opener = tuple[Hashable, Callable[[], Backend]]

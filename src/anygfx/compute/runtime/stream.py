@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.runtime.backend import Backend
+from anygfx.compute.runtime.handle import Handle
 
 if TYPE_CHECKING:
     from anygfx.compute.runtime.device import Device
@@ -19,7 +20,7 @@ def release_with(owner: object, release: Callable[..., object], *arguments: Any)
     weakref.finalize(owner, release, *arguments).atexit = False
 
 
-class Event:
+class Event(Handle):
     """A point in a stream's work. `Stream.record` makes one."""
 
     def __init__(self, backend: Backend, handle: Any) -> None:
@@ -42,7 +43,7 @@ class Event:
         return self._backend.seconds_between(start._handle, self._handle)
 
 
-class Stream:
+class Stream(Handle):
     """Work in one stream runs in order. `Device.stream` makes one.
 
     An array may move between streams freely: an operation waits for the others that touched its operands.

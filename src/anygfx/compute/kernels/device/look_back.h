@@ -51,7 +51,7 @@ template <class T> struct SumTree {
   u32 tiles;
 
   // Every thread gets the sum of the tiles before `tile`, whose own is `sum`.
-  template <int Threads> ANYGFX_FUNCTION T sum_before(u32 tile, T sum, T zero) const {
+  template <int Threads, class Add> ANYGFX_FUNCTION T sum_before(u32 tile, T sum, T zero, Add add) const {
     static_assert(Threads / WAVE >= LEVELS, "each level needs a wave");
     __shared__ T level_sums[LEVELS];
     const int level = uniform(threadIdx.x / WAVE), lane = lane_index();
@@ -62,8 +62,8 @@ template <class T> struct SumTree {
       for (int height = ends_parent ? 0 : level; height <= level; ++height) {
         const u32 node = tile >> (LEVEL_BITS * height), earlier = node % WAVE;
         siblings = lane < earlier ? row(height)[node - earlier + lane].await() : zero;
-        siblings = wave_reduce(siblings, Plus{});
-        sum = siblings + sum;
+        siblings = wave_reduce(siblings, add);
+        sum = add(siblings, sum);
       }
       if (lane == 0) {
         if (ends_parent) row(level + 1)[tile >> (LEVEL_BITS * (level + 1))].post(sum);
@@ -72,7 +72,7 @@ template <class T> struct SumTree {
     }
     __syncthreads();
     T before = level_sums[0];
-    ANYGFX_UNROLL for (int height = 1; height < LEVELS; ++height) before = level_sums[height] + before;
+    ANYGFX_UNROLL for (int height = 1; height < LEVELS; ++height) before = add(level_sums[height], before);
     return before;
   }
 

@@ -40,11 +40,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   Sum before = empty_sum(), tile_sum = empty_sum();
   ANYGFX_UNROLL for (int other = 0; other < WAVES; ++other) {
     if (other == wave) before = tile_sum;
-    tile_sum = tile_sum + wave_sums[other];
+    tile_sum = combine(tile_sum, wave_sums[other]);
   }
   if (workspace) {
     const SumTree<Sum> tree = {workspace + TICKET_ROOM + line * p.nodes_per_line, u32(p.tiles.value)};
-    before = tree.sum_before<THREADS>(tile, tile_sum, empty_sum()) + before;
+    before = combine(tree.sum_before<THREADS>(tile, tile_sum, empty_sum(), Combine{}), before);
   }
   out += p.out_start;
   run.write(out + at[OUT] + i64(first) * p.out_stride, p.out_stride, whole, p.length - first, before);

@@ -32,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     run.read(x + at[X] + i64(first) * p.x_stride, p.x_stride, whole, length - first);
     const Sum total = run.scan();
     if (!TOTALS) run.write(out + at[OUT] + i64(first) * p.out_stride, p.out_stride, whole, length - first, before);
-    before = before + total;
+    before = combine(before, total);
   }
   if (TOTALS && present && threadIdx.x % LANES == 0) carries[at[CARRY]] = before;
 }

@@ -1,5 +1,6 @@
 // A stretch of one line that Lanes neighbouring lanes scan in registers.
-// Needs: IN_TYPE, OUT_TYPE, SUM_TYPE, VECTOR, ROWS; RAGGED, set if a line may end within a vector.
+// Needs: IN_TYPE, OUT_TYPE, SUM_TYPE, VECTOR, ROWS; RAGGED, set if a line may end within a vector;
+// MULTIPLIES, set if the "sums" are products.
 
 #include "anygfx/thread/axes.h"
 #include "anygfx/platform/intrinsics.h"
@@ -9,9 +10,15 @@ namespace anygfx {
 
 using Sum = SUM_TYPE;
 
-// The identity is -0, since adding +0 would turn a leading -0 into +0.
+struct Combine {
+  ANYGFX_FUNCTION Sum operator()(Sum a, Sum b) const { return MULTIPLIES ? a * b : a + b; }
+};
+ANYGFX_FUNCTION Sum combine(Sum a, Sum b) { return Combine{}(a, b); }
+
+// A sum's identity is -0, since adding +0 would turn a leading -0 into +0.
 template <class T = Sum> ANYGFX_FUNCTION T empty_sum() {
-  if constexpr (is_complex<T>) return {empty_sum<typename T::Real>(), empty_sum<typename T::Real>()};
+  if constexpr (MULTIPLIES) return convert<T>(1);
+  else if constexpr (is_complex<T>) return {empty_sum<typename T::Real>(), empty_sum<typename T::Real>()};
   else return T(-0.0);
 }
 
@@ -55,16 +62,16 @@ template <int Lanes> struct Run {
     Sum total = empty_sum();
     ANYGFX_UNROLL for (int row = 0; row < ROWS; ++row) {
       Pack<Sum, VECTOR>& sums = rows[row];
-      ANYGFX_UNROLL for (int i = 1; i < VECTOR; ++i) sums[i] = sums[i - 1] + sums[i];
+      ANYGFX_UNROLL for (int i = 1; i < VECTOR; ++i) sums[i] = combine(sums[i - 1], sums[i]);
       Sum before = total, row_total = sums[VECTOR - 1];
       if constexpr (Lanes > 1) {
-        const Sum in_row = wave_exclusive_scan<Lanes>(row_total, empty_sum(), Plus{});
-        before = total + in_row;
-        if constexpr (Lanes == WAVE) row_total = wave_broadcast(in_row + row_total, WAVE - 1);
-        else row_total = wave_reduce<Lanes>(row_total, Plus{});
+        const Sum in_row = wave_exclusive_scan<Lanes>(row_total, empty_sum(), Combine{});
+        before = combine(total, in_row);
+        if constexpr (Lanes == WAVE) row_total = wave_broadcast(combine(in_row, row_total), WAVE - 1);
+        else row_total = wave_reduce<Lanes>(row_total, Combine{});
       }
-      ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = before + sums[i];
-      total = total + row_total;
+      ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = combine(before, sums[i]);
+      total = combine(total, row_total);
     }
     return total;
   }
@@ -73,7 +80,7 @@ template <int Lanes> struct Run {
     stride = rematerialized(stride);
     const auto results = [&](int row) {
       Pack<OUT_TYPE, VECTOR> sums;
-      ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = convert<OUT_TYPE>(before + rows[row][i]);
+      ANYGFX_UNROLL for (int i = 0; i < VECTOR; ++i) sums[i] = convert<OUT_TYPE>(combine(before, rows[row][i]));
       return sums;
     };
     if (whole) {

@@ -12,8 +12,10 @@ import numpy as np
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
+from anygfx.compute.array.creation import DeviceLike, asarray
+from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.call import Operation
-from anygfx.compute.ops.copy import plan_copy
+from anygfx.compute.ops.copy import converted_value
 from anygfx.compute.ops.elementwise.plan import (
     COMPARISONS,
     Signature,
@@ -21,17 +23,19 @@ from anygfx.compute.ops.elementwise.plan import (
     is_same_kind,
     signature_of,
 )
+from anygfx.compute.ops.expressions.graph import cast
 from anygfx.compute.ops.expressions.nodes import Constant, Input
 from anygfx.compute.ops.expressions.schedule import plan_store
-from anygfx.compute.ops.expressions.views import broadcast_to
+from anygfx.compute.ops.expressions.views import broadcast_shapes, broadcast_to
 from anygfx.compute.ops.operands import inspectable
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import Bits, Plan, Tensor
 from anygfx.compute.ops.take import extremes
+from anygfx.compute.ops.tracing import Trace, Traced
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.buffer import Buffer
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.runtime.layout import Shape
+from anygfx.compute.runtime.layout import Shape, dense
 from anygfx.compute.runtime.stream import Stream
 
 _PYTHON_NUMBERS = (int, float, complex)
@@ -48,9 +52,9 @@ class _Binary(Protocol):
     def __call__(self, x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array: ...
 
 
-def _unary(name: str, meaning: str, numpy_name: str | None = None) -> _Unary:
+def _unary(name: str, meaning: str, formula: str | None = None) -> _Unary:
     def function(x: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
-        return apply(numpy_name or name, ("x",), (x,), out, stream)
+        return apply(formula or name, ("x",), (x,), out, stream)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{meaning}, for each element."
@@ -58,9 +62,9 @@ def _unary(name: str, meaning: str, numpy_name: str | None = None) -> _Unary:
     return function
 
 
-def _binary(name: str, meaning: str) -> _Binary:
+def _binary(name: str, meaning: str, formula: str | None = None) -> _Binary:
     def function(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
-        return apply(name, ("x1", "x2"), (x1, x2), out, stream)
+        return apply(formula or name, ("x1", "x2"), (x1, x2), out, stream)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"{meaning}, for each pair of elements."
@@ -76,15 +80,54 @@ floor_divide = _binary("floor_divide", "`x1 // x2`")
 remainder = _binary("remainder", "`x1 % x2`, which has the sign of `x2`")
 minimum = _binary("minimum", "The minimum, or NaN if either is")
 maximum = _binary("maximum", "The maximum, or NaN if either is")
+fmod = _binary("fmod", "The remainder that has the sign of `x1`")
+fmin = _binary("fmin", "The minimum, or the other if one is NaN")
+fmax = _binary("fmax", "The maximum, or the other if one is NaN")
+positive = _unary("positive", "`+x`")
 negative = _unary("negative", "`-x`")
-abs = _unary("abs", "The magnitude", "absolute")
-conj = _unary("conj", "The complex conjugate", "conjugate")
-sqrt = _unary("sqrt", "The square root")
+reciprocal = _unary("reciprocal", "`1 / x`")
 square = _unary("square", "`x * x`")
-exp = _unary("exp", "e to the power of `x`")
-log = _unary("log", "The natural logarithm")
+abs = _unary("abs", "The magnitude", "absolute")
+sign = _unary("sign", "`x / abs(x)`, or zero")
+signbit = _unary("signbit", "Whether the sign bit is set")
+copysign = _binary("copysign", "`x1` with the sign of `x2`")
+nextafter = _binary("nextafter", "The next float after `x1` towards `x2`")
+conj = _unary("conj", "The complex conjugate", "conjugate")
+real = _unary("real", "The real part")
+imag = _unary("imag", "The imaginary part")
+
 floor = _unary("floor", "The nearest whole number that is no greater")
 ceil = _unary("ceil", "The nearest whole number that is no less")
+trunc = _unary("trunc", "The nearest whole number towards zero")
+round = _unary("round", "The nearest whole number, or the even one of two", "rint")
+
+sqrt = _unary("sqrt", "The square root")
+rsqrt = _unary("rsqrt", "`1 / sqrt(x)`")
+hypot = _binary("hypot", "`sqrt(x1 ** 2 + x2 ** 2)`")
+exp = _unary("exp", "e to the power of `x`")
+exp2 = _unary("exp2", "2 to the power of `x`")
+expm1 = _unary("expm1", "`exp(x) - 1`")
+log = _unary("log", "The natural logarithm")
+log2 = _unary("log2", "The logarithm to base 2")
+log10 = _unary("log10", "The logarithm to base 10")
+log1p = _unary("log1p", "`log(1 + x)`")
+logaddexp = _binary("logaddexp", "`log(exp(x1) + exp(x2))`")
+sigmoid = _unary("sigmoid", "`1 / (1 + exp(-x))`")
+erf = _unary("erf", "The error function")
+
+sin = _unary("sin", "The sine")
+cos = _unary("cos", "The cosine")
+tan = _unary("tan", "The tangent")
+asin = _unary("asin", "The inverse sine")
+acos = _unary("acos", "The inverse cosine")
+atan = _unary("atan", "The inverse tangent")
+atan2 = _binary("atan2", "The angle of the point (`x2`, `x1`)")
+sinh = _unary("sinh", "The hyperbolic sine")
+cosh = _unary("cosh", "The hyperbolic cosine")
+tanh = _unary("tanh", "The hyperbolic tangent")
+asinh = _unary("asinh", "The inverse hyperbolic sine")
+acosh = _unary("acosh", "The inverse hyperbolic cosine")
+atanh = _unary("atanh", "The inverse hyperbolic tangent")
 
 equal = _binary("equal", "`x1 == x2`")
 not_equal = _binary("not_equal", "`x1 != x2`")
@@ -106,6 +149,9 @@ bitwise_xor = _binary("bitwise_xor", "`x1 ^ x2`")
 invert = _unary("invert", "`~x`")
 left_shift = _binary("left_shift", "`x1 << x2`")
 right_shift = _binary("right_shift", "`x1 >> x2`")
+bitwise_invert = _unary("bitwise_invert", "`~x`", "invert")
+bitwise_left_shift = _binary("bitwise_left_shift", "`x1 << x2`", "left_shift")
+bitwise_right_shift = _binary("bitwise_right_shift", "`x1 >> x2`", "right_shift")
 
 
 def power(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
@@ -121,13 +167,31 @@ def power(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None)
     return apply("power", ("x1", "x2"), (base, exponent), out, stream)
 
 
+def pow(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
+    """The array API standard's name for `power`."""
+    return power(x1, x2, out=out, stream=stream)
+
+
 def where(condition: Any, x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
     """`x1` where `condition` is nonzero, and `x2` elsewhere."""
     return apply("where", ("condition", "x1", "x2"), (condition, x1, x2), out, stream)
 
 
-def astype(x: Any, dtype: Any, /, *, out: Any = None, stream: Stream | None = None) -> Array:
-    """The elements converted to `dtype`, in a new array or in `out`."""
+def astype(
+    x: Any,
+    dtype: Any,
+    /,
+    *,
+    copy: bool = True,
+    device: DeviceLike = None,
+    out: Any = None,
+    stream: Stream | None = None,
+) -> Array:
+    """The elements converted to `dtype`, in a new array or in `out`. Without `copy`, `x` if it suits."""
+    if device is not None:
+        x = asarray(x, device)
+    if not copy and out is None and isinstance(x, Array) and x.dtype == as_dtype("dtype", dtype):
+        return x
     return _ASTYPE((x, out), (), (as_dtype("dtype", dtype),), stream)[0]
 
 
@@ -145,6 +209,8 @@ def apply(
         operands[place], is_array[place] = inspectable(names[place], operands[place]), True
     if function in COMPARISONS and not all(is_array):
         operands = [_comparable(*pair) for pair in (operands, operands[::-1])]
+    if trace := TRACE.get():
+        return _traced(trace, function, dict(zip(names, operands, strict=True)), out)
     signature = signature_of(function, *map(_type_of, operands))
     arrays: list[Any] = []
     words: list[int] = []
@@ -154,6 +220,24 @@ def apply(
         else:
             words += _words_of(names[place], operand, signature.casts[place])
     return _operation(names, *is_array)((*arrays, out), words, (signature,), stream)[0]
+
+
+def _traced(trace: Trace, function: str, operands: dict[str, Any], out: Any) -> Array:
+    types = [getattr(operand, "weak_type", None) or _type_of(operand) for operand in operands.values()]
+    signature = signature_of(function, *types)
+    values = [
+        trace.lifted(name, operand).value
+        if isinstance(operand, _ARRAYS)
+        else Constant(dtype, *_words_of(name, operand, dtype))
+        for (name, operand), dtype in zip(operands.items(), signature.casts, strict=True)
+    ]
+    value = applied(signature, values)
+    if out is None or getattr(out, "weak_type", None):  # `number *= 2` makes a new number
+        is_number = not any(isinstance(kind, np.dtype) for kind in types)
+        return Traced(value, {"f": float, "c": complex}.get(value.dtype.kind) if is_number else None)
+    target = trace.lifted("out", out, is_written=True)
+    _check_out(target, value.shape, value.dtype)
+    return trace.result(cast(broadcast_to(value, target.shape), target.dtype), out)
 
 
 def _operand(name: str, given: Any) -> Any:
@@ -203,8 +287,8 @@ def _operation(names: tuple[str, ...], *is_array: bool) -> Operation:
         inputs = map(Input, tensors)
         words = (Bits(scalar.slot) for scalar in arguments[count + 1 : -1])
         operands = [
-            next(inputs) if keep else Constant(cast, next(words), next(words))
-            for keep, cast in zip(is_array, signature.casts, strict=True)
+            next(inputs) if keep else Constant(dtype, next(words), next(words))
+            for keep, dtype in zip(is_array, signature.casts, strict=True)
         ]
         plan_store(plan, broadcast_to(applied(signature, operands), out.shape), out)
         return (out,)
@@ -217,7 +301,7 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
     shape: Shape = ()
     for name, tensor in inputs.items():
         try:
-            shape = np.broadcast_shapes(shape, tensor.shape)
+            shape = broadcast_shapes(shape, tensor.shape)
         except ValueError:
             raise BadValue(
                 f"{name} has shape {tensor.shape}; expected one that broadcasts with {shape}"
@@ -228,20 +312,18 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
             tensor.layout for tensor in inputs.values() if tensor.shape == shape and tensor.layout.is_dense()
         ]
         return plan.result(shape, signature.result, whole[0].memory_order() if whole else None)
-    if any(tensor.layout.broadcast(out.shape) is None for tensor in inputs.values()):
-        raise BadValue(f"out has shape {out.shape}; expected {shape}")
-    if not is_same_kind(signature.result, out.dtype):
-        raise BadType(f"out has dtype {out.dtype}; expected {signature.result} or another of its kind")
+    _check_out(out, shape, signature.result)
     return out
 
 
-def _plan_astype(plan: Plan, x: Tensor, out: Tensor | None, dtype: DType) -> tuple[Tensor]:
-    out = plan.destination(out, x.shape, dtype)
-    plan_copy(plan, x, out)
-    return (out,)
+def _check_out(out: Tensor | Array, shape: Shape, dtype: DType) -> None:
+    if dense(shape, dtype).broadcast(out.shape) is None:
+        raise BadValue(f"out has shape {out.shape}; expected {shape}")
+    if not is_same_kind(dtype, out.dtype):
+        raise BadType(f"out has dtype {out.dtype}; expected {dtype} or another of its kind")
 
 
-_ASTYPE = Operation(_plan_astype, ("x", "out"), required=1, in_place=(0,))
+_ASTYPE = Operation.of(converted_value, "x", in_place=(0,))
 
 
-declare("elementwise", *_FUNCTIONS, power, where, astype, cases=f"{__package__}.cases")
+declare("elementwise", *_FUNCTIONS, power, pow, where, astype, cases=f"{__package__}.cases")

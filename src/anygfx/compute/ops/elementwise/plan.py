@@ -9,8 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from anygfx._support.errors import BadType
+from anygfx.compute.array.data_types import finfo
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions.arithmetic import add, equal, less, maximum, multiply, subtract
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.plan import Plan, Tensor
@@ -22,7 +24,14 @@ from anygfx.compute.runtime.layout import WIDEST_ACCESS
 OperandType = DType | type[int] | type[float] | type[complex]
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
-_REAL_ONLY = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "sqrt", "exp", "log", "power"}
+_REAL_ONLY = COMPARISONS - {"equal", "not_equal"} | {"minimum", "maximum", "fmin", "fmax"}
+# For a formula that is no ufunc, or a different one, the ufunc that has its types.
+_TYPED_LIKE = {
+    **dict.fromkeys(["real", "imag"], "absolute"),
+    **dict.fromkeys(["sigmoid", "rsqrt"], "exp"),
+    "erf": "cbrt",
+    "rint": "conjugate",
+}
 
 
 class Signature(NamedTuple):
@@ -55,7 +64,7 @@ def _numpy_signature(function: str, types: Sequence[OperandType]) -> Signature:
         return Signature(function, (dtypes.BOOL,) * len(types), dtypes.BOOL)
     spelled = " and ".join(str(dtype) if isinstance(dtype, np.dtype) else dtype.__name__ for dtype in types)
     try:
-        *casts, result = getattr(np, function).resolve_dtypes((*types, None))
+        *casts, result = getattr(np, _TYPED_LIKE.get(function, function)).resolve_dtypes((*types, None))
     except TypeError:
         on_bits = function == "invert" or "shift" in function or "bitwise" in function
         expected = (
@@ -78,7 +87,21 @@ def is_same_kind(source: DType, target: DType) -> bool:
 
 def applied(signature: Signature, operands: Sequence[Value]) -> Value:
     casts = (graph.cast(operand, dtype) for operand, dtype in zip(operands, signature.casts, strict=True))
+    if signature.formula == "nextafter" and signature.result.itemsize == 2:
+        return _next_narrow_float(*casts)
     return graph.pointwise(signature.formula, *casts, dtype=signature.result)
+
+
+def _next_narrow_float(start: Value, goal: Value) -> Value:
+    """Formulas see float32, whose steps are too fine. 5/8 of a relative step rounds to just one step."""
+    limits, size = finfo(start.dtype), graph.pointwise("absolute", start)
+    step = maximum(multiply(size, 0.625 * limits.eps), limits.smallest_normal * limits.eps)
+    moved = graph.where(less(start, goal), add(start, step), subtract(start, step))
+    moved = graph.where(graph.pointwise("isinf", start), limits.max, moved)
+    moved = graph.pointwise("copysign", moved, graph.where(equal(start, 0), goal, start))
+    moved = graph.where(equal(start, goal), goal, moved)
+    moved = graph.where(graph.pointwise("isnan", goal), goal, moved)
+    return graph.pointwise("cast", moved, dtype=start.dtype)
 
 
 def plan_clear(plan: Plan, out: Tensor) -> None:

@@ -13,6 +13,7 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import Operation, complex_number
 from anygfx.compute.ops.gemm.planner import plan_gemm
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
+from anygfx.compute.ops.gemm.promotion import plan_integer_product, promoted
 from anygfx.compute.ops.gemm.tiles import Tiling
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import ZERO, Plan, Scalar, Tensor
@@ -25,7 +26,7 @@ _TRANSPOSES = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C"}
 
 
 def matmul(a: Any, b: Any, *, out: Any = None, dtype: Any = None, stream: Stream | None = None) -> Array:
-    """`a @ b`, with NumPy's rules for vectors, batches and broadcasting.
+    """`a @ b`, with NumPy's rules for vectors, batches, broadcasting and types.
 
     16-bit floats are summed in float32, which `dtype` may ask for as the result. int8 gives int32.
     """
@@ -79,12 +80,18 @@ def _kind(factor: complex) -> str:
 
 def _plan_matmul(plan: Plan, a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None) -> tuple[Tensor]:
     _require_axes(a, b, least=1)
+    if a.dtype != b.dtype:
+        a, b = promoted(plan, a, b)
     # A vector is a matrix of one row or column, which the result then lacks.
     rows = slice(None) if len(a.shape) > 1 else None
     columns = slice(None) if len(b.shape) > 1 else None
     left, right = a.indexed(..., rows, slice(None)), b.indexed(..., slice(None), columns)
     *batch, m, n = _product_shape(left, right, f"a has shape {a.shape} and b has shape {b.shape}")
     shape = (*batch, *([m] if rows else []), *([n] if columns else []))
+    if a.dtype.name not in INPUT_TYPES:
+        out = plan.destination(out, shape, a.dtype if dtype is None else dtype)
+        plan_integer_product(plan, left, right, out.indexed(..., rows, columns))
+        return (out,)
     out = plan.destination(out, shape, _result_type(a, b, dtype, out))
     plan_gemm(plan, _problem(left, right, None, out.indexed(..., rows, columns)))
     return (out,)

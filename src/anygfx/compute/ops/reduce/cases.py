@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -13,8 +13,17 @@ import numpy as np
 from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.bounds import Comparison, Expected, Values, chain_roundoff, exact, unit_roundoff
 from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
-from anygfx.compute.ops.cases import Case, Trial, described, returning_trial, spelled
-from anygfx.compute.ops.reduce.functions import reduce
+from anygfx.compute.ops.cases import (
+    Case,
+    Input,
+    Sample,
+    SampleCase,
+    Trial,
+    described,
+    returning_trial,
+    spelled,
+)
+from anygfx.compute.ops.reduce.functions import argmax, mean, reduce, sum
 from anygfx.compute.ops.reduce.plan import OPERATIONS, arithmetic_types, result_dtype
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.device import Device
@@ -137,9 +146,24 @@ class ReduceCase(Case):
         return returning_trial(lambda: call(**options), check)
 
 
+def _numpy_case(function: Callable[..., Any], name: str, x: Input, *axes: int) -> Case:
+    def reference(values: Values, axis: Shape, keepdims: bool) -> Expected:
+        expected, indices = expected_reduction(values, name, axis)
+        return (
+            indices
+            if function is argmax and indices
+            else replace(expected, dtype=result_dtype(name, x.dtype))
+        )
+
+    return SampleCase("reduce", function, reference, Sample(x, axes, keepdims=True))
+
+
 def cases(compute_units: int) -> list[Case]:
     odd = (5, 7, 33, 19)
     return [
+        _numpy_case(sum, "add", Input((3, 70_001), dtypes.INT8), 1),
+        _numpy_case(mean, "avg", Input((700, 33), FLOAT16, draw=random_values), 0),
+        _numpy_case(argmax, "max", Input(odd), 1, 3),
         ReduceCase("add", (64, 3, 280, 81), (0,), data="exact"),
         ReduceCase("add", (300_007,), (0,), data="exact"),
         ReduceCase("add", (9, 3, 56, 81), (0, 2, 3), data="exact"),

@@ -10,11 +10,11 @@ from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.call import Operation, real_number
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import ONE, Plan, Scalar, Tensor
+from anygfx.compute.ops.reduce.expressions import position_of_extreme, reduced, reduced_axes
 from anygfx.compute.ops.reduce.plan import (
     OPERATIONS,
     Reduction,
     arithmetic_types,
-    checked_axes,
     plan_reduction,
     result_dtype,
 )
@@ -26,7 +26,6 @@ from anygfx.compute.runtime.stream import Stream
 Axes = int | tuple[int, ...] | None
 
 _NAMES = {name: name for name in OPERATIONS} | {"sum": "add", "prod": "mul", "mean": "avg"}
-_VALUES, _INDICES, _BOTH = "values", "indices", "both"
 
 
 def sum(
@@ -39,7 +38,7 @@ def sum(
     stream: Stream | None = None,
 ) -> Array:
     """The sum over `axis`. Integers give int64 or uint64; 16-bit floats are summed in float32."""
-    return _reduce(x, "add", axis, keepdims, dtype, out, stream)[0]
+    return _reduce(x, "add", axis, keepdims, dtype, out, stream)
 
 
 def prod(
@@ -52,7 +51,7 @@ def prod(
     stream: Stream | None = None,
 ) -> Array:
     """The product over `axis`."""
-    return _reduce(x, "mul", axis, keepdims, dtype, out, stream)[0]
+    return _reduce(x, "mul", axis, keepdims, dtype, out, stream)
 
 
 def mean(
@@ -65,35 +64,35 @@ def mean(
     stream: Stream | None = None,
 ) -> Array:
     """The mean over `axis`. Integers give float64."""
-    return _reduce(x, "avg", axis, keepdims, dtype, out, stream)[0]
+    return _reduce(x, "avg", axis, keepdims, dtype, out, stream)
 
 
 def min(
     x: Any, axis: Axes = None, keepdims: bool = False, *, out: Any = None, stream: Stream | None = None
 ) -> Array:
     """The least element over `axis`, or NaN if there is one."""
-    return _reduce(x, "min", axis, keepdims, None, out, stream)[0]
+    return _reduce(x, "min", axis, keepdims, None, out, stream)
 
 
 def max(
     x: Any, axis: Axes = None, keepdims: bool = False, *, out: Any = None, stream: Stream | None = None
 ) -> Array:
     """The greatest element over `axis`, or NaN if there is one."""
-    return _reduce(x, "max", axis, keepdims, None, out, stream)[0]
+    return _reduce(x, "max", axis, keepdims, None, out, stream)
 
 
 def argmin(
     x: Any, axis: Axes = None, keepdims: bool = False, *, out: Any = None, stream: Stream | None = None
 ) -> Array:
     """The index of the first least element or NaN, counted in C order over the reduced axes."""
-    return _reduce(x, "min", axis, keepdims, None, out, stream, _INDICES)[0]
+    return POSITION((x, out), (), ("min", _axes(axis), bool(keepdims)), stream)[0]
 
 
 def argmax(
     x: Any, axis: Axes = None, keepdims: bool = False, *, out: Any = None, stream: Stream | None = None
 ) -> Array:
     """The index of the first greatest element or NaN, counted in C order over the reduced axes."""
-    return _reduce(x, "max", axis, keepdims, None, out, stream, _INDICES)[0]
+    return POSITION((x, out), (), ("max", _axes(axis), bool(keepdims)), stream)[0]
 
 
 @overload
@@ -129,36 +128,29 @@ def reduce(  # type: ignore[misc]
     if not isinstance(op, str) or op.lower() not in _NAMES:
         raise BadValue(f"op is {op!r}; expected one of {', '.join(OPERATIONS)}")
     factors = real_number("alpha", alpha), real_number("beta", beta)
-    wanted = _BOTH if indices else _VALUES
-    results = _reduce(
-        x, _NAMES[op.lower()], axis, keepdims, dtype, out, stream, wanted, not propagate_nan, factors
+    options = (
+        _NAMES[op.lower()],
+        _axes(axis),
+        bool(keepdims),
+        None if dtype is None else as_dtype("dtype", dtype),
+        bool(indices),
+        not propagate_nan,
+        factors[0] != 1,
+        factors[1] != 0,
     )
+    results = REDUCE((x, out), factors, options, stream)
     return tuple(results) if indices else results[0]
 
 
 def _reduce(
-    x: Any,
-    name: str,
-    axis: Axes,
-    keepdims: bool,
-    dtype: Any,
-    out: Any,
-    stream: Stream | None,
-    wanted: str = _VALUES,
-    ignore_nan: bool = False,
-    factors: tuple[float, float] = (1.0, 0.0),
-) -> list[Array]:
-    options = (
-        name,
-        None if axis is None else as_integers("axis", axis),
-        bool(keepdims),
-        None if dtype is None else as_dtype("dtype", dtype),
-        wanted,
-        ignore_nan,
-        factors[0] != 1,
-        factors[1] != 0,
-    )
-    return REDUCE((x, out), factors, options, stream)
+    x: Any, name: str, axis: Axes, keepdims: bool, dtype: Any, out: Any, stream: Stream | None
+) -> Array:
+    options = (name, _axes(axis), bool(keepdims), None if dtype is None else as_dtype("dtype", dtype))
+    return REDUCED((x, out), (), options, stream)[0]
+
+
+def _axes(axis: Axes) -> Shape | None:
+    return None if axis is None else as_integers("axis", axis)
 
 
 def _plan(
@@ -171,16 +163,14 @@ def _plan(
     axis: Shape | None,
     keepdims: bool,
     dtype: DType | None,
-    wanted: str,
+    wants_indices: bool,
     ignore_nan: bool,
     has_alpha: bool,
     has_beta: bool,
 ) -> tuple[Tensor, ...]:
-    operation, axes = OPERATIONS[name], checked_axes(axis, len(x.shape))
-    if wanted != _VALUES and not operation.selects:
+    operation, axes = OPERATIONS[name], reduced_axes(name, x.shape, axis)
+    if wants_indices and not operation.selects:
         raise BadValue(f"indices were asked of {name}; expected min, max or amax")
-    if operation.selects and any(x.shape[index] == 0 for index in axes):
-        raise BadValue(f"x has shape {x.shape}; {name} expects at least one element along axis {axes}")
     if has_beta and out is None:
         raise BadValue("beta is not zero but out is None; expected an array for beta to scale")
     dtype = result_dtype(name, x.dtype) if dtype is None else dtype
@@ -190,8 +180,8 @@ def _plan(
 
     remaining = tuple(length for index, length in enumerate(x.shape) if index not in axes)
     shape = kept_shape(x.shape, axes) if keepdims else remaining
-    values = None if wanted == _INDICES else plan.destination(out, shape, dtype)
-    indices = None if wanted == _VALUES else plan.destination(None if values else out, shape, dtypes.INT64)
+    values = plan.destination(out, shape, dtype)
+    indices = plan.result(shape, dtypes.INT64) if wants_indices else None
 
     def with_all_axes(result: Tensor | None) -> Tensor | None:
         key = [None if index in axes and not keepdims else slice(None) for index in range(len(x.shape))]
@@ -215,6 +205,8 @@ def _plan(
 
 
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)
+REDUCED = Operation.of(reduced, "x")
+POSITION = Operation.of(position_of_extreme, "x")
 
 
 declare("reduce", reduce, sum, prod, mean, min, max, argmin, argmax, cases=f"{__package__}.cases")
