@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Iterator
+import itertools
 from typing import NamedTuple
 
 from anygfx.compute.ops.axes import divide_up
@@ -17,7 +17,7 @@ from anygfx.targets import Feature, Generation
 FEW_ROWS = 16  # up to this many, a workgroup's time goes to loading keys and values
 _FIRST_WITH_MMA = 80
 # Of 256, by our estimate, which leaves out addresses.
-_MOST_AMD_REGISTERS, _MOST_NVIDIA_REGISTERS = 212, 244
+_MOST_AMD_REGISTERS, _MOST_NVIDIA_REGISTERS = 206, 244
 
 
 class Job(enum.Enum):
@@ -152,6 +152,7 @@ class _Needs:
         if tile.row_lanes:
             own_rows = share * tile.row_lanes
             in_use = 2 * self.padded(max(*resident, *summed)) / tile.row_lanes * self.sum_bytes
+            in_use += 8 * own_rows if self.k_pack > 1 else 0  # for packing pairs of weights
         else:
             own_rows = tile.wave_rows / (16 if target else 8)
             if target and target.generation is Generation.GFX11:
@@ -160,9 +161,17 @@ class _Needs:
         score_arrays = len(resident) + (1 if form.mask_type is not None else 0.75 if form.dropout else 0)
         sums = (share * (self.padded(*summed) + tile.columns * score_arrays) + 3 * own_rows) * self.sum_bytes
         held = 0 if tile.parks else operand_share * self.padded(*resident) * self.staged_bytes
-        streamed = tile.columns * self.padded(form.head_size, form.value_size) * form.dtype.itemsize
-        in_flight = streamed / (tile.waves * wave) if tile.buffers == 1 else 0
-        return (sums + in_use + held + in_flight) / 4
+        in_flight = (
+            sum(map(self._bytes_in_flight, (form.head_size, form.value_size))) if tile.buffers == 1 else 0
+        )
+        mask_addresses = 8 * own_rows if form.mask_type is not None else 0
+        return (sums + in_use + held + in_flight + mask_addresses) / 4
+
+    def _bytes_in_flight(self, size: int) -> int:
+        """What a thread holds of a streamed operand's next tile."""
+        width = (8 if self.k_pack == 4 else 16) // self.staged_bytes
+        round_rows = self.tile.waves * self.form.chip.wave_size // (self.padded(size) // width) * self.k_pack
+        return divide_up(self.tile.columns, round_rows) * self.k_pack * width * self.form.dtype.itemsize
 
 
 def lds_bytes(form: Form, job: Job, tile: Tile) -> int:
@@ -170,7 +179,7 @@ def lds_bytes(form: Form, job: Job, tile: Tile) -> int:
 
 
 def tile_for(form: Form, job: Job) -> Tile:
-    tiles = [*_matrix_tiles(form, job), *_vector_tiles(form, job)]
+    tiles = _matrix_tiles(form, job) + _vector_tiles(form, job)
     return next((tile for tile in tiles if _Needs(form, job, tile).are_met()), tiles[-1])
 
 
@@ -193,15 +202,16 @@ def _matrix_tiles(form: Form, job: Job) -> list[Tile]:
     return [tile._replace(buffers=2) for tile in tiles] if copies_to_lds else list(tiles)
 
 
-def _vector_tiles(form: Form, job: Job) -> Iterator[Tile]:
+def _vector_tiles(form: Form, job: Job) -> list[Tile]:
     chip, size = form.chip, max(form.head_size, form.value_size)
     words = size * dtypes.widened(form.dtype).itemsize // 4
     row_lanes = 4 if words <= 80 else 8 if words <= 160 else 16
-    wave_groups, columns = chip.wave_size // row_lanes, 16 * dot_length(form)
-    # Before RDNA, a kernel with over 128 registers has its SIMD to itself, and nothing hides its waits.
+    # Before RDNA, a kernel with many registers has its SIMD to itself, and nothing hides its waits.
     is_gcn = chip.target is not None and chip.target.generation < Generation.GFX10_1
-    most_rows = 1 if job is Job.OUT_OF_FEW_ROWS else 2 if is_gcn else 4
-    threads = 128 if row_lanes == 4 else 256
-    for thread_rows in range(most_rows, 0, -1):
-        if thread_rows != 3:
-            yield Tile(threads // chip.wave_size, wave_groups * thread_rows, columns, row_lanes)
+    rows = (1,) if job is Job.OUT_OF_FEW_ROWS else (2, 1) if is_gcn else (4, 2, 1)
+    widths = (16,) if dot_length(form) == 1 else (32, 16) if row_lanes < 16 else (32,)
+    waves = (128 if row_lanes == 4 else 256) // chip.wave_size
+    return [
+        Tile(waves, chip.wave_size // row_lanes * thread_rows, columns, row_lanes)
+        for thread_rows, columns in itertools.product(rows, widths)
+    ]
