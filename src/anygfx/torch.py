@@ -2,6 +2,7 @@
 
 from anygfx.compute.frameworks.torch.aten.dispatch import register as _register_operators
 from anygfx.compute.frameworks.torch.aten.missing import allow_cpu_fallback
+from anygfx.compute.frameworks.torch.compiling.registration import register as _register_backend
 from anygfx.compute.frameworks.torch.conversion import Report, convert, report
 from anygfx.compute.frameworks.torch.declared import register_at_first_use as _register_at_first_use
 from anygfx.compute.frameworks.torch.device.registration import register as _register
@@ -10,5 +11,6 @@ from anygfx.compute.frameworks.torch.device.registration import use
 __all__ = ["Report", "allow_cpu_fallback", "convert", "report", "use"]
 
 _register_at_first_use()
+_register_backend()
 if _register():
     _register_operators()

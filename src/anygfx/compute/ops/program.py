@@ -48,8 +48,11 @@ class Program:
         # A launch of no workgroups only has its kernel loaded, ready for a later size that needs it.
         self._steps = [self._bind(device, launch) for launch in plan.launches if launch.workgroups]
 
-    def run(self, values: list[Any], stream: Stream) -> list[Memory]:
-        """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations."""
+    def run(self, values: list[Any], stream: Stream, owners: Any = None) -> list[Memory]:
+        """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations.
+
+        Only a `LongProgram` has a use for `owners`.
+        """
         memories = []
         for supply in self._suppliers:
             memory = supply(stream)

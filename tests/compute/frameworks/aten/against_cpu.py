@@ -6,6 +6,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
+from anygfx.compute.ops.long_program import LongProgram
 from anygfx.compute.ops.program import Program
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -44,11 +45,16 @@ def with_gradients(function):
 @contextlib.contextmanager
 def launches():
     """Gives a list, which gains the number of kernels in each plan that runs."""
-    counts, run = [], Program.run
+    counts = []
 
-    def counting(program, *arguments):
-        counts.append(len(program._steps))
-        return run(program, *arguments)
+    def counting(kind):
+        run = kind.run
 
-    with mock.patch.object(Program, "run", counting):
+        def count(program, *arguments):
+            counts.append(len(program._steps))
+            return run(program, *arguments)
+
+        return mock.patch.object(kind, "run", count)
+
+    with counting(Program), counting(LongProgram):
         yield counts

@@ -22,6 +22,7 @@ from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.expressions import graph
 from anygfx.compute.ops.expressions.nodes import Constant, Input, Value
 from anygfx.compute.ops.expressions.schedule import plan_values
+from anygfx.compute.ops.long_program import LongProgram
 from anygfx.compute.ops.plan import Bits, Plan
 from anygfx.compute.ops.plan_cache import PlanCache
 from anygfx.compute.ops.program import Program
@@ -35,6 +36,7 @@ _WORD = 2**64 - 1
 _PLAIN_TYPES = frozenset({type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
 
 _UNTRACEABLE = "untraceable"
+_MOST_LAUNCHES_OF_A_SHORT_PLAN = 4  # which takes all its memory at once
 
 _replays: PlanCache[Replay | str] = PlanCache(most_plans=16384)
 on_switch(_replays.clear)
@@ -70,6 +72,21 @@ def replayed(
 
 def _generator_among(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator | None:
     return next((item for item in (*args, *kwargs.values()) if isinstance(item, torch.Generator)), None)
+
+
+def replay_consuming(trace: Traceable, arguments: list[Any]) -> Any:
+    """Replays `trace` and empties `arguments`, so that each tensor can be freed after its last use."""
+    signature: list[Hashable] = [trace, torch.get_default_dtype()]
+    values: list[Any] = []
+    tensors: list[Tensor] = []
+    _describe(arguments, signature, values, tensors, False)
+    key = tuple(signature)
+    replay = _replays.recent.get(key) or _prepared(key, trace, arguments, {}, False)
+    if isinstance(replay, Replay) and replay.spans and replay.overlaps(values):
+        replay = _prepared((key, "detour"), trace, arguments, {}, False, detour=True)
+    assert isinstance(replay, Replay)
+    arguments.clear()
+    return replay(values, tensors, None)
 
 
 def _describe(
@@ -154,14 +171,17 @@ class Replay:
         new = [result.value for result in results if isinstance(result, Traced) and id(result) not in places]
         updates = inputs.updates()
         made = iter(_plan(plan, new, updates, detour))
+        owned, kept = [tensor.slot for _, tensor, _ in inputs.tensors], set[int]()
         allocations = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
 
         def maker(result: Any) -> Callable[[Any, Any], Any]:
             if not isinstance(result, Traced):
                 return lambda memories, tensors: result
             if (place := places.get(id(result))) is not None:
+                kept.add(owned[place])
                 return lambda memories, tensors: tensors[place]
             tensor = next(made)
+            kept.add(tensor.slot)
             make = tensor_maker(tensor.shape, tensor.strides, TORCH_DTYPES[tensor.dtype])
             allocation = allocations[tensor.slot]
             return lambda memories, tensors: make(memories[allocation])
@@ -169,6 +189,11 @@ class Replay:
         self._makers = mapped(maker, returned)
         self._is_single = callable(self._makers)
         self._program, self._stream, self.draws = Program(device, plan), device.default_stream, tracer.draws
+
+
+        is_long = sum(bool(launch.workgroups) for launch in plan.launches) > _MOST_LAUNCHES_OF_A_SHORT_PLAN
+        self._program = LongProgram(device, plan, kept, owned) if is_long else Program(device, plan)
+        self._stream, self._draws = device.default_stream, tracer.draws
         written = {tensor.slot for tensor, _ in updates}
         # For each argument in memory: its slot, its length in bytes, and whether it is written.
         self.spans = [
@@ -192,7 +217,7 @@ class Replay:
             for offset in range(first, first + self.draws):
                 values += (seed, offset & _WORD)
         try:
-            memories = self._program.run(values, self._stream)
+            memories = self._program.run(values, self._stream, tensors)
         except OutOfMemory as error:
             raise out_of_memory(error) from None
         if self._is_single:

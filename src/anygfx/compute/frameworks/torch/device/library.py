@@ -40,4 +40,4 @@ def intercept(owner: object, name: str, wrapper: Callable[..., Any]) -> None:
     def replacement(*arguments: Any, **options: Any) -> Any:
         return wrapper(original, *arguments, **options)
 
-    setattr(owner, name, replacement)
+    setattr(owner, name, untraced(replacement))

@@ -1,0 +1,69 @@
+"""A program that holds each array only from its first launch to its last, as a model's whole pass must."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from anygfx.compute.ops.expressions import index_errors
+from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.program import Program
+from anygfx.compute.runtime.device import Device
+from anygfx.compute.runtime.memory import Memory
+from anygfx.compute.runtime.stream import Stream, handle_of
+
+
+class LongProgram(Program):
+    """`kept` has the slots of what outlives a run, and `owned` those of the operands in `run`'s `owners`."""
+
+    def __init__(self, device: Device, plan: Plan, kept: Collection[int], owned: Sequence[int] = ()) -> None:
+        super().__init__(device, plan)
+        first: dict[int, int] = {}
+        last: dict[int, int] = {}
+        for step, launch in enumerate(launch for launch in plan.launches if launch.workgroups):
+            for slot in (argument.slot for argument in launch.arguments if isinstance(argument, Tensor)):
+                first.setdefault(slot, step)
+                last[slot] = step
+
+        offsets: defaultdict[int, list[int]] = defaultdict(list)
+        for slot, base in self._offsets:
+            offsets[base].append(slot)
+        taken, freed, dropped = (defaultdict[int, list[Any]](list) for _ in range(3))
+        for place, (tensor, supply) in enumerate(zip(plan.allocations, self._suppliers, strict=True)):
+            taken[first.get(tensor.slot, 0)].append(
+                (place, tensor.slot, supply, offsets.pop(tensor.slot, ()))
+            )
+            if tensor.slot not in kept:
+                freed[last.get(tensor.slot, 0)].append(place)
+        for place, slot in enumerate(owned):
+            if slot not in kept:
+                dropped[last.get(slot, 0)].append(place)
+
+        self._operand_offsets = [(slot, base) for slot, base in self._offsets if base in offsets]
+        self._blanks = [0] * len(plan.allocations) + self._constants
+        self._stages = [
+            (taken[step], *launch, freed[step], dropped[step]) for step, launch in enumerate(self._steps)
+        ]
+
+    def run(self, values: list[Any], stream: Stream, owners: Any = None) -> list[Memory]:
+        """`owners` keep the operands alive. Each leaves that list after the last launch to need it."""
+        memories: list[Any] = [None] * len(self._suppliers)
+        values += self._blanks
+        for slot, base in self._operand_offsets:
+            values[slot] += values[base]
+        handle = handle_of(stream)
+        for taken, launch, pack, pick, freed, dropped in self._stages:
+            for place, slot, supply, offsets in taken:
+                memories[place] = supply(stream)
+                values[slot] = address = memories[place].address
+                for offset in offsets:
+                    values[offset] += address
+            launch(pack(*pick(values)), handle)
+            for place in freed:
+                memories[place] = None
+            for place in dropped:
+                owners[place] = None
+        if self._checks_indices:
+            index_errors.after_launch(self._device)
+        return memories
