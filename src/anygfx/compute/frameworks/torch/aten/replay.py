@@ -188,12 +188,9 @@ class Replay:
 
         self._makers = mapped(maker, returned)
         self._is_single = callable(self._makers)
-        self._program, self._stream, self.draws = Program(device, plan), device.default_stream, tracer.draws
-
-
         is_long = sum(bool(launch.workgroups) for launch in plan.launches) > _MOST_LAUNCHES_OF_A_SHORT_PLAN
         self._program = LongProgram(device, plan, kept, owned) if is_long else Program(device, plan)
-        self._stream, self._draws = device.default_stream, tracer.draws
+        self._stream, self.draws = device.default_stream, tracer.draws
         written = {tensor.slot for tensor, _ in updates}
         # For each argument in memory: its slot, its length in bytes, and whether it is written.
         self.spans = [
