@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import anygfx
+from anygfx.compute.ops.expressions.index_errors import raise_pending
 from anygfx.compute.ops.expressions.nodes import Input
 from anygfx.compute.ops.expressions.schedule import plan_values
 from anygfx.compute.ops.plan import Plan
@@ -30,6 +31,7 @@ def evaluate(gpu, build, *arrays, update=None):
     arrays = [anygfx.asarray(array, gpu) for array in arrays]
     plan, results = planned(chip_of(gpu), build, [layout_of(array) for array in arrays], update)
     memories = Program(gpu, plan).run([address_of(array) for array in arrays], gpu.default_stream)
+    raise_pending(gpu)
     by_slot = {tensor.slot: memory for tensor, memory in zip(plan.allocations, memories, strict=True)}
     made = [
         anygfx.Array(gpu, by_slot[tensor.slot], by_slot[tensor.slot].address, tensor.layout)

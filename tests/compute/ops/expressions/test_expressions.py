@@ -26,7 +26,9 @@ def reference_softmax(x, axis=-1):
     return powers / powers.sum(axis, keepdims=True)
 
 
-@pytest.mark.parametrize("shape", [(3, 2), (70, 5), (5, 33), (9, 768), (2, 1001), (1, 8195), (2, 20000)])
+@pytest.mark.parametrize(
+    "shape", [(3, 2), (70, 5), (5, 33), (9, 768), (2, 1001), (3, 1500), (9, 1027), (1, 8195), (2, 20000)]
+)
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_a_softmax_is_one_kernel_with_no_workspace(gpu, shape, dtype):
     x = normal(*shape, dtype=dtype)

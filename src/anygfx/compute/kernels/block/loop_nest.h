@@ -3,7 +3,7 @@
 // A row is all the looped axes at one position of the kept axes, and a pointwise kernel has a single row. A thread
 // takes runs of VECTOR elements along the densest axis, which is a kept one if ALONG_KEPT. Lengths, strides, ranks,
 // alignment and the number of threads on a row are run-time arguments, so that a new shape needs no new kernel.
-// Needs: REDUCES, ALONG_KEPT, MOST_THREADS, VECTOR, UNROLL, OPERANDS, KEPT_RANK, LOOP_RANK.
+// Needs: REDUCES, ALONG_KEPT, MOST_THREADS, VECTOR, UNROLL, OPERANDS, LEADER, KEPT_RANK, LOOP_RANK.
 
 #include "anygfx/thread/philox.h"
 #include "anygfx/thread/terms.h"
@@ -49,7 +49,9 @@ struct Nest {
   SomeAxes<LOOP_RANK> loop;
   Index length;        // of the axis that runs lie along
   Index spacing_log2;  // of the distance between a run's elements, which other threads' runs fill
-  Index packed;        // a bit for each operand whose whole runs move as one access
+  Index peel;          // VECTOR - 1 if each row's first run is cut short, to align operand LEADER's others
+  Index packed;        // a bit for each operand whose whole runs move in the widest accesses
+  Index half_packed;   // and for each that is aligned only for half of that width
   Index steps, steps_per_split, splits, lanes_log2;
 
   ANYGFX_FUNCTION const auto& vectored() const {
@@ -64,10 +66,27 @@ struct Nest {
 // A run's elements as they were loaded. Unpacking them inside a branch would wait for each load in turn.
 template <class T, int Count> struct Held {
   static constexpr int BYTES = Count * sizeof(T), STEP = BYTES < 16 ? BYTES : 16;
+  static constexpr bool HAS_HALVES = STEP >= 4 * sizeof(T);
   typename Word<STEP>::Type words[BYTES / STEP];
 
   ANYGFX_FUNCTION Register<T> operator[](int j) const { return rounded<T>(bit_cast<Pack<T, Count>>(*this)[j]); }
 };
+
+template <class Whole, int Step> ANYGFX_FUNCTION Whole load_words(const void* address) {
+  struct { typename Word<Step>::Type words[sizeof(Whole) / Step]; } parts;
+  ANYGFX_UNROLL for (int i = 0; i < int(sizeof(Whole)) / Step; ++i) {
+    parts.words[i] = static_cast<const typename Word<Step>::Type*>(address)[i];
+  }
+  return bit_cast<Whole>(parts);
+}
+
+template <int Step, class Whole> ANYGFX_FUNCTION void store_words(void* address, const Whole& whole) {
+  struct Parts { typename Word<Step>::Type words[sizeof(Whole) / Step]; };
+  const Parts parts = bit_cast<Parts>(whole);
+  ANYGFX_UNROLL for (int i = 0; i < int(sizeof(Whole)) / Step; ++i) {
+    static_cast<typename Word<Step>::Type*>(address)[i] = parts.words[i];
+  }
+}
 
 // Only the first `count` elements exist. The others repeat the first, and are not stored.
 template <int Count> struct Run {
@@ -75,11 +94,11 @@ template <int Count> struct Run {
   Offsets offsets;
   int count;
 
-  // Moves to a step along the axis that runs lie along.
-  ANYGFX_FUNCTION void enter(Index step) {
+  // Moves to a step along the axis that runs lie along. The first run lacks `cut` elements.
+  ANYGFX_FUNCTION void enter(Index step, Index cut = 0) {
     const Index spare = (Index(1) << nest.spacing_log2) - 1;
-    const Index first = (step & ~spare) * VECTOR + (step & spare);
-    count = min((nest.length - first + spare) >> nest.spacing_log2, Index(VECTOR));
+    const Index uncut = (step & ~spare) * VECTOR + (step & spare) - cut, first = REDUCES ? max(uncut, Index(0)) : uncut;
+    count = min((nest.length - first + spare) >> nest.spacing_log2, uncut + VECTOR - first);
     nest.vectored().add_offsets(offsets, 0, min(first, nest.length - 1));
   }
 
@@ -89,16 +108,16 @@ template <int Count> struct Run {
   ANYGFX_FUNCTION Index position(int operand, int j) const {
     return offsets[operand] + (j > 0 && j < count ? j * stride(operand) : 0);
   }
-  ANYGFX_FUNCTION bool is_packed(int operand) const {
-    return Count > 1 && operand < 31 && (nest.packed >> operand & 1) && count == Count;
+  ANYGFX_FUNCTION bool is_whole_in(Index mask, int operand) const {
+    return Count > 1 && operand < 31 && (mask >> operand & 1) && count == Count;
   }
+  ANYGFX_FUNCTION bool is_packed(int operand) const { return is_whole_in(nest.packed, operand); }
 
   template <class T> ANYGFX_FUNCTION Held<T, Count> load(int operand, const T* elements) const {
-    Held<T, Count> held;
-    if (is_packed(operand)) {
-      const auto* words = reinterpret_cast<const typename Word<held.STEP>::Type*>(elements + offsets[operand]);
-      ANYGFX_UNROLL for (int i = 0; i < held.BYTES / held.STEP; ++i) held.words[i] = words[i];
-      return held;
+    using Whole = Held<T, Count>;
+    if (is_packed(operand)) return load_words<Whole, Whole::STEP>(elements + offsets[operand]);
+    if constexpr (Whole::HAS_HALVES) {
+      if (is_whole_in(nest.half_packed, operand)) return load_words<Whole, Whole::STEP / 2>(elements + offsets[operand]);
     }
     Pack<T, Count> pack;
     if (Count > 1 && stride(operand) == 0) {
@@ -132,9 +151,25 @@ template <int Count> struct Run {
   template <class T> ANYGFX_FUNCTION void store(int operand, T* elements, const Pack<T, Count>& pack) const {
     elements += offsets[operand];
     if (is_packed(operand)) return anygfx::store(elements, pack);
+    if constexpr (Held<T, Count>::HAS_HALVES) {
+      if (is_whole_in(nest.half_packed, operand)) return store_words<Held<T, Count>::STEP / 2>(elements, pack);
+    }
     ANYGFX_UNROLL for (int j = 0; j < Count; ++j) {
       if (j < count) anygfx::store(elements + j * stride(operand), Pack<T, 1>{{pack[j]}});
     }
+  }
+
+  // Adds a run's terms to a thread's totals. Few runs are partial, so they pay for a branch, and others nothing.
+  template <bool MayRepeat, class T, class Combine>
+  ANYGFX_FUNCTION void accumulate(Pack<T, KEPT_VECTOR>& totals, Pack<T, Count> terms, T identity, Combine combine) const {
+    if (!ALONG_KEPT && !MayRepeat && count < Count) {
+      asm volatile("");  // keeps the branch
+      ANYGFX_UNROLL for (int j = 1; j < Count; ++j) terms[j] = j < count ? terms[j] : identity;
+    }
+    ANYGFX_UNROLL for (int half = Count / 2; half >= KEPT_VECTOR; half /= 2) {
+      ANYGFX_UNROLL for (int j = 0; j < half; ++j) terms[j] = combine(terms[j], terms[j + half]);
+    }
+    ANYGFX_FOR_KEPT totals[j] = combine(totals[j], terms[j]);
   }
 };
 
@@ -177,7 +212,7 @@ struct Cursor {
     Run<VECTOR> run = {nest, row.offsets, row.count};
     const Index step = nest.loop.add_outer_offsets(run.offsets, min(flat, end - 1));
     if constexpr (ALONG_KEPT) nest.loop.add_offsets(run.offsets, 0, step);
-    else run.enter(step);
+    else run.enter(step, REDUCES ? row.offsets[LEADER] & nest.peel : 0);
     if (flat >= end || row.count <= 0) run.count = 0;
     return run;
   }

@@ -64,7 +64,7 @@ class _Variable(NamedTuple):
     stage: int
     # What a sweep must hold to compute it, in order. These are empty unless it moves along the row.
     statements: dict[str, None]
-    fetches: dict[str, None]
+    fetches: dict[str, bool]  # whether each is issued early, and held for later sweeps
 
 
 class _Kernel:
@@ -81,7 +81,7 @@ class _Kernel:
         self._has_complex = False
         # By stage: the lines before the sweep, and the sweep's parts.
         self._before: defaultdict[int, list[str]] = defaultdict(list)
-        self._fetches: defaultdict[int, dict[str, None]] = defaultdict(dict)
+        self._fetches: defaultdict[int, dict[str, bool]] = defaultdict(dict)
         self._bodies: defaultdict[int, dict[str, None]] = defaultdict(dict)
         self._outputs: defaultdict[int, list[tuple[str, str]]] = defaultdict(list)
         self._row_stores: list[str] = []
@@ -117,16 +117,15 @@ class _Kernel:
         return name, "\n".join([*lines, *self._row_stores, "}"])
 
     def _sweep(self, stage: int, fetched: set[str]) -> list[str]:
-        fetches = [
-            f"  if (cursor.streams) {line}" if line in fetched else f"  {line}"
-            for line in self._fetches[stage]
-        ]
+        early = [line for line, is_early in self._fetches[stage].items() if is_early]
+        fetches = [f"  if (cursor.streams) {line}" if line in fetched else f"  {line}" for line in early]
         fetched.update(self._fetches[stage])
         first = min(stage for stage, body in self._bodies.items() if body)
         return [
             f"cursor.sweep<{int(stage == first)}>([&](const Run<VECTOR>& run, int u) {{",
             *fetches,
             "}, [&](const Run<VECTOR>& run, int u) {",
+            *(f"  {line}" for line in self._fetches[stage] if line not in early),
             *(f"  {declaration}" for declaration, _ in self._outputs[stage]),
             "  ANYGFX_UNROLL for (int j = 0; j < VECTOR; ++j) {",
             *(f"    {statement}" for statement in self._bodies[stage]),
@@ -173,7 +172,7 @@ class _Kernel:
             return self._reduction(name, term, operands[0])
         stage = max([operand.stage for operand in operands], default=0)
         statements: dict[str, None] = {}
-        fetches: dict[str, None] = {}
+        fetches: dict[str, bool] = {}
         if operands:
             is_looped, expression = False, self._expression(term, [operand.use for operand in operands])
             for operand in operands:
@@ -197,7 +196,7 @@ class _Kernel:
         words = [self._argument("u64", word) for word in node.words]
         return f"from_words<{_type(node.dtype)}>({', '.join(words)})"
 
-    def _leaf(self, name: str, access: Access, is_looped: bool, fetches: dict[str, None]) -> str:
+    def _leaf(self, name: str, access: Access, is_looped: bool, fetches: dict[str, bool]) -> str:
         place, run = self._operand(access), "run" if is_looped else "cursor.row"
         if is_looped:
             self.looped[access] = None
@@ -216,8 +215,11 @@ class _Kernel:
         if not is_looped:
             self._before[0].append(f"const auto {name}_held = {fetch};")
             return f"{name}_held[j]"
+        if self._group.is_same_in_all_rows(access):
+            fetches[f"const auto {name}_held = {fetch};"] = False
+            return f"{name}_held[j]"
         self._before[0].append(f"Held<{_type(access.dtype)}, VECTOR> {name}_held[UNROLL];")
-        fetches[f"{name}_held[u] = {fetch};"] = None
+        fetches[f"{name}_held[u] = {fetch};"] = True
         return f"{name}_held[u][j]"
 
     def _expression(self, term: Term, uses: list[str]) -> str:
@@ -254,8 +256,10 @@ class _Kernel:
             f"const auto {name}_combine = []({register} a, {register} b) {{ return {combined}; }};",
         ]
         # Past a row's end a run repeats its first element, which changes no minimum or maximum.
-        guard = "" if formula in ("minimum", "maximum", "fmin", "fmax") else "if (j < run.count) "
-        self._in_sweep(operand.stage, f"{guard}{total} = {name}_combine({total}, {operand.use});", operand)
+        repeats = int(formula in ("minimum", "maximum", "fmin", "fmax"))
+        self._in_sweep(operand.stage, f"{name}_terms[j] = {operand.use};", operand)
+        accumulate = f"run.accumulate<{repeats}>({name}, {name}_terms, {start}, {name}_combine);"
+        self._outputs[operand.stage].append((f"Pack<{register}, VECTOR> {name}_terms;", accumulate))
         self._before[operand.stage + 1].insert(0, f"{name} = cursor.across_lanes({name}, {name}_combine);")
         return _Variable(total, operand.stage + 1, {}, {})
 

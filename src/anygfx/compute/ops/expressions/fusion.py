@@ -55,6 +55,12 @@ class Group:
     def reads(self) -> dict[Access, None]:
         return {access: None for store in self.stores for access in store.term.leaves}
 
+    def is_same_in_all_rows(self, access: Access) -> bool:
+        """Whether it is like a norm's weights, which come from cache, and so needn't be loaded early."""
+        kept = [axis for axis, length in enumerate(self.shape) if length > 1 and axis not in self.reduced]
+        by_rows = self.split is not None and not self.split.along_kept
+        return by_rows and bool(kept) and not any(access.strides[axis] for axis in kept)
+
     def reshaped(self, shape: Shape) -> Group | None:
         if shape == self.shape:
             return self

@@ -20,6 +20,7 @@ from anygfx.compute.ops.axes import (
 )
 from anygfx.compute.ops.expressions.fusion import Group, Split
 from anygfx.compute.ops.expressions.indexing import span_of
+from anygfx.compute.ops.expressions.packing import packing_of
 from anygfx.compute.ops.expressions.terms import Access, Term
 from anygfx.compute.ops.plan import Defines
 from anygfx.compute.runtime.backend import Chip
@@ -27,9 +28,11 @@ from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape
 
 _THREADS, _LONG_ROW_THREADS = 256, 512
 _USUAL_RANKS = (3, 4)  # one kernel serves up to this many kept and looped axes
-_WORKGROUPS_PER_UNIT = 8  # work is split until each compute unit has this many
-_LONGEST_WHOLE_ROW, _SHORTEST_ROW_PART = 1 << 16, 1 << 13
-_LONGEST_WHOLE_COLUMN, _SHORTEST_COLUMN_PART = 512, 64
+# Work is split into this many workgroups for each compute unit. With fewer, the last ones run nearly alone.
+_WORKGROUPS_PER_UNIT = 48
+_RESIDENT_WORKGROUPS = 5  # that a compute unit holds at once
+_LONGEST_WHOLE_ROW, _SHORTEST_ROW_PART = 1 << 16, 1 << 14
+_LONGEST_WHOLE_COLUMN, _SHORTEST_COLUMN_PART = 512, 160
 _COLUMN_LANES = 32  # neighbouring threads that read one row of a column reduction
 # A thread's elements are unrolled, so long formulas get fewer. Those are not bound by memory anyway.
 _MOST_UNROLLED_COST = 1600
@@ -60,7 +63,8 @@ def split_of(chip: Chip, shape: Shape, reduced: Shape, term: Term) -> Split:
     else:
         tiles, whole, part = results, _LONGEST_WHOLE_ROW, _SHORTEST_ROW_PART
     count = min(chip.compute_units * _WORKGROUPS_PER_UNIT // tiles, terms // part)
-    return Split(along_kept, count if terms > whole and count > 2 else 1)
+    is_worthwhile = terms > whole and count > 2 and tiles < chip.compute_units * _RESIDENT_WORKGROUPS
+    return Split(along_kept, count if is_worthwhile else 1)
 
 
 def _densest(accesses: Sequence[Access], ndim: int) -> Shape:
@@ -73,22 +77,33 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
     """`operands` start with those that are written, and `looped` are those that are read inside the loop."""
     split, shape = group.split, group.shape
     along_kept, reduced = (split.along_kept, group.reduced) if split else (False, range(len(shape)))
+    # The leading strides come first only to order the axes.
     leading = _densest(operands if split else operands[:1], len(shape))
     axes = [
         Axis(length, (leading[axis], *[operand.strides[axis] for operand in operands]))
         for axis, length in enumerate(shape)
     ]
-    kept = merged([axes[axis] for axis in range(len(shape)) if axis not in reduced], len(operands) + 1)
-    loop = merged([axes[axis] for axis in reduced], len(operands) + 1)
-    vectored = kept if along_kept else loop
-
-    moved = [operand for operand in (operands if along_kept else looped) if operand.kind != "iota"]
-    vector, unroll = _unrolling(moved, cost, group)
-    length = vectored[0].length
-    packed, spacing = _packing(
-        operands, moved, vectored[0], [*vectored[1:], *(loop if along_kept else kept)], vector
+    kept, loop = (
+        [Axis(length, strides[1:]) for length, strides in merged(part, len(operands) + 1)]
+        for part in (
+            [axes[axis] for axis in range(len(shape)) if axis not in reduced],
+            [axes[axis] for axis in reduced],
+        )
     )
-    vectored[0] = Axis(divide_up(length, vector * spacing) * spacing, vectored[0].strides)
+    vectored, others = (kept, loop) if along_kept else (loop, kept)
+
+    moved = {
+        place: operand
+        for place, operand in enumerate(operands)
+        if operand.kind != "iota" and (along_kept or operand in looped)
+    }
+    vector, unroll = _unrolling(
+        [operand for operand in moved.values() if not group.is_same_in_all_rows(operand)], cost, group
+    )
+    length, leader = vectored[0].length, next(iter(moved), 0)
+    may_peel = split is not None and not along_kept and len(loop) == 1
+    packing = packing_of(moved, vectored[0], [*vectored[1:], *others], vector, leader if may_peel else None)
+    vectored[0] = Axis(packing.runs(length, vector), vectored[0].strides)
     rows, steps = count_of(kept), count_of(loop)
 
     if split is None:
@@ -107,7 +122,7 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
         results = math.prod(shape) // math.prod([shape[axis] for axis in reduced])
         parameters.add(rows, results, (threads // lanes).bit_length() - 1)
     _add_axes(parameters, loop, ranks[1])
-    parameters.add(length, spacing.bit_length() - 1, packed, steps, per_split, splits, lanes.bit_length() - 1)
+    parameters.add(length, *packing, steps, per_split, splits, lanes.bit_length() - 1)
     defines: Defines = {
         "REDUCES": split is not None,
         "ALONG_KEPT": along_kept,
@@ -115,6 +130,7 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
         "VECTOR": vector,
         "UNROLL": unroll,
         "OPERANDS": len(operands),
+        "LEADER": leader,
         "KEPT_RANK": ranks[0],
         "LOOP_RANK": ranks[1],
     }
@@ -125,37 +141,12 @@ def _unrolling(moved: list[Access], cost: int, group: Group) -> tuple[int, int]:
     """How many elements a thread moves at once, and how many such runs it has in flight."""
     sizes = sorted([operand.dtype.itemsize for operand in moved]) or [4]
     vector = min(WIDEST_ACCESS // sizes[len(sizes) // 2], 2 * WIDEST_ACCESS // sizes[-1], 8)
-    unroll = 2 if len(moved) <= 4 else 1
-    if group.split and len(moved) <= 2:
-        unroll = 4
+    unroll = 2 if len(moved) <= 2 else 1
+    if group.split and len(moved) <= 4:
+        unroll *= 2
     while cost * vector * unroll > _MOST_UNROLLED_COST and vector * unroll > 1:
         vector, unroll = (vector, unroll // 2) if unroll > 1 else (vector // 2, 1)
     return vector, unroll
-
-
-def _packing(
-    operands: list[Access], moved: list[Access], along: Axis, others: list[Axis], vector: int
-) -> tuple[int, int]:
-    """A bit for each operand whose runs move as one access, and the distance between a run's elements.
-
-    Where most operands can't, the threads' runs are interleaved, so that single accesses coalesce.
-    """
-    packed = votes = 0
-    for place, operand in enumerate(operands[:31], start=1):
-        if operand not in moved or not along.strides[place]:
-            continue
-        itemsize = operand.dtype.itemsize
-        count = 4 if operand.kind == "random" else min(vector, WIDEST_ACCESS // itemsize)
-        aligned = math.gcd(count, operand.offset, *[axis.strides[place] for axis in others]) == count
-        if operand.kind == "load":
-            aligned = aligned and operand.source.tensor.layout.alignment >= count * itemsize
-        if operand.kind != "address" and aligned and along.strides[place] == 1:
-            packed |= 1 << (place - 1)
-            votes += 1
-        else:
-            votes -= 1
-    spacing = min(power_of_two_above(along.length // (8 * vector) + 1), 32)
-    return (packed, 1) if votes >= 0 or spacing == 1 else (0, spacing)
 
 
 def _row_lanes(chip: Chip, rows: int, steps: int, splits: int, unroll: int) -> tuple[int, int]:
@@ -168,7 +159,10 @@ def _row_lanes(chip: Chip, rows: int, steps: int, splits: int, unroll: int) -> t
 
 
 def _column_lanes(chip: Chip, rows: int, steps: int, splits: int, unroll: int) -> tuple[int, int]:
-    lanes, wanted = max(_THREADS // power_of_two_above(rows), 1), chip.compute_units * _WORKGROUPS_PER_UNIT
+    lanes, wanted = (
+        max(_THREADS // power_of_two_above(rows), 1),
+        chip.compute_units * 2 * _RESIDENT_WORKGROUPS,
+    )
     while (
         _THREADS // lanes > _COLUMN_LANES // 2
         and lanes * unroll < steps
@@ -193,5 +187,5 @@ def _add_axes(parameters: Parameters, axes: list[Axis], room: int) -> None:
     parameters.add(len(axes))
     parameters.add_divisors(*[axis.length for axis in axes[:-1]], *[1] * spare)
     for axis in axes:
-        parameters.add(*axis.strides[1:])
-    parameters.add(*[0] * (spare * (len(axes[0].strides) - 1)))
+        parameters.add(*axis.strides)
+    parameters.add(*[0] * (spare * len(axes[0].strides)))
