@@ -148,8 +148,9 @@ def test_distinct_rows_are_in_lexicographic_order():
     check(lambda x: x.unique(dim=0, return_inverse=True, return_counts=True), integers(2, 90, 5).float())
 
 
-def test_histograms():
-    check(lambda x: [x.histc(7), x.histogram(5, density=True), (x * x).long().bincount(x)], normal(300))
+@pytest.mark.parametrize("count", [5, 300])
+def test_histograms(count):
+    check(lambda x: [x.histc(7), x.histogram(5, density=True), (x * x).long().bincount(x)], normal(count))
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])

@@ -232,7 +232,9 @@ class _Kernel:
             count = self._argument("i64", span_of(address)[1])
             return f"gathered({self._pointer(address)}, {count}, {uses[0]}, {uses[1]})"
         if formula == "checked_index":
-            return f"checked_index({self._argument('i64*', IndexErrors())}, {', '.join(uses)})"
+            check = f"checked_index({self._argument('i64*', IndexErrors())}, {', '.join(uses)})"
+            # A thread past the last row holds reductions of nothing, which must raise no alarm.
+            return f"j % KEPT_VECTOR < cursor.row.count ? {check} : -1" if self._reduced else check
         function = _OWN_FORMULAS.get(formula) or f"formulas::{formula}"
         return f"in_register<{result}>({function}({', '.join(uses)}))"
 

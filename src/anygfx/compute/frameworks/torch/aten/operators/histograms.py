@@ -75,6 +75,10 @@ def _outer_edges(samples: Value, limits: Limits, margin: float) -> tuple[Value, 
     return where(is_point, subtract(low, margin), low), where(is_point, add(high, margin), high)
 
 
+def _only_between(low: Value, high: Value, samples: Value, bins: Value) -> Value:
+    return where(logical_and(greater_equal(samples, low), less_equal(samples, high)), bins, -1)
+
+
 def _check_bin_count(count: int) -> None:
     if count < 1:
         raise RuntimeError(f"bins must be > 0, but got {count}")
@@ -89,8 +93,7 @@ def _histc(x: Value, count: int = 100, least: float = 0, most: float = 0) -> Val
     bins = minimum(
         cast(divide(multiply(subtract(samples, low), count), subtract(high, low)), INT64), count - 1
     )
-    is_inside = logical_and(greater_equal(samples, low), less_equal(samples, high))
-    return cast(count_labels(where(is_inside, bins, -1), count), x.dtype)
+    return cast(count_labels(_only_between(low, high, samples, bins), count), x.dtype)
 
 
 def _coordinates(x: Value, dimensions: int) -> list[Value]:
@@ -125,8 +128,8 @@ def _bins(samples: Value, edges: Value) -> Value:
     if edges.ndim != 1 or edges.dtype != samples.dtype:
         raise RuntimeError("torch.histogram: bins must be a vector, with the dtype of the input")
     _check_bin_count(edges.size - 1)
-    is_last = equal(samples, views.select(edges, 0, edges.size - 1))
-    return where(is_last, edges.size - 2, subtract(searchsorted(edges, samples, right=True), 1))
+    bins = minimum(subtract(searchsorted(edges, samples, right=True), 1), edges.size - 2)
+    return _only_between(views.select(edges, 0, 0), views.select(edges, 0, edges.size - 1), samples, bins)
 
 
 @lowering("_histogramdd_from_bin_tensors", checks_arguments=True)
