@@ -1,3 +1,4 @@
+import copy
 from functools import partial
 
 import pytest
@@ -7,6 +8,7 @@ pytestmark = pytest.mark.usefixtures("device")
 
 import torch.nn.functional as F  # noqa: E402
 from compute.frameworks.aten.against_cpu import check, launches, normal, with_gradients  # noqa: E402
+from torch import nn  # noqa: E402
 
 import anygfx.torch  # noqa: E402, F401
 
@@ -25,13 +27,20 @@ LAYERS = {
     ),
     "empty batch": (F.conv2d, [(0, 4, 7, 6), (6, 4, 3, 3), (6,)], 2),
     "max_pool2d": (partial(F.max_pool2d, kernel_size=3, stride=2, padding=1, ceil_mode=True), [IMAGE], 2),
-    "max_pool3d": (partial(F.max_pool3d, kernel_size=3, stride=1, padding=1, dilation=2), [(2, 5, 5, 6)], 4),
+    "max_pool3d": (partial(F.max_pool3d, kernel_size=3, stride=1, padding=1, dilation=2), [(2, 5, 5, 6)], 2),
     "avg_pool2d": (partial(F.avg_pool2d, kernel_size=3, padding=1, count_include_pad=False), [IMAGE], 3),
     "adaptive_avg": (partial(F.adaptive_avg_pool2d, output_size=(3, 8)), [IMAGE], 3),
     "global_avg": (partial(F.adaptive_avg_pool2d, output_size=1), [IMAGE], 2),
     "adaptive_max": (partial(F.adaptive_max_pool2d, output_size=(3, 4)), [IMAGE], 2),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), [IMAGE, (4,), (4,)], 2),
     "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), [IMAGE, (4,), (4,)], 6),
+    "nearest": (partial(F.interpolate, scale_factor=1.7), [IMAGE], 2),
+    "bicubic": (partial(F.interpolate, size=(9, 4), mode="bicubic"), [IMAGE], 2),
+    "antialiased": (partial(F.interpolate, size=(3, 8), mode="bilinear", antialias=True), [IMAGE], 2),
+    "trilinear": (partial(F.interpolate, size=4, mode="trilinear", align_corners=True), [(1, *IMAGE)], 2),
+    "replicate": (partial(F.pad, pad=(2, -1, 1, 3), mode="replicate"), [IMAGE], 2),
+    "circular": (partial(F.pad, pad=(2, -1, 1, 3), mode="circular"), [IMAGE], 16),
+    "fold": (partial(F.fold, output_size=(5, 4), kernel_size=2, padding=1, stride=(2, 1)), [(2, 8, 15)], 3),
 }
 
 
@@ -63,6 +72,69 @@ def test_a_layer_keeps_channels_last(name):
     x = normal(*IMAGE).contiguous(memory_format=torch.channels_last)
     y, _ = check(with_gradients(function), x, *(normal(*shape) for shape in shapes[1:]))
     assert y.is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_a_grid_samples_inside_and_outside_the_image(mode, padding, align_corners):
+    def transformed(x, theta):
+        grid = F.affine_grid(theta, (2, 4, 3, 5), align_corners)
+        return F.grid_sample(x, grid, mode, padding, align_corners)
+
+    check(with_gradients(transformed), normal(*IMAGE), normal(2, 2, 3))
+
+
+@pytest.mark.sampled
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_layer_learns_from_packed_sequences(kind, bias):
+    layer = kind(3, 4, bias=bias, bidirectional=True)
+
+    def run(x):
+        moved = copy.deepcopy(layer).to(x.device)
+        packed = nn.utils.rnn.pack_padded_sequence(x, [2, 3], enforce_sorted=False)
+        y, _ = nn.utils.rnn.pad_packed_sequence(moved(packed)[0])
+        return y, torch.autograd.grad(y.square().sum(), list(moved.parameters()))
+
+    check(run, normal(3, 2, 3))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_transformer_takes_masks(training):
+    model = nn.Transformer(16, 2, 1, 1, 32, dropout=0, batch_first=True).train(training)
+
+    def run(source, target, is_padding):
+        causal = nn.Transformer.generate_square_subsequent_mask(3, source.device)
+        masks = {"src_key_padding_mask": is_padding, "memory_key_padding_mask": is_padding}
+        return copy.deepcopy(model).to(source.device)(source, target, tgt_mask=causal, **masks)
+
+    arguments = normal(2, 5, 16), normal(2, 3, 16), torch.arange(5) >= torch.tensor([[5], [3]])
+    check(with_gradients(run) if training else torch.no_grad()(run), *arguments)
+
+
+@pytest.mark.slow
+def test_ctc_takes_repeated_labels_and_targets_that_are_empty_or_too_long():
+    def loss(x, targets):
+        return F.ctc_loss(
+            x.log_softmax(2), targets, [6, 4, 5, 2], [3, 2, 0, 3], 1, "none", zero_infinity=True
+        )
+
+    check(with_gradients(loss), normal(6, 4, 5), torch.tensor([2, 2, 3, 4, 0, 2, 3, 4]))
+
+
+@pytest.mark.slow
+def test_a_list_of_labels_ends_at_the_first_negative_one():
+    targets = torch.tensor([[3, 1, -1, 2], [-1, 0, 0, 0], [2, 2, 0, -1]])
+    check(with_gradients(partial(F.multilabel_margin_loss, reduction="none")), normal(3, 4), targets)
+
+
+@pytest.mark.slow
+def test_weight_norm_has_gradients():
+    check(with_gradients(lambda v, g: torch._weight_norm(v, g, 0)), normal(4, 3, 2), normal(4, 1, 1))
 
 
 def test_max_pooling_picks_the_first_maximum_or_the_last_nan():
@@ -105,6 +177,11 @@ def test_the_mean_loss_of_many_float16_pixels_has_a_gradient():
         (lambda x: F.conv2d(x, x.half()), RuntimeError, r"weight type \(torch.float16\) should be the same"),
         (lambda x: F.max_pool2d(x, 9), RuntimeError, "Output size is too small"),
         (lambda x: F.avg_pool2d(x, 2, padding=2), RuntimeError, "at most half of effective kernel size"),
+        (
+            lambda x: F.max_unpool2d(x, torch.full_like(x, 168, dtype=torch.long), 2).cpu(),
+            RuntimeError,
+            "index 168 is out of bounds",
+        ),
         (
             lambda x: F.nll_loss(x[0, 0], torch.arange(7, device=x.device)).item(),
             IndexError,

@@ -27,7 +27,16 @@ from anygfx.compute.frameworks.torch.aten.bands import (
 from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
 from anygfx.compute.frameworks.torch.aten.tracer import table
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import add, divide, equal, less, multiply, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    add,
+    divide,
+    equal,
+    less,
+    logical_or,
+    multiply,
+    negative,
+    subtract,
+)
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64, is_integer
@@ -125,9 +134,11 @@ def _maximum_and_index(x: Value, values: Value, positions: Sequence[Value]) -> t
     steps = zip(positions, dense_strides(lengths), strict=True)
     flat = functools.reduce(add, [multiply(cast(at, index_type(size)), step) for at, step in steps])
     maximum = reduce("maximum", values, axes)
-    rank = where(pointwise("isnan", values), subtract(-1, flat), where(equal(values, maximum), flat, size))
-    best = reduce("minimum", rank, axes)
-    index = where(less(best, 0), subtract(-1, best), best)
+    # A NaN's index is inverted, which puts it before all others, and the last NaN first.
+    is_nan = pointwise("isnan", values)
+    key = pointwise("bitwise_xor", flat, negative(cast(is_nan, flat.dtype)))
+    best = reduce("minimum", where(logical_or(is_nan, equal(values, maximum)), key, size), axes)
+    index = where(less(best, 0), pointwise("invert", best), best)
     return (
         in_format_of(x, views.squeeze(maximum, axes)),
         in_format_of(x, views.squeeze(index, axes), INT64),
@@ -230,6 +241,16 @@ def _fractional_gradient(
     first = -len(output_size)
     planes = x.new_zeros(x.shape).flatten(first)
     return planes.scatter_add(-1, indices.flatten(first), grad.flatten(first)).view(x.shape)
+
+
+@decomposition("max_unpool2d", "max_unpool3d")
+def _max_unpool(x: torch.Tensor, indices: torch.Tensor, output_size: Sizes, *_: Any) -> torch.Tensor:
+    """PyTorch's decomposition lets an index that is out of range write to the next plane."""
+    if indices.shape != x.shape or indices.dtype != torch.int64:
+        raise RuntimeError(f"Expected int64 indices of shape {list(x.shape)}, but got {list(indices.shape)}")
+    first = -len(output_size)
+    planes = x.new_zeros((*x.shape[:first], math.prod(output_size)))
+    return planes.scatter(-1, indices.flatten(first), x.flatten(first)).unflatten(-1, output_size)
 
 
 def _define(rank: int) -> None:
