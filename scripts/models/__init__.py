@@ -1,0 +1,1 @@
+"""The scenarios of check_models.py."""
