@@ -39,7 +39,6 @@ LAYERS = {
     "antialiased": (partial(F.interpolate, size=(3, 8), mode="bilinear", antialias=True), [IMAGE], 2),
     "trilinear": (partial(F.interpolate, size=4, mode="trilinear", align_corners=True), [(1, *IMAGE)], 2),
     "replicate": (partial(F.pad, pad=(2, -1, 1, 3), mode="replicate"), [IMAGE], 2),
-    "circular": (partial(F.pad, pad=(2, -1, 1, 3), mode="circular"), [IMAGE], 16),
     "fold": (partial(F.fold, output_size=(5, 4), kernel_size=2, padding=1, stride=(2, 1)), [(2, 8, 15)], 3),
 }
 
@@ -135,6 +134,10 @@ def test_a_list_of_labels_ends_at_the_first_negative_one():
 @pytest.mark.slow
 def test_weight_norm_has_gradients():
     check(with_gradients(lambda v, g: torch._weight_norm(v, g, 0)), normal(4, 3, 2), normal(4, 1, 1))
+
+
+def test_circular_padding_reads_nothing_unwritten():
+    check(with_gradients(partial(F.pad, pad=(2, -1, 1, 3), mode="circular")), normal(*IMAGE))
 
 
 def test_max_pooling_picks_the_first_maximum_or_the_last_nan():
