@@ -67,6 +67,7 @@ def test_a_cpu_program_is_unchanged_and_opens_no_gpu():
         assert not torch.anygfx.is_initialized()
 
         if not torch.anygfx.is_available():
+            assert torch.accelerator.current_accelerator() is None
             try:
                 torch.ones(1).to("anygfx")
             except RuntimeError as error:

@@ -174,3 +174,20 @@ def test_dlpack_shares_the_memory(device, gpu):
     tensor[0].copy_(torch.tensor(9.0))
     assert array.numpy().tolist() == [9, 3, 5]
     assert [(view.device, view.tolist()) for view in same] == [(device, [9, 3, 5])] * 2
+
+
+@pytest.mark.slow
+def test_a_pretrained_model_loads_changes_mode_and_saves(device, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    pytest.importorskip("accelerate")
+    config = transformers.LlamaConfig(
+        num_hidden_layers=1, hidden_size=8, intermediate_size=8, num_attention_heads=2, vocab_size=10
+    )
+    config.tie_word_embeddings = True
+    original, load = transformers.LlamaForCausalLM(config), transformers.LlamaForCausalLM.from_pretrained
+    original.save_pretrained(tmp_path / "cpu")
+    for model in (load(tmp_path / "cpu", device_map="anygfx"), load(tmp_path / "cpu").to("anygfx")):
+        assert model.train().eval().device == device
+        assert model.lm_head.weight is model.model.embed_tokens.weight
+        model.save_pretrained(tmp_path / "device")
+        torch.testing.assert_close(load(tmp_path / "device").state_dict(), original.state_dict())

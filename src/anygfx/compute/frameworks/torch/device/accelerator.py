@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
+
 from anygfx.compute.frameworks.torch.device import internals, memory, module, streams
-from anygfx.compute.frameworks.torch.device.current import is_open
+from anygfx.compute.frameworks.torch.device.current import NAME, is_available, is_open
 from anygfx.compute.frameworks.torch.device.library import intercept
 from anygfx.compute.frameworks.torch.device.slot import SharedSlot
 
@@ -15,6 +17,7 @@ from anygfx.compute.frameworks.torch.device.slot import SharedSlot
 _ANSWERS: dict[str, Callable[..., Any]] = {
     "emptyCache": memory.empty_cache,
     "emptyHostCache": lambda: None,
+    "getAccelerator": lambda: torch.device(NAME) if is_available() else None,
     "getDeviceStats": memory.memory_stats,
     "getMemoryInfo": memory.mem_get_info,
     "getStream": streams.current_stream,

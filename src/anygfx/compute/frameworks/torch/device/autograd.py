@@ -13,8 +13,10 @@ from typing import Any
 import torch
 
 from anygfx.compute.frameworks.torch.device import internals
-from anygfx.compute.frameworks.torch.device.current import is_open
+from anygfx.compute.frameworks.torch.device.current import NAME, is_open
 from anygfx.compute.frameworks.torch.device.slot import SharedSlot
+
+_NO_STREAM = "opt_ready_stream && opt_parent_stream"  # the assertion that autograd then fails
 
 
 def start_without_device_threads() -> None:
@@ -26,8 +28,16 @@ def start_without_device_threads() -> None:
 def replace_engine(slot: SharedSlot | None) -> None:
     class Engine(internals.Engine):
         def run_backward(self, tensors: Sequence[Any], *arguments: Any, **options: Any) -> Any:
-            with _setting_for(tensors, slot):
-                return super().run_backward(tensors, *arguments, **options)
+            try:
+                with _setting_for(tensors, slot):
+                    return super().run_backward(tensors, *arguments, **options)
+            except RuntimeError as error:
+                if slot and _NO_STREAM in str(error):
+                    raise RuntimeError(
+                        f"one backward pass can't span {slot.native!r} and {NAME!r}, since PyTorch serves "
+                        "one accelerator at a time. Keep the graph on one of them, with its loss."
+                    ) from error
+                raise
 
     internals.set_engine(Engine())
 

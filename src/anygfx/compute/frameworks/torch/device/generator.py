@@ -8,7 +8,7 @@ import torch
 
 from anygfx.compute.frameworks.torch.device.current import NAME, check_index
 
-_Native = torch.Generator
+_Native: Any = torch.Generator
 
 
 class DeviceGenerator(_Native):

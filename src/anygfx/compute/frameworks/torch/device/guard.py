@@ -56,9 +56,9 @@ def answer_without_python() -> None:
 
 def _replace_methods(table_pointer: ctypes.c_size_t, function: int) -> None:
     """PyTorch's table is read-only, so the guard gets a copy."""
-    header_bytes, table_type = _HEADER_WORDS * ctypes.sizeof(ctypes.c_size_t), ctypes.c_size_t * _TABLE_WORDS
-    table = table_type.from_address(_permanent_page())
-    table[:] = table_type.from_address(table_pointer.value - header_bytes)[:]
+    header_bytes = _HEADER_WORDS * ctypes.sizeof(ctypes.c_size_t)
+    table = (ctypes.c_size_t * _TABLE_WORDS).from_address(_permanent_page())
+    ctypes.memmove(table, table_pointer.value - header_bytes, ctypes.sizeof(table))
     for place, is_replaced in enumerate(METHODS.values(), _HEADER_WORDS):
         if is_replaced:
             table[place] = function

@@ -6,11 +6,11 @@ from anygfx.compute.frameworks.torch.device import (  # noqa: F401 (some only re
     accelerator,
     autocast,
     autograd,
-    checkpoints,
     exchange,
     factories,
     generator,
     guard,
+    hugging_face,
     internals,
     module,
     pinning,
@@ -32,8 +32,8 @@ def install(native: str | None, slot: SharedSlot | None) -> None:
     autograd.replace_engine(slot)
     accelerator.answer_for_accelerator(slot)
     autocast.register_autocast()
-    checkpoints.intercept_safetensors()
     exchange.intercept_exports()
     generator.replace_generator()
-    pinning.pin_for(native)
+    hugging_face.teach_libraries()
+    pinning.pin_for(native, slot)
     storages.guard_storages()

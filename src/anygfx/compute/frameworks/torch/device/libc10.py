@@ -20,7 +20,7 @@ class Libc10(NamedTuple):
 
     def address_of(self, symbol: str) -> int | None:
         with contextlib.suppress(OSError, ValueError):
-            return ctypes.addressof(ctypes.c_byte.in_dll(ctypes.CDLL(self.path), symbol))
+            return ctypes.addressof(ctypes.c_byte.in_dll(ctypes.CDLL(str(self.path)), symbol))
         return None
 
     def variables(self) -> NDArray[np.uint8]:

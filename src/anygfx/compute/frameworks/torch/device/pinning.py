@@ -7,12 +7,13 @@ import warnings
 import torch
 from torch import Tensor
 
-from anygfx.compute.frameworks.torch.device.current import NAME
+from anygfx.compute.frameworks.torch.device.current import NAME, is_open
 from anygfx.compute.frameworks.torch.device.internals import cpu_kernel
 from anygfx.compute.frameworks.torch.device.library import implement
+from anygfx.compute.frameworks.torch.device.slot import SharedSlot
 
 
-def pin_for(native: str | None) -> None:
+def pin_for(native: str | None, slot: SharedSlot | None) -> None:
     """With a native accelerator, it pins as before. Else a pinned tensor is a copy that bears a mark.
 
     The device's transfers have finished when they return, so they are right from any memory.
@@ -35,6 +36,9 @@ def pin_for(native: str | None) -> None:
     def check(tensor: Tensor, device: torch.device | None = None) -> bool:
         if device is not None and device.type != NAME:
             return is_pinned(tensor, device)
+        if slot and not is_open():
+            with slot.lent():
+                return is_pinned(tensor)
         if native:  # by the method, so that its warning is Python's and meets the filter
             return tensor.is_pinned(native)
         return hasattr(tensor.untyped_storage(), "is_marked_pinned")

@@ -1,16 +1,16 @@
-"""`safetensors.torch.load_file(..., device="anygfx")`. That library knows only a fixed list of devices."""
+"""Makes "anygfx" known to those of Hugging Face's libraries that accept only a fixed list of devices."""
 
 from __future__ import annotations
 
-import importlib
-import importlib.util
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from anygfx.compute.frameworks.torch.device.current import NAME
+from anygfx.compute.frameworks.torch.device.import_hook import when_imported
 from anygfx.compute.frameworks.torch.device.library import intercept
 
 
@@ -37,10 +37,9 @@ class _MovingReader:
         return {name: self.get_tensor(name) for name in self._reader.offset_keys()}
 
 
-def intercept_safetensors() -> None:
+def _teach_safetensors(module: ModuleType) -> None:
     """Replaces the reader and not `load_file`, which a program may have imported already."""
-    if importlib.util.find_spec("safetensors"):
-        intercept(importlib.import_module("safetensors.torch"), "safe_open", _open)
+    intercept(module, "safe_open", _open)
 
 
 def _open(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
@@ -48,3 +47,24 @@ def _open(original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     if device.partition(":")[0] != NAME:
         return original(*arguments, **options)
     return _MovingReader(original(*arguments, **options | {"device": "cpu"}), torch.device(device))
+
+
+def _teach_kernels(module: ModuleType) -> None:
+    """Transformers asks `kernels` for faster layers in `train` and `eval`. Finding none changes nothing."""
+    if hasattr(module, "_validate_device_type"):
+        intercept(module, "_validate_device_type", _accept_the_device)
+
+
+def _accept_the_device(original: Callable[[str], None], device_type: str) -> None:
+    if device_type != NAME:
+        original(device_type)
+
+
+def teach_libraries() -> None:
+    when_imported(
+        {
+            "safetensors.torch": _teach_safetensors,
+            "kernels._internals.layer.kernelize": _teach_kernels,
+            "kernels.layer.kernelize": _teach_kernels,  # where earlier releases have it
+        }
+    )
