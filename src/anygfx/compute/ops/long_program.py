@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from anygfx.compute.ops.expressions import index_errors
-from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.ops.plan import Plan, tensors_in
 from anygfx.compute.ops.program import Program
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.memory import Memory
@@ -22,9 +22,9 @@ class LongProgram(Program):
         first: dict[int, int] = {}
         last: dict[int, int] = {}
         for step, launch in enumerate(launch for launch in plan.launches if launch.workgroups):
-            for slot in (argument.slot for argument in launch.arguments if isinstance(argument, Tensor)):
-                first.setdefault(slot, step)
-                last[slot] = step
+            for tensor in tensors_in(launch.arguments):
+                first.setdefault(tensor.slot, step)
+                last[tensor.slot] = step
 
         offsets: defaultdict[int, list[int]] = defaultdict(list)
         for slot, base in self._offsets:

@@ -6,7 +6,7 @@ Addresses and scalars are numbered slots that each call fills, so a plan is made
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -62,6 +62,12 @@ class TensorMap(NamedTuple):
     box: Shape
 
 
+class Words(NamedTuple):
+    """A structure, or an array of them, whose fields are arguments of 64 bits."""
+
+    fields: tuple[Argument, ...]
+
+
 class Scalar(NamedTuple):
     """A double whose value will be in `slot`."""
 
@@ -79,11 +85,19 @@ class IndexErrors:
 
 
 # An int is a constant 64-bit word.
-Argument = Tensor | TensorMap | Scalar | Bits | IndexErrors | float | None
+Argument = Tensor | TensorMap | Words | Scalar | Bits | IndexErrors | float | None
 Defines = dict[str, int | str | DType]  # a kernel's compile-time constants
 Factor = tuple[Scalar | float, Scalar | float]  # real and imaginary parts
 ONE: Factor = (1.0, 0.0)
 ZERO: Factor = (0.0, 0.0)
+
+
+def tensors_in(arguments: Sequence[Argument]) -> Iterator[Tensor]:
+    for argument in arguments:
+        if isinstance(argument, Words):
+            yield from tensors_in(argument.fields)
+        elif isinstance(argument, Tensor | TensorMap):
+            yield argument.tensor if isinstance(argument, TensorMap) else argument
 
 
 class KernelSource(NamedTuple):

@@ -22,6 +22,7 @@ from anygfx.compute.ops.expressions.terms import (
     restrided,
     tensor_at,
     whole,
+    with_leaves,
 )
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.layout import Layout, Shape, dense
@@ -31,6 +32,7 @@ _MOST_SHARED_COST = 7
 _MOST_BROADCAST_COST = 24
 # A term beyond these is stored, and its user starts afresh.
 _MOST_LOADS, _MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 16, 600, 40
+_LEAST_SPARSITY = 8  # a gather that takes fewer than one element in this many computes just those
 
 
 def plan_values(
@@ -77,8 +79,7 @@ class _Schedule:
         roots = [*results, *(value for _, value in updates)]
         order = _operands_first(roots)
         self._uses, self._in_memory = _demands(order, roots, results)
-        # The only result may be assembled where it is wanted.
-        self._homes = {value: tensor for tensor, value in updates} if len(roots) == 1 else {}
+        self._homes = {value: tensor for tensor, value in updates}  # where each may be assembled
         self._inputs = [node for node in order if isinstance(node, nodes.Input)]
         for node in order:
             if isinstance(node, nodes.Call):
@@ -156,9 +157,7 @@ class _Schedule:
         if isinstance(node, nodes.Reduce):
             return self._reduced(node)
         if isinstance(node, nodes.Gather):
-            source, *indices = node.operands
-            term = gather_term(self._memory_of(source), [self._terms[index] for index in indices], node.ndim)
-            return self._stored_if_worthwhile(node, term)
+            return self._stored_if_worthwhile(node, self._gathered(node))
         if isinstance(node, nodes.Reinterpreted):
             return self._reinterpreted(node)
         assert isinstance(node, nodes.Assembled)
@@ -196,6 +195,14 @@ class _Schedule:
             self._uses[node] > 1 and node.size <= source.size and _is_worth_sharing(viewed[0], node.shape)
         )
         return self._stored(viewed[0], packed_like(node)) if is_shared else viewed[0]
+
+    def _gathered(self, node: nodes.Gather) -> Term:
+        """A few elements of a large array are computed from the same elements of its operands."""
+        source, *indices = node.operands
+        term, places = self._terms[source], [self._terms[index] for index in indices]
+        if not (_takes_few(node) and all(access.kind == "load" for access in term.leaves)):
+            term = leaf(self._memory_of(source))
+        return with_leaves(term, lambda access: gather_term(access, places, node.ndim), {})
 
     def _reinterpreted(self, node: nodes.Reinterpreted) -> Term:
         (source,) = node.operands
@@ -283,7 +290,9 @@ class _Schedule:
         alone, written = Group(shape, [store], split), store.allocation
         read = [access.source for access in store.term.leaves if isinstance(access.source, Allocation)]
         earliest = max([written.step, *written.readers, *(allocation.step for allocation in read)])
-        near = {earliest, *(step for allocation in read for step in allocation.readers)} if may_join else ()
+        # Sharing one number, such as a gradient's scale, is no reason for large stores to share a kernel.
+        shared = [allocation for allocation in read if allocation.layout.size > 1]
+        near = {earliest, *(step for allocation in shared for step in allocation.readers)} if may_join else ()
         for step in sorted(step for step in near if step >= max(earliest, 0)):
             group = self._steps[step]
             if isinstance(group, Group) and (joined := group.joined(alone)):
@@ -302,6 +311,10 @@ class _Schedule:
     def _note_read(allocation: Allocation, step: int) -> None:
         allocation.is_needed = True
         allocation.readers.append(step)
+
+
+def _takes_few(node: Value) -> bool:
+    return isinstance(node, nodes.Gather) and node.size * _LEAST_SPARSITY <= node.operands[0].size
 
 
 def _is_large(term: Term) -> bool:
@@ -338,7 +351,7 @@ def _demands(
         uses.update(set(node.operands))
         if isinstance(node, nodes.Call):
             in_memory.update(node.operands)
-        elif isinstance(node, nodes.Gather | nodes.Reinterpreted) or (
+        elif (isinstance(node, nodes.Gather | nodes.Reinterpreted) and not _takes_few(node)) or (
             is_view and node in in_memory and node.size >= node.operands[0].size
         ):
             in_memory.add(node.operands[0])

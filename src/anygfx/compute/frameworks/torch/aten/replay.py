@@ -129,9 +129,14 @@ def _describe(
                 signature.append(argument if kind is int else argument.hex())
         elif isinstance(argument, list | tuple):
             signature += (list, len(argument))
-            _describe(argument, signature, values, tensors, False)
+            _describe(argument, signature, values, tensors, takes_numbers and _are_factors(argument))
         else:
             signature.append(torch.Generator if isinstance(argument, torch.Generator) else repr(argument))
+
+
+def _are_factors(argument: Any) -> bool:
+    """A list of integers may be a shape, on which a plan depends, but a list of floats is none."""
+    return isinstance(argument, list) and bool(argument) and type(argument[0]) is float
 
 
 def _prepared(
@@ -233,6 +238,8 @@ class _Inputs:
     def traced(self, argument: Any) -> Any:
         if self._takes_numbers and type(argument) in (int, float):
             return self._number(Number, type(argument) is float)
+        if _are_factors(argument):
+            return [self.traced(item) for item in argument]
         return mapped(lambda item: self._tensor(item) if isinstance(item, Tensor) else item, argument)
 
     def updates(self) -> list[tuple[planning.Tensor, Value]]:
@@ -271,8 +278,12 @@ def _with_lazy_bits(real: Tensor, value: Value) -> Value:
     return graph.pointwise("negative", value) if real.is_neg() else value
 
 
+class TwoDevices(RuntimeError):
+    pass
+
+
 def _two_devices(other: str) -> RuntimeError:
-    return RuntimeError(
+    return TwoDevices(
         f"Expected all tensors to be on the same device, but found at least two devices, "
         f"{NAME}:0 and {other}!"
     )
