@@ -10,6 +10,7 @@ import pytest
 import anygfx
 from anygfx.binary.code_object import CodeObject
 from anygfx.compiler import Clang
+from anygfx.compute.ops import axes
 from anygfx.compute.ops.attention import tiles, variants
 from anygfx.compute.ops.attention.cases import HEADS_INSIDE, AttentionCase
 from anygfx.compute.ops.attention.functions import BACKWARD, FORWARD
@@ -116,6 +117,15 @@ def test_the_pipeline_with_two_buffers(monkeypatch):
     finally:
         variants.variant_for.cache_clear()
         PROGRAMS[gpu].clear()
+
+
+@pytest.mark.slow
+def test_indices_of_64_bits(gpu, monkeypatch):
+    monkeypatch.setattr(axes, "NARROW_LIMIT", 0)
+    case = AttentionCase(
+        (1, 2, 260, 4), 260, group=2, causal=True, mask_shape=(260,), dropout=0.2, backward=True
+    )
+    assert run_case(case, gpu).problems == ()
 
 
 def test_logits_that_keep_growing_or_are_huge(gpu):
