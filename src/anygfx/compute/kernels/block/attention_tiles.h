@@ -51,8 +51,8 @@ template <int Size> struct Sums {
 // which on AMD needs a second image with K_PACK rows interleaved. Rows past the end are zero or repeat the last.
 template <int Size, bool ForScoring, bool ForSumming> struct Stream {
   static constexpr bool HAS_PACKS = ForSumming && Engine::K_PACK > 1, HAS_ROWS = ForScoring || (ForSumming && !HAS_PACKS);
-  static constexpr int PADDED = Engine::padded(Size), PITCH = PADDED + Engine::PADDING, DEPTH = HAS_PACKS ? Engine::K_PACK : 1;
-  static constexpr int PACK_PITCH = HAS_PACKS ? PADDED * DEPTH : PITCH;
+  static constexpr int PADDED = Engine::padded(Size), PITCH = PADDED + Engine::PADDING;
+  static constexpr int DEPTH = HAS_PACKS ? Engine::K_PACK : 1, PACK_PITCH = HAS_PACKS ? PADDED * DEPTH : PITCH;
   static constexpr int ROWS_SIZE = HAS_ROWS ? TILE_COLUMNS * PITCH : 0, PACKS_SIZE = HAS_PACKS ? TILE_COLUMNS * PADDED : 0;
 
   // In each round, a thread takes WIDTH elements from each of DEPTH rows.

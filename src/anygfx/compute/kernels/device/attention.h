@@ -27,9 +27,10 @@ struct Parameters {
 // Workgroups take a band of matrices at a time, so that those in flight share their operands in cache. Within a
 // band the tiles go in order, which lets a causal kernel start its longest ones first.
 struct Place {
+  const Parameters& p;
   Index matrix, tile, split;
 
-  ANYGFX_FUNCTION Place(const Parameters& p) {
+  ANYGFX_FUNCTION Place(const Parameters& p) : p(p) {
     Index number = workgroup_index();
     matrix = p.band.take_from(number);
     split = p.splits.take_from(number);
@@ -38,15 +39,14 @@ struct Place {
   }
 
   // This workgroup's share of its tile's steps.
-  ANYGFX_FUNCTION Steps share_of(const Parameters& p, Steps all) const {
+  ANYGFX_FUNCTION Steps share_of(Steps all) const {
     Index per_split = max(all.end - all.begin, Index(0)) + p.splits.value - 1;
     p.splits.take_from(per_split);
     return {all.begin + split * per_split, min(all.begin + (split + 1) * per_split, all.end)};
   }
 
-  template <int Operand, class T> ANYGFX_FUNCTION T* matrix_of(const Parameters& p, T* operand) const {
-    return operand + p.batch.offsets(matrix)[Operand];
-  }
+  // Where this matrix starts in an operand.
+  ANYGFX_FUNCTION Index operator[](int operand) const { return p.batch.offsets(matrix)[operand]; }
 };
 
 // What the mask adds to a thread's logits. The mask has `columns` left, which are `stride` apart.
@@ -65,8 +65,8 @@ struct MaskAddends {
   template <bool Dense, class RowOf> ANYGFX_FUNCTION void read(RowOf mask_row, Index stride, Index columns) {
     const Index first = Engine::first_score();
     for_scores([&](int i, int j) {
-      const Index column = Engine::score_offset(j);
-      const Sum given = convert<Sum>((mask_row(i) + first * stride)[Dense ? column : min(column, columns - 1 - first) * stride]);
+      const Index column = Engine::score_offset(j), offset = Dense ? column : min(column, columns - 1 - first) * stride;
+      const Sum given = convert<Sum>((mask_row(i) + first * stride)[offset]);
       addends[i][j] = ADDITIVE_MASK ? given : given != 0 ? 0 : -math::infinity<Sum>();
     });
   }
@@ -97,8 +97,9 @@ struct QueryRows {
     }
   };
 
-  ANYGFX_FUNCTION QueryRows(const Parameters& p, const Place& place)
-      : p(p), matrix(place.matrix), first((p.tiles.value - 1 - place.tile) * TILE_ROWS), count(p.queries * p.group.value - first) {
+  ANYGFX_FUNCTION QueryRows(const Place& place)
+      : p(place.p), matrix(place.matrix), first((p.tiles.value - 1 - place.tile) * TILE_ROWS),
+        count(p.queries * p.group.value - first) {
     const int wave_row = first_wave_row();
     keys_seen_by_all = keys_seen_by(wave_row);
     keys_seen_by_any = wave_row < count ? keys_seen_by(wave_row + Engine::WAVE_ROWS - 1) : 0;
@@ -118,7 +119,9 @@ struct QueryRows {
     return p.query_number(matrix, at.head, at.query);
   }
 
-  ANYGFX_FUNCTION Index keys_seen_by(int row) const { return min((*this)[row].query + 1, p.keys - p.lookahead) + p.lookahead; }
+  ANYGFX_FUNCTION Index keys_seen_by(int row) const {
+    return min((*this)[row].query + 1, p.keys - p.lookahead) + p.lookahead;
+  }
   ANYGFX_FUNCTION Steps steps() const { return {0, steps_over(keys_seen_by(TILE_ROWS - 1))}; }
 
   ANYGFX_FUNCTION MaskAddends addends(const Mask* mask, Index first_key) const {
@@ -141,7 +144,9 @@ template <class Keys, class Values> struct KeysAndValues {
     typename Values::Tile values;
     KeptBits<TILE_ROWS, TILE_COLUMNS> kept;
 
-    ANYGFX_FUNCTION bool is_kept(int i, int j) const { return kept.has(own_row(i), Engine::first_score(), Engine::score_offset(j)); }
+    ANYGFX_FUNCTION bool is_kept(int i, int j) const {
+      return kept.has(own_row(i), Engine::first_score(), Engine::score_offset(j));
+    }
   };
 
   // Calls `use(buffer, first_key)` for each step.

@@ -32,7 +32,8 @@ struct OnlineSoftmax {
     ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) lags |= largest[i] - rows[i].shift > SLACK;
     if (wave_ballot(lags)) {
       ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
-        const Sum peak = Engine::across_row(largest[i], Larger{}), shift = peak - rows[i].shift > SLACK ? peak : rows[i].shift;
+        const Sum peak = Engine::across_row(largest[i], Larger{});
+        const Sum shift = peak - rows[i].shift > SLACK ? peak : rows[i].shift;
         const Sum correction = weight_of(rows[i].shift, shift);
         rows[i] = {shift, rows[i].total * correction};
         ANYGFX_UNROLL for (Sum& sum : sums.values[i]) sum *= correction;
@@ -51,15 +52,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const Place place(p);
   if (place.matrix >= p.matrices) return;
   Lds& lds = lds_as<Lds>();
-  const QueryRows rows(p, place);
+  const QueryRows rows(place);
   const Dropout dropout(probability, seed, offset);
-  const Queries queries(lds.queries, [&](int i) { return place.matrix_of<QUERY>(p, query) + rows.offset<QUERY>(i); });
+  const Queries queries(lds.queries, [&](int i) { return query + place[QUERY] + rows.offset<QUERY>(i); });
 
   OnlineSoftmax softmax;
   Sums<VALUE_SIZE> sums;
   const auto attend = [&](const Streamed::Buffer& buffer, Index first_key) {
     if (first_key >= rows.keys_seen_by_any) return;
-    const MaskAddends addends = rows.addends(place.matrix_of<MASK>(p, mask), first_key);
+    const MaskAddends addends = rows.addends(mask + place[MASK], first_key);
     if (addends.hide_all_of_wave()) return;
     Scores scores;
     buffer.keys.score(queries, scores);
@@ -69,8 +70,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     for_scores([&](int i, int j) { scores[i][j] = buffer.is_kept(i, j) ? scores[i][j] : 0; });
     buffer.values.add_weighted(scores, sums);
   };
-  const Steps steps = place.share_of(p, rows.steps());
-  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, steps, attend);
+  const Steps steps = place.share_of(rows.steps());
+  Streamed::stream(rows, lds.buffers, key + place[KEY], value + place[VALUE], dropout, steps, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     const Statistics row = softmax.finish(i);
@@ -78,6 +79,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     const Index number = rows.number(own_row(i)) * p.splits.value + place.split;
     if (statistics && Engine::sum_column(0) == 0) statistics[number] = row;
     if (partial_sums) sums.store_row(i, partial_sums + number * VALUE_SIZE, dropout.factor);
-    else sums.store_row(i, place.matrix_of<OUT>(p, out) + rows.offset<OUT>(i), dropout.factor * row.normaliser());
+    else sums.store_row(i, out + place[OUT] + rows.offset<OUT>(i), dropout.factor * row.normaliser());
   }
 }

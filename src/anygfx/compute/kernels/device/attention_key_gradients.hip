@@ -33,7 +33,8 @@ struct Lds {
 struct Step {
   Index head, first_query;
 
-  ANYGFX_FUNCTION Step(const Parameters& p, Index number) : head(p.group.take_from(number)), first_query(number * TILE_COLUMNS) {}
+  ANYGFX_FUNCTION Step(const Parameters& p, Index number)
+      : head(p.group.take_from(number)), first_query(number * TILE_COLUMNS) {}
 
   template <int Operand> ANYGFX_FUNCTION Index offset(const Parameters& p) const {
     return head * p.head_strides[Operand] + first_query * p.row_strides[Operand];
@@ -51,9 +52,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const Dropout dropout(probability, seed, offset);
   const Index first_key = place.tile * TILE_ROWS, first_wave_key = first_key + first_wave_row();
   const auto own_key = [&](int i) { return anygfx::min(first_key + own_row(i), p.keys - 1); };
-  const Keys keys(lds.keys, [&](int i) { return place.matrix_of<KEY>(p, key) + own_key(i) * p.row_strides[KEY]; });
+  const Keys keys(lds.keys, [&](int i) { return key + place[KEY] + own_key(i) * p.row_strides[KEY]; });
 #if KEY_GRADIENT
-  const Values values(lds.values, [&](int i) { return place.matrix_of<VALUE>(p, value) + own_key(i) * p.row_strides[VALUE]; });
+  const Values values(lds.values, [&](int i) { return value + place[VALUE] + own_key(i) * p.row_strides[VALUE]; });
 #endif
 
   Queries queries;
@@ -62,8 +63,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const auto fetch = [&](Buffer& buffer, Index number) {
     const Step step(p, number);
     const Index count = p.queries - step.first_query;
-    queries.fetch(buffer.queries, place.matrix_of<QUERY>(p, query) + step.offset<QUERY>(p), p.row_strides[QUERY], count);
-    out_gradients.fetch(buffer.out_gradients, place.matrix_of<GRAD_OUT>(p, grad_out) + step.offset<GRAD_OUT>(p), p.row_strides[GRAD_OUT], count);
+    queries.fetch(buffer.queries, query + place[QUERY] + step.offset<QUERY>(p), p.row_strides[QUERY], count);
+    const In* const out_rows = grad_out + place[GRAD_OUT] + step.offset<GRAD_OUT>(p);
+    out_gradients.fetch(buffer.out_gradients, out_rows, p.row_strides[GRAD_OUT], count);
     carried = RowTerms::of({0, 0}, 0);  // which gives a query past the end no weight
     if (threadIdx.x < anygfx::min(count, Index(TILE_COLUMNS))) {
       carried = row_terms[p.query_number(place.matrix, step.head, step.first_query) + threadIdx.x];
@@ -71,11 +73,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   };
   const auto stage = [&](Buffer& buffer, Index number) {
     const Step step(p, number);
-    buffer.kept.draw(dropout, [&](int column) { return p.query_number(place.matrix, step.head, step.first_query + column); }, first_key);
+    const Index first_number = p.query_number(place.matrix, step.head, step.first_query);
+    buffer.kept.draw(dropout, [&](int column) { return first_number + column; }, first_key);
     queries.stage(buffer.queries);
     out_gradients.stage(buffer.out_gradients);
     if (const u32 column = threadIdx.x; column < TILE_COLUMNS) {
-      buffer.shifts[column] = carried.shift, buffer.log_totals[column] = carried.log_total, buffer.means[column] = carried.mean;
+      buffer.shifts[column] = carried.shift;
+      buffer.log_totals[column] = carried.log_total;
+      buffer.means[column] = carried.mean;
     }
   };
 
@@ -84,7 +89,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   const auto attend = [&](const Buffer& buffer, Index number) {
     const Step step(p, number);
     if (first_wave_key >= p.keys || step.first_query + TILE_COLUMNS <= first_wave_key - p.lookahead) return;
-    const auto mask_row = [&](int i) { return place.matrix_of<MASK>(p, mask) + step.offset<MASK>(p) + own_key(i) * p.mask_key_stride; };
+    const auto mask_row = [&](int i) { return mask + place[MASK] + step.offset<MASK>(p) + own_key(i) * p.mask_key_stride; };
     const MaskAddends addends(mask_row, p.row_strides[MASK], p.queries - step.first_query);
     if (addends.hide_all_of_wave()) return;
     Scores scores;
@@ -113,7 +118,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
 #endif
   };
   const Steps steps = {p.lookahead ? 0 : first_key / TILE_COLUMNS * p.group.value, steps_over(p.queries) * p.group.value};
-  pipeline(lds.buffers, place.share_of(p, steps), fetch, stage, attend);
+  pipeline(lds.buffers, place.share_of(steps), fetch, stage, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     const Index row = first_key + own_row(i), part = (place.matrix * p.keys + row) * p.splits.value + place.split;
@@ -122,10 +127,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
       if (KEY_GRADIENT) key_sums.store_row(i, partial_keys + part * HEAD_SIZE, scale);
       if (VALUE_GRADIENT) value_sums.store_row(i, partial_values + part * VALUE_SIZE, dropout.factor);
     } else {
-      if (KEY_GRADIENT) key_sums.store_row(i, place.matrix_of<GRAD_KEY>(p, grad_key) + row * p.row_strides[GRAD_KEY], scale);
-      if (VALUE_GRADIENT) {
-        value_sums.store_row(i, place.matrix_of<GRAD_VALUE>(p, grad_value) + row * p.row_strides[GRAD_VALUE], dropout.factor);
-      }
+      if (KEY_GRADIENT) key_sums.store_row(i, grad_key + place[GRAD_KEY] + row * p.row_strides[GRAD_KEY], scale);
+      In* const value_row = grad_value + place[GRAD_VALUE] + row * p.row_strides[GRAD_VALUE];
+      if (VALUE_GRADIENT) value_sums.store_row(i, value_row, dropout.factor);
     }
   }
 }

@@ -23,7 +23,9 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 
   Statistics whole = {LOWEST, 0};
   if constexpr (SOFTMAX) {
-    for (Index split = lane; split < p.splits; split += SPLIT_LANES) whole.shift = math::fmax(whole.shift, parts[first + split].shift);
+    for (Index split = lane; split < p.splits; split += SPLIT_LANES) {
+      whole.shift = math::fmax(whole.shift, parts[first + split].shift);
+    }
     whole.shift = wave_reduce<SPLIT_LANES>(whole.shift, Larger{});
   }
   Pack<Sum, RUN> sums = {};
@@ -34,7 +36,8 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     ANYGFX_UNROLL for (int e = 0; e < RUN; ++e) sums[e] += weight * addends[e];
   }
   whole.total = wave_reduce<SPLIT_LANES>(whole.total, Plus{});
-  ANYGFX_UNROLL for (int e = 0; e < RUN; ++e) sums[e] = wave_reduce<SPLIT_LANES>(sums[e], Plus{}) * (SOFTMAX ? whole.normaliser() : 1);
+  const Sum factor = SOFTMAX ? whole.normaliser() : 1;
+  ANYGFX_UNROLL for (int e = 0; e < RUN; ++e) sums[e] = wave_reduce<SPLIT_LANES>(sums[e], Plus{}) * factor;
 
   if (lane != 0 || item / RUNS >= p.rows) return;
   store_run<SIZE, SIZE>(out + p.out_rows.offsets(row)[0], column, sums);

@@ -37,21 +37,21 @@ ANYGFX_FUNCTION Sum dot_of_rows(const In* a, const In* b) {
 extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     attention_query_gradient(const In* __restrict__ query, const In* __restrict__ key, const In* __restrict__ value,
                              const Mask* __restrict__ mask, const In* __restrict__ out, const In* __restrict__ grad_out,
-                             const Statistics* __restrict__ statistics, RowTerms* row_terms, In* grad_query, GradLogit* grad_logits,
-                             f64 scale, f64 probability, u64 seed, u64 offset, Parameters p) {
+                             const Statistics* __restrict__ statistics, RowTerms* row_terms, In* grad_query,
+                             GradLogit* grad_logits, f64 scale, f64 probability, u64 seed, u64 offset, Parameters p) {
   const Place place(p);
   if (place.matrix >= p.matrices) return;
   Lds& lds = lds_as<Lds>();
-  const QueryRows rows(p, place);
+  const QueryRows rows(place);
   const Dropout dropout(probability, seed, offset);
-  const auto grad_out_row = [&](int i) { return place.matrix_of<GRAD_OUT>(p, grad_out) + rows.offset<GRAD_OUT>(i); };
+  const auto grad_out_row = [&](int i) { return grad_out + place[GRAD_OUT] + rows.offset<GRAD_OUT>(i); };
 
   RowTerms terms[ROWS];
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
-    const Sum mean = dot_of_rows(place.matrix_of<OUT>(p, out) + rows.offset<OUT>(i), grad_out_row(i));
+    const Sum mean = dot_of_rows(out + place[OUT] + rows.offset<OUT>(i), grad_out_row(i));
     terms[i] = RowTerms::of(statistics[rows.number(own_row(i))], mean);
   }
-  const Queries queries(lds.queries, [&](int i) { return place.matrix_of<QUERY>(p, query) + rows.offset<QUERY>(i); });
+  const Queries queries(lds.queries, [&](int i) { return query + place[QUERY] + rows.offset<QUERY>(i); });
   const OutGradients out_gradients(lds.out_gradients, grad_out_row);
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
     if (own_row(i) < rows.count && Engine::sum_column(0) == 0) row_terms[rows.number(own_row(i))] = terms[i];
@@ -60,7 +60,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
   Sums<HEAD_SIZE> sums;
   const auto attend = [&](const Streamed::Buffer& buffer, Index first_key) {
     if (!WRITES_LOGITS && first_key >= rows.keys_seen_by_any) return;
-    const MaskAddends addends = rows.addends(place.matrix_of<MASK>(p, mask), first_key);
+    const MaskAddends addends = rows.addends(mask + place[MASK], first_key);
     if (!WRITES_LOGITS && addends.hide_all_of_wave()) return;
     Scores scores, gradients;
     buffer.keys.score(queries, scores);
@@ -68,7 +68,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     rows.hide_unseen(scores, first_key);
     buffer.values.score(out_gradients, gradients);
     for_scores([&](int i, int j) {
-      gradients[i][j] = terms[i].logit_gradient(terms[i].weight(scores[i][j]), gradients[i][j], buffer.is_kept(i, j), dropout);
+      const Sum weight = terms[i].weight(scores[i][j]);
+      gradients[i][j] = terms[i].logit_gradient(weight, gradients[i][j], buffer.is_kept(i, j), dropout);
       if (WRITES_LOGITS && own_row(i) < rows.count && is_column_before(j, p.keys - first_key)) {
         grad_logits[rows.number(own_row(i)) * p.keys + first_key + own_column(j)] = convert<GradLogit>(gradients[i][j]);
       }
@@ -76,9 +77,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     buffer.keys.add_weighted(gradients, sums);
   };
   const Steps steps = WRITES_LOGITS ? Steps{0, steps_over(p.keys)} : rows.steps();
-  Streamed::stream(rows, lds.buffers, place.matrix_of<KEY>(p, key), place.matrix_of<VALUE>(p, value), dropout, steps, attend);
+  Streamed::stream(rows, lds.buffers, key + place[KEY], value + place[VALUE], dropout, steps, attend);
 
   ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
-    if (own_row(i) < rows.count) sums.store_row(i, place.matrix_of<GRAD_QUERY>(p, grad_query) + rows.offset<GRAD_QUERY>(i), scale);
+    if (own_row(i) < rows.count) sums.store_row(i, grad_query + place[GRAD_QUERY] + rows.offset<GRAD_QUERY>(i), scale);
   }
 }

@@ -22,7 +22,9 @@ ANYGFX_FUNCTION constexpr int partner_flip(int span) { return span < 4 ? span : 
 // The word of the lane whose index differs in bit Flip, which is 16 or 32.
 template <int Flip> ANYGFX_FUNCTION u32 exchange(u32 word) {
 #if ANYGFX_HAS_PERMLANE16
-  if constexpr (Flip == 16) return in_all_lanes(__builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xFEDCBA98, false, false));
+  if constexpr (Flip == 16) {
+    return in_all_lanes(__builtin_amdgcn_permlanex16(word, word, 0x76543210, 0xFEDCBA98, false, false));
+  }
 #endif
 #if ANYGFX_HAS_PERMLANE64
   if constexpr (Flip == 32) return from_partner_group<32>(word);
@@ -55,7 +57,8 @@ template <class T> struct MatrixChain : MatrixUnit<T, f32> {
   }
 
   // Puts each Run of words beside the same run of the lane that differs in bit Flip, the lower lane's first.
-  template <int Flip, int Run, int Count> static ANYGFX_FUNCTION Pack<u32, 2 * Count> interleaved(const Pack<u32, Count>& own) {
+  template <int Flip, int Run, int Count>
+  static ANYGFX_FUNCTION Pack<u32, 2 * Count> interleaved(const Pack<u32, Count>& own) {
     const bool is_upper = lanes::index() & Flip;
     Pack<u32, 2 * Count> words;
     ANYGFX_UNROLL for (int w = 0; w < Count; ++w) {
@@ -84,7 +87,9 @@ template <class T> struct MatrixChain : MatrixUnit<T, f32> {
   template <int Pitch> static ANYGFX_FUNCTION Operand read_across_k(const T* block) {
     const T* const own = block + first_k(0) / K_PACK * Pitch + Unit::column_fed_by(lanes::index() % 16) * K_PACK;
     Pack<Pack<u32, K_PACK / 2>, HELD / K_PACK> packs;
-    ANYGFX_UNROLL for (int i = 0; i < HELD / K_PACK; ++i) packs[i] = load<K_PACK / 2>(reinterpret_cast<const u32*>(own + i * Pitch));
+    ANYGFX_UNROLL for (int i = 0; i < HELD / K_PACK; ++i) {
+      packs[i] = load<K_PACK / 2>(reinterpret_cast<const u32*>(own + i * Pitch));
+    }
     return bit_cast<Operand>(packs);
   }
 };
@@ -134,8 +139,12 @@ template <class T> struct MatrixChain : MatrixUnit<T, f32> {
   template <class Slice> static ANYGFX_FUNCTION Operand read_b(const T* block) {
     return Unit::template read<false, Slice>(block + Unit::template own_offset<false, Slice>());
   }
-  template <int Pitch> static ANYGFX_FUNCTION Operand read_along_k(const T* block) { return read_b<Lines<Pitch, true>>(block); }
-  template <int Pitch> static ANYGFX_FUNCTION Operand read_across_k(const T* block) { return read_b<Lines<Pitch, false>>(block); }
+  template <int Pitch> static ANYGFX_FUNCTION Operand read_along_k(const T* block) {
+    return read_b<Lines<Pitch, true>>(block);
+  }
+  template <int Pitch> static ANYGFX_FUNCTION Operand read_across_k(const T* block) {
+    return read_b<Lines<Pitch, false>>(block);
+  }
 };
 
 #endif

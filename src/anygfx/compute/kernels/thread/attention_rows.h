@@ -29,7 +29,8 @@ template <int Count, int Size, int Padded> ANYGFX_FUNCTION Pack<Sum, Count> load
   return convert_pack<Sum>(bit_cast<Pack<In, Count>>(load_run<Count, Size, Padded>(row, column)));
 }
 
-template <int Size, int Padded, class T, int Count> ANYGFX_FUNCTION void store_run(T* row, int column, const Pack<Sum, Count>& values) {
+template <int Size, int Padded, class T, int Count>
+ANYGFX_FUNCTION void store_run(T* row, int column, const Pack<Sum, Count>& values) {
   constexpr int WIDTH = min(Count, VECTOR);
   const auto pieces = bit_cast<Pack<Pack<T, WIDTH>, Count / WIDTH>>(convert_pack<T>(values));
   ANYGFX_UNROLL for (int i = 0; i < Count / WIDTH; ++i) {

@@ -21,7 +21,9 @@ struct MatrixEngine {
 
   static ANYGFX_FUNCTION int row(int i) { return i / Unit::ROWS * 16 + Unit::row(i % Unit::ROWS); }
   static ANYGFX_FUNCTION int first_score() { return Unit::column(0); }
-  static ANYGFX_FUNCTION constexpr int score_offset(int j) { return j / PER_BLOCK * 16 + j % PER_BLOCK / RUN * Unit::RUN_STEP + j % RUN; }
+  static ANYGFX_FUNCTION constexpr int score_offset(int j) {
+    return j / PER_BLOCK * 16 + j % PER_BLOCK / RUN * Unit::RUN_STEP + j % RUN;
+  }
   static ANYGFX_FUNCTION int sum_column(int run) { return first_score() + score_offset(run * RUN); }
 
   template <class Combine> static ANYGFX_FUNCTION Sum across_row(Sum value, Combine combine) {
@@ -37,14 +39,14 @@ struct MatrixEngine {
     }
   }
 
-  template <int Count> static ANYGFX_FUNCTION Results block_of(const Sum (&values)[ROWS][Count], int row_block, int column_block) {
+  template <int Count>
+  static ANYGFX_FUNCTION Results block_of(const Sum (&values)[ROWS][Count], int row_block, int column_block) {
     Results block;
     for_block(row_block, column_block, [&](int result, int i, int j) { block[result] = values[i][j]; });
     return block;
   }
 
-  // Adds the product of a column of blocks of A and one block of B, which `read_b` reads, to each column of blocks
-  // of the sums, for each step of k. B is read one block ahead.
+  // sums += A * B, whose blocks `read_a(step, m)` and `read_b(step, n)` give. B is read one block ahead.
   template <int Steps, int Count, class ReadA, class ReadB>
   static ANYGFX_FUNCTION void multiply_blocks(ReadA read_a, ReadB read_b, Sum (&sums)[ROWS][Count]) {
     constexpr int BLOCKS = Count / PER_BLOCK;
@@ -116,8 +118,9 @@ struct MatrixEngine {
       ANYGFX_UNROLL for (int i = 0; i < ROWS; ++i) {
         ANYGFX_UNROLL for (int j = 0; j < SCORES; ++j) scores[i][j] = 0;
       }
-      multiply_blocks<STEPS>([&](int step, int m) { return bit_cast<Operand>(get(step, m)); },
-                             [&](int step, int n) { return Unit::read_along_k<Pitch>(tile + 16 * (n * Pitch + step)); }, scores);
+      const auto read_a = [&](int step, int m) { return bit_cast<Operand>(get(step, m)); };
+      const auto read_b = [&](int step, int n) { return Unit::read_along_k<Pitch>(tile + 16 * (n * Pitch + step)); };
+      multiply_blocks<STEPS>(read_a, read_b, scores);
       pin(scores);  // else clang delays the multiplies until after the next branch, and keeps all their operands
     }
   };
@@ -125,9 +128,11 @@ struct MatrixEngine {
   // sums += weights times the tile, whose lines have K_PACK rows each.
   template <int Pitch, int Count>
   static ANYGFX_FUNCTION void accumulate(const Sum (&weights)[ROWS][SCORES], const In* tile, Sum (&sums)[ROWS][Count]) {
-    multiply_blocks<TILE_COLUMNS / 16>(
-        [&](int step, int m) { return Unit::operand_from(block_of(weights, m, step)); },
-        [&](int step, int n) { return Unit::read_across_k<Pitch>(tile + step * (16 / K_PACK) * Pitch + n * 16 * K_PACK); }, sums);
+    const auto read_a = [&](int step, int m) { return Unit::operand_from(block_of(weights, m, step)); };
+    const auto read_b = [&](int step, int n) {
+      return Unit::read_across_k<Pitch>(tile + step * (16 / K_PACK) * Pitch + n * 16 * K_PACK);
+    };
+    multiply_blocks<TILE_COLUMNS / 16>(read_a, read_b, sums);
   }
 };
 

@@ -28,7 +28,9 @@ struct VectorEngine {
   static constexpr int SCORES = TILE_COLUMNS / ROW_LANES, RUN = 16 / sizeof(KPack);
   static_assert(SCORES % K_PACK == 0, "each lane needs whole packs of scores");
 
-  static __host__ ANYGFX_FUNCTION constexpr int per_lane(int size) { return (size + 4 * ROW_LANES - 1) / (4 * ROW_LANES) * 4; }
+  static __host__ ANYGFX_FUNCTION constexpr int per_lane(int size) {
+    return (size + 4 * ROW_LANES - 1) / (4 * ROW_LANES) * 4;
+  }
   static __host__ ANYGFX_FUNCTION constexpr int padded(int size) { return per_lane(size) * ROW_LANES; }
 
   static ANYGFX_FUNCTION u32 own_lane() { return threadIdx.x % ROW_LANES; }
@@ -120,7 +122,9 @@ struct VectorEngine {
   // sums += weights times the tile, whose lines have K_PACK rows each.
   template <int Pitch, int Count>
   static ANYGFX_FUNCTION void accumulate(const Sum (&weights)[ROWS][SCORES], const Staged* tile, Sum (&sums)[ROWS][Count]) {
-    const auto line_of = [](int step, u32 lane) { return step / ROW_LANES * ROW_LANES + (lane ^ flip_after(step % ROW_LANES)); };
+    const auto line_of = [](int step, u32 lane) {
+      return step / ROW_LANES * ROW_LANES + (lane ^ flip_after(step % ROW_LANES));
+    };
     KPack travelling[ROWS];
     wave_barrier();  // else NVRTC keeps in registers what scoring read of the same tile
     sweep<TILE_COLUMNS / K_PACK, Count, RUN, Pitch>(tile, line_of, [&](int step, const Pack<KPack, Count>& slice) {

@@ -62,9 +62,8 @@ def launch(
     """`pointers` are the kernel's arguments between the mask and the scale."""
     query, key, value, mask, (scale, causal, dropout), matrices, group, queries, keys = problem
     rank = max(len(key.shape) - 2, 2)
-    mask_strides = (
-        [stride if length > 1 else 0 for length, stride in zip(*mask.layout[:2], strict=True)] if mask else []
-    )
+    broadcast_mask = mask and mask.layout.broadcast((*query.shape[:-1], key.shape[-2]))
+    mask_strides = broadcast_mask.strides if broadcast_mask else ()
     operand_strides = [query.strides, key.strides, value.strides, mask_strides]
     operand_strides += [tensor.strides if tensor else () for tensor in strided]
     strides = [_outwards(steps[:-1], rank + 1, 0) for steps in operand_strides]
@@ -98,9 +97,8 @@ def launch_merge(
     parameters.add(*_outwards(out.strides[:-1], rank, 0))
     workgroups = divide_up(out.layout.size // min(form.vector, 4) * MERGE_SPLIT_LANES, MERGE_THREADS)
     defines = merge_defines(form, out.shape[-1], parts is not None)
-    plan.launch(
-        "attention_merge", defines, workgroups, MERGE_THREADS, (sums, parts, out, statistics), parameters
-    )
+    arguments = (sums, parts, out, statistics)
+    plan.launch("attention_merge", defines, workgroups, MERGE_THREADS, arguments, parameters)
 
 
 def load_merge(plan: Plan, form: Form) -> None:

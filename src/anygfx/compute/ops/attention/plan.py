@@ -40,7 +40,8 @@ def plan_attention(
     """Fills `out`, and the dense `statistics` that the backward pass takes."""
     if 0 in out.shape:
         return
-    problem = Attention.of(*[_with_dense_rows(plan, tensor) for tensor in (query, key, value)], mask, options)
+    query, key, value = [_with_dense_rows(plan, tensor) for tensor in (query, key, value)]
+    problem = Attention.of(query, key, value, mask, options)
     written = out if _has_dense_rows(out) else plan.temporary(out.shape, out.dtype)
     form, rows = form_of(plan.chip, problem, written), problem.queries * problem.group
     variant = variant_for(form, Job.OUT_OF_FEW_ROWS if rows <= FEW_ROWS else Job.OUT)
@@ -86,10 +87,9 @@ def plan_attention_backward(
     options: Options,
 ) -> None:
     """Fills the gradients: three that are `laid_out_like` their operands, and a dense one of the mask."""
-    *operands, out, grad_out = [
-        _with_dense_rows(plan, tensor) for tensor in (query, key, value, out, grad_out)
-    ]
-    problem = Attention.of(*operands, mask, options)
+    in_rows = (query, key, value, out, grad_out)
+    query, key, value, out, grad_out = [_with_dense_rows(plan, tensor) for tensor in in_rows]
+    problem = Attention.of(query, key, value, mask, options)
     flat = statistics.layout.reshaped((statistics.layout.size,))
     statistics = statistics if flat and flat.strides == (1,) else _copied(plan, statistics)
     saved = _Saved(out, grad_out, statistics, plan.temporary((*query.shape[:-1], 3), statistics.dtype))

@@ -16,7 +16,12 @@ _WORD = 0xFFFFFFFF
 def kept_weights(shape: Shape, probability: float, seed: int, offset: int) -> Values:
     """Which weights dropout keeps, as kernels/block/attention_dropout.h draws them."""
     queries, blocks = np.indices((math.prod(shape[:-1]), -(-shape[-1] // 16)), np.uint64)
-    x = [blocks, queries, np.full_like(queries, offset & _WORD), np.full_like(queries, offset >> 32)]
+    x: list[Values] = [
+        blocks,
+        queries,
+        np.full_like(queries, offset & _WORD),
+        np.full_like(queries, offset >> 32),
+    ]
     for count in range(10):
         key = (seed + count * 0x9E3779B9) & _WORD, ((seed >> 32) + count * 0xBB67AE85) & _WORD
         first, second = x[0] * 0xD2511F53, x[2] * 0xCD9E8D57
@@ -61,7 +66,7 @@ class AttentionReference:
         if mask is not None:
             logits = np.where(mask, logits, -np.inf) if mask.dtype == bool else logits + exact(mask)
         if causal:
-            logits = np.where(np.tri(*logits.shape[-2:], dtype=bool), logits, -np.inf)
+            logits = np.where(np.tri(*logits.shape[-2:], dtype=np.bool_), logits, -np.inf)
         largest = logits.max(-1, keepdims=True, initial=-np.inf)
         logits -= np.where(np.isinf(largest), 0, largest)
         self._weights = np.exp(logits)

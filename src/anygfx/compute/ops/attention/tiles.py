@@ -161,14 +161,14 @@ class _Needs:
         score_arrays = len(resident) + (1 if form.mask_type is not None else 0.75 if form.dropout else 0)
         sums = (share * (self.padded(*summed) + tile.columns * score_arrays) + 3 * own_rows) * self.sum_bytes
         held = 0 if tile.parks else operand_share * self.padded(*resident) * self.staged_bytes
-        in_flight = (
-            sum(map(self._bytes_in_flight, (form.head_size, form.value_size))) if tile.buffers == 1 else 0
-        )
+        in_flight = self._bytes_in_flight(form.head_size) + self._bytes_in_flight(form.value_size)
         mask_addresses = 8 * own_rows if form.mask_type is not None else 0
         return (sums + in_use + held + in_flight + mask_addresses) / 4
 
     def _bytes_in_flight(self, size: int) -> int:
         """What a thread holds of a streamed operand's next tile."""
+        if self.tile.buffers == 2:
+            return 0
         width = (8 if self.k_pack == 4 else 16) // self.staged_bytes
         round_rows = self.tile.waves * self.form.chip.wave_size // (self.padded(size) // width) * self.k_pack
         return divide_up(self.tile.columns, round_rows) * self.k_pack * width * self.form.dtype.itemsize
@@ -195,7 +195,7 @@ def key_jobs(form: Form) -> tuple[Job, ...]:
 def _matrix_tiles(form: Form, job: Job) -> list[Tile]:
     if not _has_matrix_unit(form):
         return []
-    tiles = _AMD if form.chip.target else _NVIDIA
+    tiles: tuple[Tile, ...] = _AMD if form.chip.target else _NVIDIA
     if job is Job.OUT_OF_FEW_ROWS:
         tiles = tuple(tile for tile in tiles if tile.wave_rows == FEW_ROWS)
     copies_to_lds = form.chip.target is None and form.vector * form.dtype.itemsize == WIDEST_ACCESS
@@ -206,9 +206,7 @@ def _vector_tiles(form: Form, job: Job) -> list[Tile]:
     chip, size = form.chip, max(form.head_size, form.value_size)
     words = size * dtypes.widened(form.dtype).itemsize // 4
     row_lanes = 4 if words <= 80 else 8 if words <= 160 else 16
-    # Before RDNA, a kernel with many registers has its SIMD to itself, and nothing hides its waits.
-    is_gcn = chip.target is not None and chip.target.generation < Generation.GFX10_1
-    rows = (1,) if job is Job.OUT_OF_FEW_ROWS else (2, 1) if is_gcn else (4, 2, 1)
+    rows = (1,) if job is Job.OUT_OF_FEW_ROWS else (4, 2, 1)  # of a thread, which share each read of LDS
     widths = (16,) if dot_length(form) == 1 else (32, 16) if row_lanes < 16 else (32,)
     waves = (128 if row_lanes == 4 else 256) // chip.wave_size
     return [

@@ -58,7 +58,8 @@ def variant_for(form: Form, job: Job) -> Variant:
     threads, lds = tile.waves * wave, lds_bytes(form, job, tile)
     # With few rows, one wave of a workgroup does all its arithmetic.
     occupancy = min(form.chip.lds_bytes // lds, 4 if job is Job.OUT_OF_FEW_ROWS else 2)
-    defines = _row_defines(form) | {
+    defines: Defines = {
+        **_row_defines(form),
         "HEAD_SIZE": form.head_size,
         "VALUE_SIZE": form.value_size,
         "BATCH_RANK": form.batch_rank,
