@@ -167,6 +167,14 @@ def test_tiles_that_a_mask_hides_are_skipped(virtual_gpu):
     assert instructions < 0.8 * run(np.ones((512, 512), bool))[1]
 
 
+@pytest.mark.slow
+def test_most_of_the_vector_units_instructions_multiply(virtual_gpu):
+    x, before = anygfx.asarray(normal(1, 6, 1500, 64), virtual_gpu), virtual_gpu.counts
+    anygfx.attention(x, x, x)
+    multiply_adds = 6 * 1500**2 * 128 / virtual_gpu.wave_size
+    assert 0.75 < multiply_adds / (virtual_gpu.counts - before).wave_instructions < 1
+
+
 def test_later_tokens_change_no_bit_of_earlier_ones(gpu):
     x = normal(1, 2, 90, 8)
     changed = np.concatenate([x[:, :, :50], 30 * x[:, :, 50:]], 2)
