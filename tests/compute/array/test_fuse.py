@@ -171,6 +171,7 @@ def increment(x, *_):
         (lambda x, _: increment(x.broadcast_to((2, 3))), ValueError, "share memory"),
         (lambda x, _: x + x[:2], ValueError, "do not broadcast"),
         (lambda x, _: x[anygfx.arange(4)], IndexError, "index 3 is out of bounds"),
+        (lambda x, _: 2 ** -x.astype("i4"), ValueError, "no negative powers"),
         (lambda x, _: {1, 2}, TypeError, "can't take or return a set"),
     ],
 )

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import anygfx
+from anygfx.compute.ops.call import PROGRAMS
+from anygfx.compute.ops.program import MODULES
 
 RANDOM = np.random.default_rng(0)
 
@@ -162,3 +164,23 @@ def test_mixed_devices_are_refused(virtual_gpu):
     a, b = (anygfx.asarray(whole(3, 3), device) for device in (virtual_gpu, "virtual:gfx906"))
     with pytest.raises(ValueError, match=r"b is on <Device virtual:gfx906.*the device of a"):
         a @ b
+
+
+@pytest.mark.parametrize(
+    "function",
+    [anygfx.sum, *(pytest.param(other, marks=pytest.mark.slow) for other in (anygfx.mean, anygfx.argmax))],
+)
+def test_a_reduction_needs_few_kernels_for_all_lengths(gpu, function, monkeypatch):
+    monkeypatch.setitem(PROGRAMS, gpu, PROGRAMS.default_factory())
+    monkeypatch.setitem(MODULES, gpu, {})
+    host = whole(3, 512)
+    x = anygfx.asarray(host, gpu)
+    for length in range(1, 513):
+        expected = getattr(np, function.__name__)(host[:, :length], axis=1)
+        np.testing.assert_allclose(function(x[:, :length], axis=1).numpy(), expected, rtol=1e-6)
+    assert len(MODULES[gpu]) <= 2
+
+
+def test_a_long_sum_of_equal_terms_stays_accurate(gpu):
+    total = anygfx.sum(anygfx.full((40, 65_000), 0.1, np.float32, device=gpu), axis=1)
+    np.testing.assert_array_max_ulp(total.numpy(), np.full(40, np.float32(0.1) * 65_000), 4)

@@ -15,7 +15,7 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.expressions.nodes import Input, Value
-from anygfx.compute.ops.expressions.schedule import plan_store
+from anygfx.compute.ops.expressions.schedule import plan_store, plan_values
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.ops.plan_cache import PlanCache
 from anygfx.compute.ops.program import Program
@@ -54,8 +54,9 @@ class Operation:
         def planner(plan: Plan, *arguments: Any) -> tuple[Tensor]:
             tensors, (out, *options) = arguments[: len(inputs)], arguments[len(inputs) :]
             value = expression(*map(Input, tensors), *options)
-            out = plan.destination(out, value.shape, value.dtype)
-            plan_store(plan, value, out)
+            if out is None:
+                return (plan_values(plan, [value])[0],)
+            plan_store(plan, value, plan.destination(out, value.shape, value.dtype))
             return (out,)
 
         return cls(planner, (*inputs, "out"), len(inputs), in_place=in_place, expression=expression)

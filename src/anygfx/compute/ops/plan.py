@@ -43,7 +43,7 @@ class Tensor(NamedTuple):
         return self.layout.dtype
 
     def viewed(self, layout: Layout) -> Tensor:
-        return self._replace(layout=layout)
+        return Tensor(self.slot, layout, self.offset)
 
     def shifted(self, elements: int) -> Tensor:
         offset = elements * self.dtype.itemsize
@@ -157,7 +157,7 @@ class Plan:
     def operand(self, layout: Layout | None) -> Tensor | None:
         slot = self.scalar().slot
         # An axis of length 1 gets a stride of 0, since its own may be too large for a kernel's integers.
-        normalised = layout and layout.broadcast(layout.shape)
+        normalised = layout.broadcast(layout.shape) if layout and 1 in layout.shape else layout
         return None if normalised is None else Tensor(slot, normalised)
 
     def scalar(self) -> Scalar:

@@ -15,6 +15,7 @@ from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import DeviceLike, asarray
 from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.ops.call import Operation
+from anygfx.compute.ops.composite import value_of
 from anygfx.compute.ops.copy import converted_value
 from anygfx.compute.ops.elementwise.plan import (
     COMPARISONS,
@@ -23,7 +24,7 @@ from anygfx.compute.ops.elementwise.plan import (
     is_same_kind,
     signature_of,
 )
-from anygfx.compute.ops.expressions.graph import cast
+from anygfx.compute.ops.expressions import graph
 from anygfx.compute.ops.expressions.nodes import Constant, Input
 from anygfx.compute.ops.expressions.schedule import plan_store
 from anygfx.compute.ops.expressions.views import broadcast_shapes, broadcast_to
@@ -161,7 +162,13 @@ def power(x1: Any, x2: Any, /, *, out: Any = None, stream: Stream | None = None)
         return apply("square", ("x1",), (base,), out, stream)
     types = _type_of(base), _type_of(exponent)
     if signature_of("power", *types).result.kind == np.dtype(types[1]).kind == "i":
-        least = exponent if type(exponent) is int else extremes(inspectable("x2", exponent), stream)[0]
+        if isinstance(exponent, Array) and TRACE.get():
+            is_valid = graph.checked(
+                value_of(exponent >= 0), "x2 is negative; expected no negative powers of integers"
+            )
+            exponent, least = where(Traced(is_valid), exponent, 0), 0
+        else:
+            least = exponent if type(exponent) is int else extremes(inspectable("x2", exponent), stream)[0]
         if least < 0:
             raise BadValue(f"x2 holds {least}; expected no negative powers of integers")
     return apply("power", ("x1", "x2"), (base, exponent), out, stream)
@@ -237,7 +244,7 @@ def _traced(trace: Trace, function: str, operands: dict[str, Any], out: Any) -> 
         return Traced(value, {"f": float, "c": complex}.get(value.dtype.kind) if is_number else None)
     target = trace.lifted("out", out, is_written=True)
     _check_out(target, value.shape, value.dtype)
-    return trace.result(cast(broadcast_to(value, target.shape), target.dtype), out)
+    return trace.result(graph.cast(broadcast_to(value, target.shape), target.dtype), out)
 
 
 def _operand(name: str, given: Any) -> Any:
@@ -317,7 +324,7 @@ def _destination(plan: Plan, inputs: dict[str, Tensor], out: Tensor | None, sign
 
 
 def _check_out(out: Tensor | Array, shape: Shape, dtype: DType) -> None:
-    if dense(shape, dtype).broadcast(out.shape) is None:
+    if shape != out.shape and dense(shape, dtype).broadcast(out.shape) is None:
         raise BadValue(f"out has shape {out.shape}; expected {shape}")
     if not is_same_kind(dtype, out.dtype):
         raise BadType(f"out has dtype {out.dtype}; expected {dtype} or another of its kind")

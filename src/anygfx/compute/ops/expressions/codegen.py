@@ -57,6 +57,13 @@ def _type(dtype: DType) -> str:
     return KERNEL_TYPE[dtype.name]
 
 
+@functools.cache
+def _identity(formula: str, dtype: DType) -> str:
+    identity = constant(identity_of(formula, dtype), dtype)
+    assert isinstance(identity, Constant)
+    return f"from_words<{_type(dtype)}>({', '.join(f'{word:#x}ull' for word in identity.words)})"
+
+
 class _Variable(NamedTuple):
     """A term that has been given a name. It is known from sweep `stage` on."""
 
@@ -248,9 +255,7 @@ class _Kernel:
     def _reduction(self, name: str, term: Term, operand: _Variable) -> _Variable:
         formula, result, total = term.detail, _type(term.dtype), f"{name}[j % KEPT_VECTOR]"
         self._formulas[f"reduce_{formula}"] = None
-        identity = constant(identity_of(formula, term.dtype), term.dtype)
-        assert isinstance(identity, Constant)
-        start = f"from_words<{result}>({', '.join(f'{word:#x}ull' for word in identity.words)})"
+        start = _identity(formula, term.dtype)
         register = f"Register<{result}>"
         combined = f"in_register<{result}>(formulas::{formula}(a, b))"
         self._before[0] += [
