@@ -162,6 +162,7 @@ def increment(x, *_):
     [
         (lambda x, _: x if x[0] > 0 else -x, TypeError, "anygfx.fuse doesn't know"),
         (lambda x, number: x * float(number), TypeError, "anygfx.fuse doesn't know"),
+        (lambda x, number: anygfx.gemm(x[None], x[:, None], alpha=number), TypeError, "alpha depends on"),
         (lambda x, _: np.asarray(x), TypeError, "anygfx.fuse doesn't know"),
         (lambda x, _: x[x > 0], TypeError, "what a mask selects"),
         (lambda x, _: anygfx.unique_values(x), TypeError, "what a mask selects"),

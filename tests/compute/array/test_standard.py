@@ -15,7 +15,7 @@ CALLS = {
         xp.arange(2**62 + 9, 2**62, -4, device=x.device),
         xp.arange(0.5, 3, device=x.device),
     ],
-    "linspace": lambda xp, x: xp.linspace(1j, 3, 7, device=x.device),
+    "linspace": lambda xp, x: [xp.linspace(1j, 3, 7, device=x.device), xp.linspace(-2, 1, 5, dtype=xp.int8, device=x.device)],
     "eye": lambda xp, x: [
         xp.eye(3, 4, k=1, device=x.device),
         xp.ones(2, device=x.device),
@@ -39,7 +39,7 @@ CALLS = {
         xp.unique_values(x[:0]),
     ],
     "truth": lambda xp, x: [xp.all(x, axis=1), xp.any(x[:0]), xp.count_nonzero(x, axis=(0, 2))],
-    "std": lambda xp, x: [xp.std(x * 1j + 1e3, axis=0, correction=1), xp.var(x > 0)],
+    "std": lambda xp, x: [xp.std(x * 1j + 1e3, axis=0, correction=np.float64(1)), xp.var(x > 0)],
     "clip": lambda xp, x: [xp.clip(x, -2.5, x[0]), xp.clip(xp.astype(x, xp.int8), -1000, 3)],
     "diff": lambda xp, x: xp.diff(x, axis=1, n=2, prepend=0, append=x),
     "cumulative_prod": lambda xp, x: xp.cumulative_prod(x, axis=2, include_initial=True),

@@ -12,7 +12,7 @@ import numpy as np
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array import creation
 from anygfx.compute.array.array import Array
-from anygfx.compute.array.dispatch import TRACE
+from anygfx.compute.array.dispatch import TRACE, require_values
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.expressions.nodes import Input, Value
 from anygfx.compute.ops.expressions.schedule import plan_store, plan_values
@@ -202,6 +202,8 @@ def real_number(name: str, given: Any) -> float:
 
 
 def complex_number(name: str, given: Any) -> complex:
+    if getattr(given, "weak_type", None):
+        require_values(name)
     if type(given) not in (int, float) and (isinstance(given, str | bytes | Buffer) or np.ndim(given)):
         raise BadType(f"{name} must be a number, not {type(given).__name__}")
     try:

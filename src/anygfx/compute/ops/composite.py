@@ -17,6 +17,7 @@ from anygfx.compute.runtime.stream import Stream
 Function = Callable[..., Array]
 
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 _OUT_AND_STREAM = (
     inspect.Parameter("out", _KEYWORD, default=None, annotation=Any),
     inspect.Parameter("stream", _KEYWORD, default=None, annotation=Stream | None),
@@ -33,13 +34,15 @@ def composite(*arrays: str, numbers: tuple[str, ...] = ()) -> Callable[[Function
     def decorate(function: Function) -> Function:
         signature, fusion = inspect.signature(function, eval_str=True), Fusion(function)
         parameters = list(signature.parameters.values())
-        positional = [parameter.name for parameter in parameters if parameter.kind != _KEYWORD]
+        positional = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
 
         def prepared(name: str, given: Any, trace: Any) -> Any:
             if name in numbers and (given is None or type(given) in (int, float, complex)):
                 return given
             if name in arrays or name in numbers:
                 return trace.lifted(name, given) if trace else inspectable(name, given)
+            if getattr(given, "shape", None) == ():
+                given = given.item()
             return Fixed(given) if type(given) is float and not trace else given
 
         @functools.wraps(function)

@@ -164,6 +164,7 @@ def cases(compute_units: int) -> list[Case]:
         _numpy_case(sum, "add", Input((3, 70_001), dtypes.INT8), 1),
         _numpy_case(mean, "avg", Input((700, 33), FLOAT16, draw=random_values), 0),
         _numpy_case(argmax, "max", Input(odd), 1, 3),
+        _numpy_case(argmax, "max", Input((2100, 12), INT32), 0),
         ReduceCase("add", (64, 3, 280, 81), (0,), data="exact"),
         ReduceCase("add", (300_007,), (0,), data="exact"),
         ReduceCase("add", (9, 3, 56, 81), (0, 2, 3), data="exact"),

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal, overload
 
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.call import Operation, real_number
+from anygfx.compute.ops.expressions.loop_nest import split_of
+from anygfx.compute.ops.expressions.nodes import Input
+from anygfx.compute.ops.expressions.schedule import plan_store
+from anygfx.compute.ops.expressions.terms import Allocation, leaf, whole
 from anygfx.compute.ops.opinfo import declare
 from anygfx.compute.ops.plan import ONE, Plan, Scalar, Tensor
 from anygfx.compute.ops.reduce.expressions import position_of_extreme, reduced, reduced_axes
@@ -182,11 +187,7 @@ def _plan(
     shape = kept_shape(x.shape, axes) if keepdims else remaining
     values = plan.destination(out, shape, dtype)
     indices = plan.result(shape, dtypes.INT64) if wants_indices else None
-
-    def with_all_axes(result: Tensor | None) -> Tensor | None:
-        key = [None if index in axes and not keepdims else slice(None) for index in range(len(x.shape))]
-        return result and result.indexed(*key)
-
+    with_all_axes = partial(_with_all_axes, x, axes, keepdims)
     problem = Reduction(
         operation,
         x,
@@ -204,9 +205,29 @@ def _plan(
     return tuple(result for result in (values, indices) if result)
 
 
+def _plan_position(
+    plan: Plan, x: Tensor, out: Tensor | None, name: str, axis: Shape | None, keepdims: bool
+) -> tuple[Tensor]:
+    """The expression reads `x` twice where workgroups share a result, and the hand-written kernel once."""
+    value, axes = position_of_extreme(Input(x), name, axis, keepdims), reduced_axes(name, x.shape, axis)
+    out = plan.destination(out, value.shape, value.dtype)
+    if x.layout.size and split_of(plan.chip, x.shape, axes, leaf(whole(Allocation(x.layout)))).parts > 1:
+        widened, total = arithmetic_types(name, x.dtype, x.dtype)
+        indices = _with_all_axes(x, axes, keepdims, out)
+        plan_reduction(plan, Reduction(OPERATIONS[name], x, axes, widened, total, None, indices))
+    else:
+        plan_store(plan, value, out)
+    return (out,)
+
+
+def _with_all_axes(x: Tensor, axes: Shape, keepdims: bool, result: Tensor | None) -> Tensor | None:
+    key = [None if index in axes and not keepdims else slice(None) for index in range(len(x.shape))]
+    return result and result.indexed(*key)
+
+
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)
 REDUCED = Operation.of(reduced, "x")
-POSITION = Operation.of(position_of_extreme, "x")
+POSITION = Operation(_plan_position, ("x", "out"), required=1, expression=position_of_extreme)
 
 
 declare("reduce", reduce, sum, prod, mean, min, max, argmin, argmax, cases=f"{__package__}.cases")

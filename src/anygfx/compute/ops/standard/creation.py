@@ -10,7 +10,7 @@ from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.creation import DeviceLike, device_of, empty, full, host_array
 from anygfx.compute.ops.composite import composite
-from anygfx.compute.ops.elementwise.functions import where
+from anygfx.compute.ops.elementwise.functions import floor, where
 from anygfx.compute.ops.expressions import arithmetic, graph
 from anygfx.compute.ops.fusing import fuse
 from anygfx.compute.ops.operands import inspectable, numbered, on_common_device
@@ -108,7 +108,8 @@ def _number(name: str, given: Any) -> Any:
 def _count(result: Array, start: complex, step: complex, last: complex | None) -> None:
     places = Traced(graph.arange(result.size))
     values = places * step + start
-    result[...] = values if last is None else where(places == result.size - 1, last, values)
+    values = values if last is None else where(places == result.size - 1, last, values)
+    result[...] = floor(values) if is_integer(result.dtype) else values
 
 
 @fuse
