@@ -75,6 +75,14 @@ def test_an_array_that_is_more_than_its_elements_is_refused(gpu, use, given, mes
         use(anygfx.asarray(HOST, gpu), given)
 
 
+@pytest.mark.parametrize("take", [anygfx.asarray, anygfx.from_dlpack])
+def test_a_tensor_whose_sign_is_not_in_its_memory_is_refused(gpu, take):
+    conjugate = pytest.importorskip("torch").tensor([1 + 2j]).conj()
+    for tensor in (conjugate, conjugate.imag):
+        with pytest.raises(TypeError, match="lazily negated or conjugated"):
+            take(tensor, gpu)
+
+
 @pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
 def test_a_matrix_is_taken_unless_its_operator_means_something_else(gpu):
     x, matrix = anygfx.asarray(HOST, gpu), np.matrix(HOST)

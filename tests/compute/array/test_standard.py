@@ -15,7 +15,10 @@ CALLS = {
         xp.arange(2**62 + 9, 2**62, -4, device=x.device),
         xp.arange(0.5, 3, device=x.device),
     ],
-    "linspace": lambda xp, x: [xp.linspace(1j, 3, 7, device=x.device), xp.linspace(-2, 1, 5, dtype=xp.int8, device=x.device)],
+    "linspace": lambda xp, x: [
+        xp.linspace(1j, 3, 7, device=x.device),
+        xp.linspace(-2, 1, 5, dtype=xp.int8, device=x.device),
+    ],
     "eye": lambda xp, x: [
         xp.eye(3, 4, k=1, device=x.device),
         xp.ones(2, device=x.device),

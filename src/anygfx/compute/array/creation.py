@@ -48,7 +48,6 @@ def from_dlpack(source: Any, device: DeviceLike = None, *, copy: bool | None = N
         raise BadType(f"source is a {type(source).__name__}; expected an array that supports DLPack")
     if copy:
         return asarray(source, device, copy=True)
-    _check_meaning("source", source)
     home = device_of(source)
     return _share("source", source, home if device is None and home else chosen_device(device))
 
@@ -114,6 +113,7 @@ def operand(name: str, source: Any, device: Device, is_written: bool = False) ->
 def _share(name: str, source: Any, device: Device) -> Array:
     if isinstance(source, Array) and source.device is device:
         return source
+    _check_meaning(name, source)
     kind, number = source.__dlpack_device__()
     on_host = kind in (dlpack.CPU, dlpack.CUDA_HOST)
     if not (device.is_virtual if on_host else (kind, number) == backend_of(device).dlpack_device):
@@ -141,6 +141,11 @@ def _check_meaning(name: str, source: Any) -> None:
         if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, source))):
             for item in source:
                 _check_meaning(name, item)
+    elif hasattr(source, "resolve_neg") and (source.is_neg() or source.is_conj()):
+        raise BadType(
+            f"{name} is a lazily negated or conjugated tensor, which DLPack can't describe; "
+            "expected its .resolve_neg().resolve_conj()"
+        )
     elif isinstance(source, np.ndarray) and type(source) is not np.ndarray:
         if isinstance(source, np.ma.MaskedArray):
             raise BadType(f"{name} has a mask, which an Array can't hold; expected its .filled() or .data")
