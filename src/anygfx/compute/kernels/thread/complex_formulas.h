@@ -52,7 +52,7 @@ ANYGFX_COMPLEX(expm1) {
   const Complex<T> power = exp(z);
   if (!(magnitude(z.re) < 1)) return {power.re - 1, power.im};
   const T sine = sin(z.im / 2), versine = 2 * sine * sine, excess = expm1(z.re);
-  return {math::fma(excess, 1 - versine, -versine), power.im};
+  return {math::fma(excess, 1 - versine, 0 - versine), power.im};  // 0 - 0 makes a zero result positive
 }
 
 // log |z|, where |z| itself may overflow, or round to 1.
