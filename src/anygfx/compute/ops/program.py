@@ -22,6 +22,7 @@ from anygfx.compute.ops.plan import (
     Table,
     Tensor,
     TensorMap,
+    Words,
 )
 from anygfx.compute.runtime.backend import Function, Launcher
 from anygfx.compute.runtime.buffer import Buffer, memory_of, upload
@@ -79,9 +80,11 @@ class Program:
                 rest = backend_of(device).tensor_map(argument.tensor.layout, argument.box)
                 codes.append(f"Q{len(rest)}s")
                 slots += [self._slot_of(argument.tensor), self._slot_of(rest)]
+            elif isinstance(argument, Words):
+                codes.append("".join(map(_code_of, argument.fields)))
+                slots += map(self._slot_of, argument.fields)
             else:
-                word = "d" if isinstance(argument, Scalar | float) else "Q"
-                codes.append(f"{len(argument)}s" if isinstance(argument, bytes) else word)
+                codes.append(_code_of(argument))
                 slots.append(self._slot_of(argument))
         packer = _packer(function, codes)
         width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
@@ -104,6 +107,12 @@ class Program:
             return argument.slot
         self._constants.append(0 if argument is None else argument)
         return self._first_constant + len(self._constants) - 1
+
+
+def _code_of(argument: Any) -> str:
+    if isinstance(argument, bytes):
+        return f"{len(argument)}s"
+    return "d" if isinstance(argument, Scalar | float) else "Q"
 
 
 def _packer(function: Function, codes: list[str]) -> struct.Struct:

@@ -93,7 +93,7 @@ def test_gradients_are_clipped(order):
         lambda x, y: (torch._foreach_mul_(x, x), x)[1],
     ],
 )
-def test_a_list_is_one_plan(function):
+def test_foreach_operators_match_the_cpu(function):
     check(function, tensors(), tensors(2))
 
 
@@ -113,8 +113,15 @@ def test_lists_that_do_not_match_raise():
         torch._foreach_div_([x[0].long()], 2.0)
 
 
-def test_a_long_list_takes_few_launches():
-    x = [tensor.to("anygfx") for tensor in tensors() * 3]
+@pytest.mark.parametrize(
+    ("function", "most"),
+    [
+        (lambda x: torch._foreach_mul(x, 0.5), 3),
+        (lambda x: torch._foreach_norm(x), 3),
+        (lambda x: torch.cat([part.flatten() for part in x]), 3),
+    ],
+)
+def test_a_long_list_takes_few_launches(function, most):
     with launches() as counts:
-        torch._foreach_mul_(x, 0.5)
-    assert len(counts) == 1
+        check(function, [normal(9 + place, 150) for place in range(30)])
+    assert sum(counts) <= most

@@ -189,8 +189,9 @@ struct Cursor {
   Offsets offsets[UNROLL];  // of the runs that it holds
   int counts[UNROLL];
 
-  ANYGFX_FUNCTION Cursor(const Nest& nest) : nest(nest), row{nest, {}, 1}, lane(threadIdx.x), lanes(1 << nest.lanes_log2) {
-    split = workgroup_index();
+  ANYGFX_FUNCTION Cursor(const Nest& nest, Index workgroup)
+      : nest(nest), row{nest, {}, 1}, lane(threadIdx.x), lanes(1 << nest.lanes_log2) {
+    split = workgroup;
 #if REDUCES
     const int thread = threadIdx.x, slots = 1 << nest.row_slots_log2;
     lane = ALONG_KEPT ? thread >> nest.row_slots_log2 : thread & (lanes - 1);

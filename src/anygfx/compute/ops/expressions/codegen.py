@@ -29,14 +29,31 @@ _RARE_HEADERS = {
 _WORDS = {dtype.itemsize: dtype for dtype in (UINT8, UINT16, UINT32, UINT64)}
 
 
-def plan_group(plan: Plan, group: Group) -> None:
+class Source(NamedTuple):
+    """The parts of a kernel's text. The body works on the parameters and a `cursor`."""
+
+    name: str
+    preamble: list[str]
+    parameters: list[str]
+    body: list[str]
+
+    def text(self) -> str:
+        head = [
+            f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {self.name}(',
+            f"    {', '.join(self.parameters)}, Nest nest) {{",
+            "Cursor cursor(nest, workgroup_index());",
+        ]
+        return "\n".join([*self.preamble, *head, *self.body])
+
+
+def plan_group(plan: Plan, group: Group) -> Source:
     group = _as_bits(group)
     kernel = _Kernel(group)
     nest = plan_nest(plan.chip, group, list(kernel.operands), list(kernel.looped), kernel.cost)
-    name, source = kernel.source()
-    plan.launch(
-        name, nest.defines, nest.workgroups, nest.threads, kernel.arguments, nest.parameters, source=source
-    )
+    source = kernel.source()
+    grid = nest.workgroups, nest.threads
+    plan.launch(source.name, nest.defines, *grid, kernel.arguments, nest.parameters, source=source.text())
+    return source
 
 
 def _as_bits(group: Group) -> Group:
@@ -104,24 +121,21 @@ class _Kernel:
         for store, result in pairs:
             self._store(store, result, last)
 
-    def source(self) -> tuple[str, str]:
+    def source(self) -> Source:
         name = "_".join(["fused", *list(self._formulas)[:4]])
-        lines = [
+        preamble = [
             '#include "anygfx/block/loop_nest.h"',
             '#include "anygfx/thread/complex_formulas.h"' if self._has_complex else "",
             *(f'#include "anygfx/thread/{_RARE_HEADERS[f]}.h"' for f in self._formulas if f in _RARE_HEADERS),
             "using namespace anygfx;",
-            f'extern "C" __global__ void __launch_bounds__(MOST_THREADS) {name}(',
-            f"    {', '.join(self._parameters)}, Nest nest) {{",
-            "Cursor cursor(nest);",
-            "if (!cursor.in_grid()) return;",
         ]
+        lines = ["if (!cursor.in_grid()) return;"]
         fetched: set[str] = set()
         for stage in range(max([*self._before, *self._bodies]) + 1):
             lines += self._before[stage]
             if self._bodies[stage]:
                 lines += self._sweep(stage, fetched)
-        return name, "\n".join([*lines, *self._row_stores, "}"])
+        return Source(name, preamble, self._parameters, [*lines, *self._row_stores, "}"])
 
     def _sweep(self, stage: int, fetched: set[str]) -> list[str]:
         early = [line for line, is_early in self._fetches[stage].items() if is_early]

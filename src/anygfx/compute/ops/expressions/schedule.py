@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from anygfx.compute.ops.expressions import nodes
+from anygfx.compute.ops.expressions.batching import Planned, batched
 from anygfx.compute.ops.expressions.codegen import plan_group
 from anygfx.compute.ops.expressions.fusion import Group, Split, Store, overwrites_what_it_reads
 from anygfx.compute.ops.expressions.graph import cast, packed_like
@@ -111,16 +112,20 @@ class _Schedule:
             self._place(shape, store)
 
     def emit(self) -> None:
+        run: list[Planned] = []  # the generated kernels since the last hand-written one
         for step in self._steps:
             if isinstance(step, Group):
                 step.stores = [store for store in step.stores if self._allocate(store.allocation)]
                 if step.stores:  # only an empty view may have been taken of them
-                    plan_group(self._plan, step)
+                    run.append(Planned(step, plan_group(self._plan, step), self._plan.launches.pop()))
             else:
+                self._plan.launches += batched(run)
+                run = []
                 given = zip(step.operands, step.node.operands, strict=True)
                 operands = [self._tensor_at(access, value.shape) for access, value in given]
                 results = [self._tensor_at(whole(result), result.layout.shape) for result in step.results]
                 step.node.planner(self._plan, *operands, *results)
+        self._plan.launches += batched(run)
         for allocation in self._returned:
             self._allocate(allocation)  # nothing writes an empty one
 
