@@ -165,7 +165,7 @@ def increment(x, *_):
         (lambda x, number: anygfx.gemm(x[None], x[:, None], alpha=number), TypeError, "alpha depends on"),
         (lambda x, _: np.asarray(x), TypeError, "anygfx.fuse doesn't know"),
         (lambda x, _: x[x > 0], TypeError, "what a mask selects"),
-        (lambda x, _: anygfx.unique_values(x), TypeError, "what a mask selects"),
+        (lambda x, _: anygfx.unique_values(x), TypeError, "number of distinct values"),
         (lambda x, _: x.__dlpack__(), TypeError, "has no memory"),
         (lambda x, _: anygfx.reduce(x, "max", indices=True), TypeError, "several results"),
         (lambda x, _: anygfx.negative(x, out=np.ones(3, "f4")), TypeError, "out is ndarray"),

@@ -36,6 +36,10 @@ CALLS = {
     "nonzero": lambda xp, x: xp.nonzero(x > 5),
     "searchsorted": lambda xp, x: xp.searchsorted(x[0, 0], x, sorter=xp.argsort(x[0, 0])),
     "isin": lambda xp, x: [xp.isin(x + 9, x), xp.isin(x, x[0, 0], invert=True), xp.isin(x, 3)],
+    "mixed searches": lambda xp, x: [
+        xp.searchsorted(xp.arange(200, dtype=xp.uint8, device=x.device), 300),
+        xp.isin(xp.astype(x, xp.int64), xp.arange(200, dtype=xp.uint64, device=x.device) - 3),
+    ],
     "unique_all": lambda xp, x: xp.unique_all(xp.where(x == 9, math.nan, x)),
     "unique_counts": lambda xp, x: [
         *xp.unique_counts(x + 1j * (x.mT.reshape(x.shape) > 0)),

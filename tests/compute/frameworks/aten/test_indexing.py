@@ -65,8 +65,9 @@ def test_sorts_are_stable_in_both_directions():
 
 
 @pytest.mark.parametrize("largest", [False, True])
-def test_top_k_of_long_rows(largest):
-    x = normal(2, 5003)
+@pytest.mark.parametrize("length", [5003, 5120])
+def test_top_k_of_long_rows(length, largest):
+    x = normal(2, length)
     x[0, -2:], x[1, 77] = torch.tensor([9.0, -9.0]), torch.nan
     check(lambda x: [x.topk(7, largest=largest), x.t().topk(3, 0, largest)], x)
 
@@ -111,6 +112,15 @@ def test_filling_through_a_mask_reads_nothing_back():
     assert x.max() == 0
 
 
+def test_writing_into_a_cache_touches_only_its_new_rows():
+    cache, new, places = (x.to("anygfx") for x in (torch.zeros(2, 9, 4), normal(2, 1, 4), torch.tensor([3])))
+    with launches() as counts:
+        cache.index_copy_(1, places, new)
+        cache[:, places] = new
+    assert counts == [1, 1]
+    assert torch.equal(cache.cpu(), F.pad(new.cpu(), (0, 0, 3, 5)))
+
+
 def test_what_generation_does_to_a_growing_sequence_compiles_nothing_new():
     scores, stops = normal(2, 50).to("anygfx"), torch.tensor([3, 4], device="anygfx")
 
@@ -129,7 +139,7 @@ def test_what_generation_does_to_a_growing_sequence_compiles_nothing_new():
             step(length)
 
 
-def test_long_running_products_and_extremes_go_by_chunks():
+def test_long_running_products_and_extremes():
     x = normal(2, 9001)
     check(lambda x: [x.cummax(1), x.t().logcumsumexp(0), (x.sign()).cumprod(1)], x)
 

@@ -72,6 +72,12 @@ ANYGFX_COMPLEX(log1p) {
   return {larger_part(z) < T(0.5) ? log1p(math::fma(z.re, 2 + z.re, z.im * z.im)) / 2 : log_modulus(sum), angle(sum)};
 }
 
+template <class T> ANYGFX_FUNCTION Complex<T> logaddexp(Complex<T> a, Complex<T> b) {
+  const Complex<T> larger = where(a.re < b.re, b, a), smaller = where(a.re < b.re, a, b);
+  if (smaller.re == -math::infinity<T>()) return larger;
+  return larger + log1p(exp(Complex<T>{a.re == b.re ? 0 : smaller.re - larger.re, smaller.im - larger.im}));
+}
+
 ANYGFX_COMPLEX(sqrt) {
   if (isinf(z.im)) return {magnitude(z.im), z.im};
   if (z.re == 0 && z.im == 0) return {0, z.im};

@@ -27,8 +27,8 @@ def scan(formula: str, x: Value, axis: int, dtype: DType | None = None) -> Value
     lines = views.reshape(x, (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])))
     if x.shape[axis] <= _LONGEST_WALK:
         (result,) = graph.call(partial(_plan_walk, formula), [lines], dense(lines.shape, dtype))
-    elif formula == "add" and dtype.kind != "b":
-        (result,) = graph.call(_plan_sums, [lines], dense(lines.shape, dtype))
+    elif formula in ("add", "multiply") and dtype.kind != "b":
+        (result,) = graph.call(partial(_plan_single_pass, formula), [lines], dense(lines.shape, dtype))
     else:
         result = _by_chunks(formula, graph.cast(lines, dtype))
     return views.reshape(result, x.shape)
@@ -46,8 +46,8 @@ def _by_chunks(formula: str, lines: Value) -> Value:
     return graph.cast(views.sliced(whole, 1, range(length)), lines.dtype)
 
 
-def _plan_sums(plan: Plan, x: Tensor, out: Tensor) -> None:
-    plan_scan(plan, x, 1, out)
+def _plan_single_pass(formula: str, plan: Plan, x: Tensor, out: Tensor) -> None:
+    plan_scan(plan, x, 1, out, multiplies=formula == "multiply")
 
 
 def _plan_walk(formula: str, plan: Plan, x: Tensor, out: Tensor) -> None:

@@ -40,13 +40,14 @@ def _plan_bisection(right: bool, plan: Plan, rows: Tensor, keys: Tensor, places:
 
 
 def isin(x: Value, candidates: Value) -> Value:
-    """Whether each element equals any of the candidates, which have its type."""
+    """Whether each element equals any of the candidates, whose type is its own. int64 may meet uint64."""
     candidates = views.flatten(candidates)
     if candidates.size <= _MOST_COMPARED or x.dtype.kind == "c":
         matches = equal(views.unsqueeze(x, x.ndim), candidates)
         return graph.reduce("maximum", matches, [x.ndim], keepdims=False)
     ordered, _ = sort(candidates, 0)
-    return equal(graph.gather(ordered, [minimum(searchsorted(ordered, x), ordered.size - 1)]), x)
+    places = searchsorted(ordered, graph.cast(x, ordered.dtype))
+    return equal(graph.gather(ordered, [minimum(places, ordered.size - 1)]), x)
 
 
 def repeated_positions(counts: Value, total: int) -> Value:

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
-from anygfx._support.errors import BadValue
+from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.data_types import result_type
-from anygfx.compute.ops.axes import divide_up
+from anygfx.compute.array.dispatch import require_values
+from anygfx.compute.ops.algorithms import searching
+from anygfx.compute.ops.algorithms.distinct import Runs, find_runs, firsts_and_lengths, run_numbers
 from anygfx.compute.ops.composite import composite, value_of
 from anygfx.compute.ops.compress import true_positions
 from anygfx.compute.ops.elementwise import functions as elementwise
-from anygfx.compute.ops.expressions import arithmetic, graph
+from anygfx.compute.ops.expressions import graph
+from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.fusing import fuse
 from anygfx.compute.ops.operands import on_common_device, reshaped
-from anygfx.compute.ops.reduce import functions as reductions
-from anygfx.compute.ops.scan import cumulative_sum
-from anygfx.compute.ops.sort import argsort, sort
 from anygfx.compute.ops.take import integers, take
 from anygfx.compute.ops.tracing import Traced
-from anygfx.compute.runtime.dtypes import INT64
+from anygfx.compute.runtime.dtypes import INT64, UINT64
 from anygfx.compute.runtime.layout import Shape
 from anygfx.compute.runtime.stream import Stream
-
-_HALVINGS_AT_ONCE = 8  # a search makes a multiple of this many, so that few kernels serve all lengths
-_MOST_COMPARED = 64  # `isin` sorts more elements than this, and compares fewer one by one
 
 
 def nonzero(x: Any, /, *, stream: Stream | None = None) -> tuple[Array, ...]:
@@ -39,7 +35,7 @@ def nonzero(x: Any, /, *, stream: Stream | None = None) -> tuple[Array, ...]:
 
 @fuse
 def _unravelled(positions: Array, shape: Shape) -> tuple[Array, ...]:
-    return tuple(positions // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))
+    return tuple(map(Traced, searching.unravelled(value_of(positions), tuple(shape))))
 
 
 @composite("x1", numbers=("x2", "sorter"))
@@ -53,31 +49,31 @@ def searchsorted(x1: Any, x2: Any, /, *, side: str = "left", sorter: Any = None)
         if (order := integers("sorter", sorter)).shape != x1.shape:
             raise BadValue(f"sorter has shape {order.shape}; expected {x1.shape}")
         x1 = take(x1, order)
-    place = graph.full(getattr(x2, "shape", ()), 0, INT64)
-    for power in reversed(range(divide_up(x1.size.bit_length(), _HALVINGS_AT_ONCE) * _HALVINGS_AT_ONCE)):
-        further = arithmetic.minimum(arithmetic.add(place, 1 << power), x1.size)
-        last = Traced(graph.gather(value_of(x1), [arithmetic.subtract(further, 1)]))
-        is_passed = _precedes(last, x2) if side == "left" else ~_precedes(x2, last)
-        place = graph.where(value_of(is_passed), further, place)
-    return Traced(place)
+    rows, keys = _in_common_type(x1, x2)
+    if rows.dtype.kind == "c":
+        raise BadType(f"x1 and x2 have dtype {rows.dtype}, whose values have no order; expected a real type")
+    return Traced(searching.searchsorted(rows, keys, side == "right"))
 
 
-def _precedes(first: Any, second: Any) -> Array:
-    """In `sort`'s order, where NaNs come last."""
-    return elementwise.logical_or(first < second, (second != second) & (first == first))
+def _in_common_type(*operands: Any) -> list[Value]:
+    """A Python float takes an array's precision. An integer keeps its own type, or it might wrap."""
+    dtype = result_type(
+        *(0.0 if getattr(x, "weak_type", type(x)) is float else value_of(x).dtype for x in operands)
+    )
+    return [graph.cast(value_of(operand), dtype) for operand in operands]
 
 
 @composite(numbers=("x1", "x2"))
 def isin(x1: Any, x2: Any, /, *, invert: bool = False) -> Array:
     """Whether each of `x1` is among `x2`, or with `invert` is not."""
     if not isinstance(x2, Array) or getattr(x2, "weak_type", None):
-        found = elementwise.equal(x1, x2)
-    elif x2.size <= _MOST_COMPARED or result_type(x1, x2).kind == "c":
-        column = x1[..., None] if isinstance(x1, Array) and x1.ndim else x1
-        found = reductions.sum(x2.reshape(x2.size) == column, -1) > 0
+        return elementwise.not_equal(x1, x2) if invert else elementwise.equal(x1, x2)
+    given = [value_of(x1), value_of(x2)]
+    if {value.dtype.kind for value in given} == {"i", "u"} and UINT64 in (given[0].dtype, given[1].dtype):
+        given = [value if value.dtype == UINT64 else graph.cast(value, INT64) for value in given]
     else:
-        ordered = sort(x2, None)
-        found = take(ordered, searchsorted(ordered, x1), mode="clip") == x1
+        given = _in_common_type(x1, x2)
+    found = Traced(searching.isin(*given))
     return ~found if invert else found
 
 
@@ -103,18 +99,16 @@ def unique_all(x: Any, /, *, stream: Stream | None = None) -> UniqueAll:
 
     Each NaN is distinct. The call waits for the number of values.
     """
-    (array,) = on_common_device({"x": x}, None, stream)
-    order, ordered, is_first = _runs(array, stream=stream)
-    starts = true_positions(is_first, stream)
-    values, counts = _values_and_counts(ordered, starts, stream=stream)
-    indices = take(order, starts, mode="clip", stream=stream)
-    return UniqueAll(values, indices, _inverse(order, is_first, stream=stream).reshape(array.shape), counts)
+    array, runs, count = _counted_runs(x, stream)
+    values, indices, counts = _distinct(array, *runs, count, stream=stream)
+    return UniqueAll(values, indices, _inverse(*runs, stream=stream).reshape(array.shape), counts)
 
 
 def unique_counts(x: Any, /, *, stream: Stream | None = None) -> UniqueCounts:
     """The `values` and `counts` of `unique_all`."""
-    _, ordered, is_first = _runs(*on_common_device({"x": x}, None, stream), stream=stream)
-    return UniqueCounts(*_values_and_counts(ordered, true_positions(is_first, stream), stream=stream))
+    array, runs, count = _counted_runs(x, stream)
+    values, _, counts = _distinct(array, *runs, count, stream=stream)
+    return UniqueCounts(values, counts)
 
 
 def unique_inverse(x: Any, /, *, stream: Stream | None = None) -> UniqueInverse:
@@ -128,26 +122,24 @@ def unique_values(x: Any, /, *, stream: Stream | None = None) -> Array:
     return unique_counts(x, stream=stream).values
 
 
-@fuse
-def _runs(x: Array) -> tuple[Array, Array, Array]:
-    """The order that sorts the elements, the sorted elements, and which of those start a run of ties."""
-    flat = x.reshape(x.size)
-    if x.dtype.kind == "c":
-        order = argsort(elementwise.imag(flat))
-        order = take(order, argsort(take(elementwise.real(flat), order, mode="clip")), mode="clip")
-    else:
-        order = argsort(flat)
-    ordered, places = take(flat, order, mode="clip"), Traced(graph.arange(x.size))
-    return order, ordered, (places == 0) | (ordered != take(ordered, places - 1, mode="clip"))
+def _counted_runs(x: Any, stream: Stream | None) -> tuple[Array, tuple[Array, Array], int]:
+    require_values("the number of distinct values")
+    (array,) = on_common_device({"x": x}, None, stream)
+    order, totals = _runs(array, stream=stream)
+    return array, (order, totals), int(totals[-1]) if array.size else 0
 
 
 @fuse
-def _values_and_counts(ordered: Array, starts: Array) -> tuple[Array, Array]:
-    ends = Traced(graph.padded(value_of(starts), [(-1, 1)], ordered.size))
-    return take(ordered, starts, mode="clip"), ends - starts
+def _runs(x: Array) -> tuple[Array, ...]:
+    return tuple(map(Traced, find_runs(value_of(x.reshape(x.size, 1)))))
 
 
 @fuse
-def _inverse(order: Array, is_first: Array) -> Array:
-    runs = value_of(cumulative_sum(is_first) - 1)
-    return Traced(graph.scatter(value_of(order), [value_of(order)], runs))
+def _distinct(x: Array, order: Array, totals: Array, count: int) -> tuple[Array, ...]:
+    firsts, lengths = firsts_and_lengths(Runs(value_of(order), value_of(totals)), count)
+    return tuple(map(Traced, (graph.gather(value_of(x.reshape(x.size)), [firsts]), firsts, lengths)))
+
+
+@fuse
+def _inverse(order: Array, totals: Array) -> Array:
+    return Traced(run_numbers(Runs(value_of(order), value_of(totals))))

@@ -21,8 +21,8 @@ from anygfx.compute.runtime.dtypes import BOOL, INT32, DType, is_integer, real_p
 
 _BINARY = "Tensor Scalar"
 _COMPLEX_FUNCTIONS = """sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp expm1 log log2 log10
-    log1p sqrt reciprocal"""
-_REAL_FUNCTIONS = "exp2 rsqrt sigmoid erf erfc erfinv lgamma digamma atan2 hypot nextafter logaddexp"
+    log1p logaddexp sqrt reciprocal"""
+_REAL_FUNCTIONS = "exp2 rsqrt sigmoid erf erfc erfinv lgamma digamma atan2 hypot nextafter"
 
 fuse(
     """addr celu clamp_max clamp_max.Tensor clamp_min clamp_min.Tensor deg2rad elu elu_backward frac

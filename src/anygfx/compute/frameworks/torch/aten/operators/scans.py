@@ -13,7 +13,7 @@ from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import equal, logical_or, not_equal
 from anygfx.compute.ops.expressions.nodes import Value
-from anygfx.compute.runtime.dtypes import INT64, DType, is_integer
+from anygfx.compute.runtime.dtypes import FLOAT32, FLOAT64, INT64, DType, is_integer
 
 
 def _along(formula: str, x: Value, dim: int, dtype: DType | None = None) -> Value:
@@ -41,5 +41,6 @@ lowering("cummin", checks_arguments=True)(partial(_running_extreme, "minimum"))
 
 @lowering("logcumsumexp", "_logcumsumexp", checks_arguments=True)
 def _logcumsumexp(x: Value, dim: int) -> Value:
-    require_kinds("logcumsumexp", x.dtype, "f")
-    return _along("logaddexp", x, dim)
+    require_kinds("logcumsumexp", x.dtype, "fc")
+    # The gradient takes exponentials of differences from the result, so its last bits matter.
+    return graph.cast(_along("logaddexp", x, dim, FLOAT64 if x.dtype == FLOAT32 else None), x.dtype)
