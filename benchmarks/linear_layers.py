@@ -1,11 +1,11 @@
 """The products in real models' linear layers, beside cuBLAS on one NVIDIA GPU.
 
-    python benchmarks/linear_layers.py [square] [training] [decoding] [--seed N]
+    python benchmarks/linear_layers.py [square] [doubles] [training] [decoding] [--seed N]
 
 A ratio is PyTorch's GPU time divided by ours. `training` times the forward product and both backward ones,
 in float16 and bfloat16 by turns. Each layer gets its model's usual number of tokens, and an odd one that is
 drawn afresh on each run. `decoding` has 1 to 32 rows, and goes round several copies of a weight, since a
-model's weights don't stay in the cache from one token to the next. Every result is checked in float32.
+model's weights don't stay in the cache from one token to the next. Every result is checked, in float32 at least.
 
 These are NVIDIA timings of the sources that AMD targets compile; they say nothing certain about an AMD card.
 """
@@ -79,14 +79,16 @@ def theirs(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None) -> torch
 def race(product: Product) -> float:
     """Both sides are timed twice, in turn, so that neither meets a warmer chip."""
     calls = product.call(anygfx.asarray, ours), product.call(lambda tensor: tensor, theirs)
-    expected = product._replace(weights=product.weights[:1]).call(torch.Tensor.float, theirs)()
+    dtype = product.a.dtype
+    wide = torch.promote_types(dtype, torch.float32)
+    expected = product._replace(weights=product.weights[:1]).call(lambda tensor: tensor.to(wide), theirs)()
     error = float((torch.from_dlpack(calls[0]()) - expected).abs().max() / expected.abs().max())
-    if not error < torch.finfo(product.a.dtype).eps:
+    if not error < max(torch.finfo(dtype).eps, 1e-13):
         sys.exit(f"{product.name}: wrong result, relative error {error:.2g}")
     timings = [[gpu_seconds(call, rounds=3) for call in calls] for _ in range(2)]
     our_time, their_time = map(statistics.fmean, zip(*timings, strict=True))
     (m, k), n = product.a.shape, product.weights[0].shape[1]
-    shape = f"{m}x{n}x{k} {str(product.a.dtype).removeprefix('torch.')}"
+    shape = f"{m}x{n}x{k} {str(dtype).removeprefix('torch.')}"
     times = f"anygfx {our_time * 1e6:7.1f} us {2e-12 * m * n * k / our_time:4.0f} TFLOP/s"
     print(
         f"{product.name:30}{shape:26}{their_time / our_time:5.2f}  {times}  torch {their_time * 1e6:7.1f} us"
@@ -102,6 +104,14 @@ def square(generator: random.Random) -> Iterator[Product]:
     for dtype in torch.float16, torch.bfloat16:
         a, b = normal(dtype, 4096, 4096), normal(dtype, 4096, 4096)
         yield from (Product("NN", a, [b]), Product("NT", a, [b.T]), Product("TN", a.T, [b]))
+
+
+def doubles(generator: random.Random) -> Iterator[Product]:
+    for m, n, k in (4096,) * 3, (1024,) * 3, [generator.randrange(500, 4000) for _ in range(3)]:
+        a, b = normal(torch.float64, m, k), normal(torch.float64, k, n)
+        yield Product("NN", a, [b])
+        yield Product("NT", a, [b.T.contiguous().T])
+        yield Product("TN", a.T.contiguous().T, [b])
 
 
 def training(generator: random.Random) -> Iterator[Product]:
@@ -127,7 +137,7 @@ def decoding(generator: random.Random) -> Iterator[Product]:
 
 
 def main() -> None:
-    suites = {suite.__name__: suite for suite in (square, training, decoding)}
+    suites = {suite.__name__: suite for suite in (square, doubles, training, decoding)}
     parser = argparse.ArgumentParser()
     parser.add_argument("suites", nargs="*", default=list(suites))
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))

@@ -19,7 +19,13 @@ _INCLUDE = re.compile(r'\s*#\s*include\s*["<]anygfx/(?!language\.h)((?:\w+/)?\w+
 @functools.cache
 def kernel_source(name: str) -> str:
     """The kernel in device/`name`, with its headers."""
-    return with_headers((_FOLDER / "device" / name).read_text(encoding="utf-8"), f"anygfx/device/{name}")
+    return with_headers(kernel_text(name), f"anygfx/device/{name}")
+
+
+@functools.cache
+def kernel_text(name: str) -> str:
+    """The kernel in device/`name`, as it is written."""
+    return (_FOLDER / "device" / name).read_text(encoding="utf-8")
 
 
 def with_headers(source: str, name: str) -> str:

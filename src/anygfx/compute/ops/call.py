@@ -46,6 +46,7 @@ class Operation:
     in_place: tuple[int, ...] = ()  # operands that may be the very same view as `out`
     # `expression(*inputs, *options)` is the result as a value that `fuse` can merge with its neighbours.
     expression: Callable[..., Value] | None = None
+    takes_epilogue: bool = False  # on floats, the planner takes an `epilogue=`, as a `nodes.Call`'s may
 
     @classmethod
     def of(cls, expression: Callable[..., Value], *inputs: str, in_place: tuple[int, ...] = ()) -> Operation:

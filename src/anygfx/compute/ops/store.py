@@ -46,6 +46,12 @@ def _path(store: Path, gpu: str, problem: str) -> Path:
     return store / gpu / f"{hashlib.sha256(problem.encode()).hexdigest()[:32]}.v{FORMAT_VERSION}.json"
 
 
+def has_choices(chip: Chip) -> bool:
+    """Whether `load` may find anything. Most GPUs were never tuned, and their plans needn't work out keys."""
+    store = folder()
+    return bool(_unsaved) or (store is not None and os.path.lexists(store / gpu_name(chip)))
+
+
 def load(chip: Chip, problem: str) -> Entry | None:
     store, gpu = folder(), gpu_name(chip)
     if unsaved := _unsaved.get((store, gpu, problem)):

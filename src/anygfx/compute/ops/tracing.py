@@ -15,6 +15,7 @@ from anygfx.compute.ops.expressions.nodes import Input, Value, View
 from anygfx.compute.ops.plan import Plan, Tensor, check_out
 from anygfx.compute.runtime.buffer import address_of, layout_of
 from anygfx.compute.runtime.device import Device, chip_of
+from anygfx.compute.runtime.dtypes import FLOATS
 from anygfx.compute.runtime.layout import Layout, Shape, dense
 
 _NO_MEMORY = (
@@ -151,9 +152,11 @@ class Trace:
                 "expected it to be outside the fused function"
             )
 
-        def planner(plan: Plan, *tensors: Tensor | None) -> None:
-            operation.planner(plan, *tensors, *scalars, *options)
+        def planner(plan: Plan, *tensors: Tensor | None, **epilogue: Any) -> None:
+            operation.planner(plan, *tensors, *scalars, *options, **epilogue)
 
         made = results[0].layout
-        (value,) = graph.call(planner, values, dense(made.shape, made.dtype, made.memory_order()))
+        layout = dense(made.shape, made.dtype, made.memory_order())
+        on_floats = all(value is None or value.dtype.name in FLOATS for value in values)
+        (value,) = graph.call(planner, values, layout, takes_epilogue=operation.takes_epilogue and on_floats)
         return [self.result(value, out)]

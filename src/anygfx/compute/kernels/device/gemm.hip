@@ -35,12 +35,12 @@ extern "C" __global__ void __launch_bounds__(ALL_THREADS, OCCUPANCY) gemm(
 #else
     const In* __restrict__ a, const In* __restrict__ b,
 #endif
-    Out* out, const C_TYPE* c, f64 alpha_re, f64 alpha_im, f64 beta_re, f64 beta_im,
+    EPILOGUE_PARAMETERS, const C_TYPE* c, f64 alpha_re, f64 alpha_im, f64 beta_re, f64 beta_im,
 #if STREAM_K
     Sum* partial_sums, u32* flags,
 #endif
     Parameters p) {
-  const Writer writer{out};
+  const Writer writer{{EPILOGUE_ARGUMENTS}};
 #if STREAM_K
   // A workgroup runs through its slices backwards. It therefore posts its partial sums before it waits for any,
   // and waits only for workgroups that have started.
@@ -81,6 +81,7 @@ extern "C" __global__ void __launch_bounds__(ALL_THREADS, OCCUPANCY) gemm(
     for_own_tiles(p, [&](const Tile& tile, Index depth) {
       Product product;
       const Results results(p, tile, product, alpha, beta, c);
+      writer.prefetch_inputs(results);
       pipeline.multiply(product, depth);
       writer.write(results);
     });

@@ -2,10 +2,11 @@
 //
 // Each element of A is used so few times that memory limits the speed, so A streams past once, as in a
 // reduction over k, and the small B comes from cache.
-// Needs: walk.h's constants; IN_TYPE, SUM_TYPE, OUT_TYPE, C_TYPE; COLUMNS, B_PACKED, A_CONJUGATE,
+// Needs: walk.h's and gemm_epilogue.h's constants; IN_TYPE, SUM_TYPE, C_TYPE; COLUMNS, B_PACKED, A_CONJUGATE,
 // B_CONJUGATE, READS_C; WINDOWED, where A is a padded image and this is a direct convolution.
 
 #include "anygfx/block/walk.h"
+#include "anygfx/device/gemm_epilogue.h"
 #include "anygfx/platform/early_start.h"
 #include "anygfx/thread/window.h"
 using namespace anygfx;
@@ -13,11 +14,11 @@ using namespace anygfx;
 using In = IN_TYPE;
 using Sum = SUM_TYPE;
 
-enum { A, B, POSITION, REDUCED_OPERANDS, C = REDUCED_OPERANDS, OUT, OPERANDS };
+enum { A, B, POSITION, REDUCED_OPERANDS, C = REDUCED_OPERANDS, OUT, OPERANDS = OUT + EPILOGUE_OPERANDS };
 
 struct Parameters {
   Walk<OPERANDS, REDUCED_OPERANDS> walk;
-  Index n, b_stride_n, c_stride_n, out_stride_n, out_split_stride;
+  Index n, b_stride_n, c_stride_n, out_strides_n[EPILOGUE_OPERANDS], out_split_stride;
   Window window;
 };
 
@@ -29,7 +30,7 @@ struct Fetched {
 
 ANYGFX_STARTS_EARLY
 extern "C" __global__ void __launch_bounds__(THREADS)
-    gemm_skinny(const In* a, const In* b, OUT_TYPE* out, const C_TYPE* c, f64 alpha_re, f64 alpha_im,
+    gemm_skinny(const In* a, const In* b, EPILOGUE_PARAMETERS, const C_TYPE* c, f64 alpha_re, f64 alpha_im,
                 f64 beta_re, f64 beta_im, Parameters p) {
   const Walker<OPERANDS, REDUCED_OPERANDS> walker(p.walk, workgroup_index());
   wait_for_earlier_kernels();
@@ -57,6 +58,7 @@ extern "C" __global__ void __launch_bounds__(THREADS)
         }
       });
 
+  const Epilogue epilogue{EPILOGUE_ARGUMENTS};
   const Sum alpha = factor<Sum>(alpha_re, alpha_im), beta = factor<Sum>(beta_re, beta_im);
   ANYGFX_UNROLL for (int j = 0; j < COLUMNS; ++j) {
     const Pack<Sum, KEPT_VECTOR> totals = combine_lanes(sums[j], Plus{});
@@ -64,7 +66,11 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     ANYGFX_UNROLL for (int i = 0; i < KEPT_VECTOR; ++i) {
       Sum result = scaled(alpha, totals[i]);
       if constexpr (READS_C) result = result + scaled(beta, convert<Sum>(c[walker.result_offset(C, i) + j * p.c_stride_n]));
-      out[walker.split * p.out_split_stride + walker.result_offset(OUT, i) + j * p.out_stride_n] = convert<OUT_TYPE>(result);
+      Place<1> place = {};
+      ANYGFX_UNROLL for (int e = 0; e < EPILOGUE_OPERANDS; ++e) {
+        place.offsets[e] = walker.split * p.out_split_stride + walker.result_offset(OUT + e, i) + j * p.out_strides_n[e];
+      }
+      epilogue.store(place, Pack<Out, 1>{{convert<Out>(result)}}, epilogue.fetch<1>(place));
     }
   }
 }

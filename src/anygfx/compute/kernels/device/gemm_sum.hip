@@ -1,14 +1,14 @@
 // out = alpha * (the sum of a product's few splits of k, in order) + beta * C.
-// Needs: SUM_TYPE, OUT_TYPE, C_TYPE, READS_C, C_PACKED; RANK, VECTOR, THREADS.
+// Needs: gemm_epilogue.h's constants; SUM_TYPE, C_TYPE, READS_C, C_PACKED; RANK, OUT_VECTOR, THREADS.
 
+#include "anygfx/device/gemm_epilogue.h"
 #include "anygfx/platform/early_start.h"
-#include "anygfx/thread/axes.h"
 using namespace anygfx;
 
 using Sum = SUM_TYPE;
 
-enum { C, OUT, OPERANDS };
-constexpr int LOADS_AT_ONCE = 4;
+enum { C, OUT, OPERANDS = OUT + EPILOGUE_OPERANDS };
+constexpr int VECTOR = OUT_VECTOR, LOADS_AT_ONCE = 4;
 
 struct Parameters {
   Axes<RANK, OPERANDS> results;
@@ -17,12 +17,17 @@ struct Parameters {
 
 ANYGFX_STARTS_EARLY
 extern "C" __global__ void __launch_bounds__(THREADS)
-    gemm_sum(const Sum* partials, OUT_TYPE* out, const C_TYPE* c, f64 alpha_re, f64 alpha_im, f64 beta_re, f64 beta_im, Parameters p) {
+    gemm_sum(const Sum* partials, EPILOGUE_PARAMETERS, const C_TYPE* c, f64 alpha_re, f64 alpha_im, f64 beta_re,
+             f64 beta_im, Parameters p) {
   const Index vector = workgroup_index() * THREADS + threadIdx.x;
   const Pack<Index, OPERANDS> at = p.results.offsets<VECTOR>(anygfx::min(vector, p.vectors - 1));
   wait_for_earlier_kernels();
   if (vector >= p.vectors) return;
 
+  const Epilogue epilogue{EPILOGUE_ARGUMENTS};
+  Place<VECTOR> place;
+  ANYGFX_UNROLL for (int e = 0; e < EPILOGUE_OPERANDS; ++e) place.offsets[e] = at[OUT + e], place.steps[e] = p.results.inner_stride(OUT + e);
+  const auto inputs = epilogue.fetch<VECTOR>(place);
   Pack<C_TYPE, VECTOR> old;
   if constexpr (READS_C) old = load_strided<VECTOR, C_PACKED>(c + at[C], p.results.inner_stride(C));
   Pack<Sum, VECTOR> sums = {};
@@ -39,5 +44,5 @@ extern "C" __global__ void __launch_bounds__(THREADS)
     sums[e] = scaled(factor<Sum>(alpha_re, alpha_im), sums[e]);
     if constexpr (READS_C) sums[e] = sums[e] + scaled(factor<Sum>(beta_re, beta_im), convert<Sum>(old[e]));
   }
-  store(out + at[OUT], convert_pack<OUT_TYPE>(sums));
+  epilogue.store(place, convert_pack<Out>(sums), inputs);
 }

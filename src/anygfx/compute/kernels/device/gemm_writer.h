@@ -1,12 +1,13 @@
-// Scales a tile's sums, adds C and stores them: straight from registers, or in whole lines by way of LDS.
-// Needs: gemm_tile.h's constants; OUT_TYPE, OUT_VECTOR; C_TYPE, READS_C, C_PACKED, C_IS_BIAS (all its rows are one);
-// OUT_LINE_BYTES, or 0 for no use of LDS.
+// Scales a tile's sums, adds C and hands them to the epilogue: straight from registers, or in whole lines by way of LDS.
+// Needs: gemm_tile.h's and gemm_epilogue.h's constants; OUT_VECTOR; OUT_LINE_BYTES, or 0 for no use of LDS;
+// C_TYPE, READS_C, C_PACKED, C_IS_BIAS (all its rows are one).
 
+#include "anygfx/device/gemm_epilogue.h"
 #include "anygfx/device/gemm_tile.h"
 
 namespace anygfx {
 
-using Out = OUT_TYPE;
+using Offsets = Pack<Index, RESULT_OPERANDS>;
 
 // A thread's results: Product::ROWS rows of PIECES pieces, each of WIDTH columns that are neighbours in memory.
 struct Results {
@@ -31,7 +32,7 @@ struct Results {
 
   ANYGFX_FUNCTION Index row(int i) const { return tile.first_m + product.row(i); }
   ANYGFX_FUNCTION Index column(int j) const { return tile.first_n + product.column(j * WIDTH / Product::RUN) + j * WIDTH % Product::RUN; }
-  ANYGFX_FUNCTION Pack<Index, 2> column_offsets(int j) const { return p.result_columns.offsets(min(column(j), p.n - WIDTH)); }
+  ANYGFX_FUNCTION Offsets column_offsets(int j) const { return p.result_columns.offsets(min(column(j), p.n - WIDTH)); }
 
   ANYGFX_FUNCTION Pack<Out, WIDTH> piece(int i, int j, Index c_offset) const {
     Pack<Sum, WIDTH> values;
@@ -47,26 +48,33 @@ struct Results {
     return round_in_pairs<Out>(values);
   }
 
-  ANYGFX_FUNCTION Index out_offset() const { return tile.at[OUT] + tile.split * p.out_split_stride; }
+  template <int Width> ANYGFX_FUNCTION Place<Width> place(const Offsets& row, const Offsets& column) const {
+    Place<Width> place;
+    ANYGFX_UNROLL for (int e = 0; e < EPILOGUE_OPERANDS; ++e) {
+      place.offsets[e] = tile.at[OUT + e] + tile.split * p.out_split_stride + row[OUT + e] + column[OUT + e];
+      place.steps[e] = p.result_columns.inner_stride(OUT + e);
+    }
+    return place;
+  }
 };
 
 #if !OUT_LINE_BYTES
 
 struct Writer {
-  Out* const out;
+  const Epilogue epilogue;
 
   ANYGFX_FUNCTION void write(const Results& results) const {
     const Parameters& p = results.p;
-    Pack<Index, 2> columns[Results::PIECES];
+    Offsets columns[Results::PIECES];
     ANYGFX_UNROLL for (int j = 0; j < Results::PIECES; ++j) columns[j] = results.column_offsets(j);
 
-    Out* const matrix = out + results.out_offset();
     ANYGFX_UNROLL for (int i = 0; i < Product::ROWS; ++i) {
       if (results.row(i) >= p.m) return;
-      const Pack<Index, 2> row = p.result_rows.offsets(results.row(i));
+      const Offsets row = p.result_rows.offsets(results.row(i));
       ANYGFX_UNROLL for (int j = 0; j < Results::PIECES; ++j) {
         if (results.column(j) >= p.n) continue;
-        store(matrix + (row[OUT] + columns[j][OUT]), results.piece(i, j, row[C] + columns[j][C]));
+        const auto place = results.place<Results::WIDTH>(row, columns[j]);
+        epilogue.store(place, results.piece(i, j, row[C] + columns[j][C]), epilogue.fetch<Results::WIDTH>(place));
       }
     }
   }
@@ -85,10 +93,10 @@ struct Writer {
   static constexpr int START = WARPGROUPS ? BUFFERS * BUFFER_BYTES : 0, END = START + THREADS / WAVE * BOX_BYTES;
   static_assert(END <= (WARPGROUPS ? DYNAMIC_LDS_BYTES - 16 * BUFFERS : BUFFERS * BUFFER_BYTES), "the boxes don't fit in LDS");
 
-  Out* const out;
+  const Epilogue epilogue;
 
   // The swizzle puts a column's lines in different banks.
-  static ANYGFX_FUNCTION Out* place(char* box, u32 line, u32 column) {
+  static ANYGFX_FUNCTION Out* in_box(char* box, u32 line, u32 column) {
     const u32 start = line * OUT_LINE_BYTES;
     return (Out*)(box + start + (column * u32(sizeof(Out)) ^ start / 128 % (OUT_LINE_BYTES / 16) * 16));
   }
@@ -106,28 +114,57 @@ struct Writer {
           pieces[piece] = results.piece(i, j, c_row + results.column_offsets(j)[C]);
         }
         const int column = Product::column_in_block(first / Product::RUN) + first % Product::RUN;
-        store(place(box, Unit::row(line), column), bit_cast<Pack<Out, TOGETHER>>(pieces));
+        store(in_box(box, Unit::row(line), column), bit_cast<Pack<Out, TOGETHER>>(pieces));
       }
     }
   }
 
   ANYGFX_FUNCTION void send(char* box, const Results& results, Index first_row, Index first_column) const {
-    constexpr int LANES = min(COLUMNS / OUT_VECTOR, WAVE), LINES = WAVE / LANES, AT_ONCE = min(16, 4 * LINES);
+    // Several lines' loads are in flight at once, as far as registers allow.
+    constexpr int LANES = min(COLUMNS / OUT_VECTOR, WAVE), LINES = WAVE / LANES;
+    constexpr int AT_ONCE = min(16 / LINES, EPILOGUE_OPERANDS <= 2 ? 4 : EPILOGUE_OPERANDS <= 4 ? 2 : 1);
     const Parameters& p = results.p;
     const u32 lane = thread_index() % WAVE;
     ANYGFX_UNROLL for (int start = 0; start < COLUMNS; start += LANES * OUT_VECTOR) {
       const int column = start + lane % LANES * OUT_VECTOR;
       if (first_column + column >= p.n) break;
-      Out* const top = out + (results.out_offset() + p.result_columns.offsets(first_column + column)[OUT]);
-      ANYGFX_NO_UNROLL for (int done = 0; done < 16; done += AT_ONCE) {
-        Pack<Out, OUT_VECTOR> values[AT_ONCE / LINES];
-        const auto line = [&](int i) { return done + i * LINES + lane / LANES; };
-        ANYGFX_UNROLL for (int i = 0; i < AT_ONCE / LINES; ++i) values[i] = load<OUT_VECTOR>(place(box, line(i), column));
-        ANYGFX_UNROLL for (int i = 0; i < AT_ONCE / LINES; ++i) {
-          const Index row = first_row + line(i);
-          if (row < p.m) store(top + p.result_rows.offsets(row)[OUT], values[i]);
+      const Offsets along = p.result_columns.offsets(first_column + column);
+      ANYGFX_NO_UNROLL for (int done = 0; done < 16; done += AT_ONCE * LINES) {
+        const auto line = [&](int i) { return done + i * LINES + int(lane / LANES); };
+        Place<OUT_VECTOR> places[AT_ONCE];
+        Pack<Out, OUT_VECTOR> values[AT_ONCE];
+        Epilogue::Inputs<OUT_VECTOR> inputs[AT_ONCE];
+        ANYGFX_UNROLL for (int i = 0; i < AT_ONCE; ++i) {
+          // A fetch past the last row repeats that one.
+          const Index row = EPILOGUE_OPERANDS > 1 ? min(first_row + line(i), p.m - 1) : first_row + line(i);
+          places[i] = results.place<OUT_VECTOR>(p.result_rows.offsets(row), along);
+          inputs[i] = epilogue.fetch<OUT_VECTOR>(places[i]);
+          values[i] = load<OUT_VECTOR>(in_box(box, line(i), column));
+        }
+        ANYGFX_UNROLL for (int i = 0; i < AT_ONCE; ++i) {
+          if (first_row + line(i) < p.m) epilogue.store(places[i], values[i], inputs[i]);
         }
       }
+    }
+  }
+
+  // Stands in for the Place of a row's first result.
+  struct Prefetcher {
+    Place<1> start;
+
+    template <class T> ANYGFX_FUNCTION Pack<T, 1> load(int operand, const T* array) const {
+      if (start.steps[operand] == 1) prefetch<THREAD_TILE_N * sizeof(T)>(array + start.offsets[operand]);
+      return {};
+    }
+  };
+
+  // All workgroups reach their epilogues at about the same time. Memory would make them wait, and the cache doesn't.
+  ANYGFX_FUNCTION void prefetch_inputs(const Results& results) const {
+    const Parameters& p = results.p;
+    const Offsets along = p.result_columns.offsets(results.tile.first_n);
+    const Index first_row = results.tile.first_m + results.product.block_row(0);
+    ANYGFX_UNROLL for (int line = 0; line < 16; ++line) {
+      epilogue.fetch<1>(Prefetcher{results.place<1>(p.result_rows.offsets(min(first_row + line, p.m - 1)), along)});
     }
   }
 

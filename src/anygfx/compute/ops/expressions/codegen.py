@@ -81,6 +81,14 @@ def _identity(formula: str, dtype: DType) -> str:
     return f"from_words<{_type(dtype)}>({', '.join(f'{word:#x}ull' for word in identity.words)})"
 
 
+def formula_applied(term: Term, uses: list[str]) -> str:
+    """The expression for a term that needs nothing but its operands, which are spelled `uses`."""
+    if term.formula == "cast":
+        return f"rounded<{_type(term.dtype)}>({uses[0]})"
+    function = _OWN_FORMULAS.get(term.formula) or f"formulas::{term.formula}"
+    return f"in_register<{_type(term.dtype)}>({function}({', '.join(uses)}))"
+
+
 class _Variable(NamedTuple):
     """A term that has been given a name. It is known from sweep `stage` on."""
 
@@ -244,10 +252,8 @@ class _Kernel:
         return f"{name}_held[u][j]"
 
     def _expression(self, term: Term, uses: list[str]) -> str:
-        formula, result = term.formula, _type(term.dtype)
-        if formula == "cast":
-            return f"rounded<{result}>({uses[0]})"
-        self._formulas[formula] = None
+        if (formula := term.formula) != "cast":
+            self._formulas[formula] = None
         if formula == "gather":
             address = term.operands[0].detail
             count = self._argument("i64", span_of(address)[1])
@@ -256,8 +262,7 @@ class _Kernel:
             check = f"checked_index({self._argument('i64*', IndexErrors())}, {', '.join(uses)})"
             # A thread past the last row holds reductions of nothing, which must raise no alarm.
             return f"j % KEPT_VECTOR < cursor.row.count ? {check} : -1" if self._reduced else check
-        function = _OWN_FORMULAS.get(formula) or f"formulas::{formula}"
-        return f"in_register<{result}>({function}({', '.join(uses)}))"
+        return formula_applied(term, uses)
 
     def _in_sweep(self, stage: int, statement: str, *needed: _Variable) -> None:
         for variable in needed:

@@ -268,13 +268,22 @@ def packed_like(value: Value) -> Layout:
     return dense(value.shape, value.dtype, common_order(value.shape, [value]))
 
 
-def call(planner: Callable[..., object], operands: Sequence[Value | None], *layouts: Layout) -> list[Value]:
+def call(
+    planner: Callable[..., object],
+    operands: Sequence[Value | None],
+    *layouts: Layout,
+    takes_epilogue: bool = False,
+) -> list[Value]:
     """The results of `planner(plan, *operands, *results)`, which takes Tensors and fills dense `layouts`."""
 
-    def with_absent_operands(plan: Plan, *tensors: Tensor) -> Any:
+    def with_absent_operands(plan: Plan, *tensors: Tensor, **options: Any) -> Any:
         given = iter(tensors)
-        return planner(plan, *[None if operand is None else next(given) for operand in operands], *given)
+        return planner(
+            plan, *[None if operand is None else next(given) for operand in operands], *given, **options
+        )
 
     present = tuple(operand for operand in operands if operand is not None)
-    node = Call(planner if len(present) == len(operands) else with_absent_operands, present, layouts)
+    node = Call(
+        planner if len(present) == len(operands) else with_absent_operands, present, layouts, takes_epilogue
+    )
     return [Result(node, place) for place in range(len(layouts))]

@@ -153,15 +153,22 @@ class Assembled(Value):
 
 
 class Call(Value):
-    """Kernels that are written by hand. `planner(plan, *operands, *results)` fills the results."""
+    """Kernels that are written by hand. `planner(plan, *operands, *results)` fills the results.
 
-    __slots__ = ("layouts", "planner")
+    One that `takes_epilogue` has one result. Given an `epilogue=`, it hands the elements to that instead.
+    """
+
+    __slots__ = ("layouts", "planner", "takes_epilogue")
 
     def __init__(
-        self, planner: Callable[..., object], operands: tuple[Value, ...], layouts: tuple[Layout, ...]
+        self,
+        planner: Callable[..., object],
+        operands: tuple[Value, ...],
+        layouts: tuple[Layout, ...],
+        takes_epilogue: bool = False,
     ) -> None:
         super().__init__((), UINT32, operands, ())
-        self.planner, self.layouts = planner, layouts
+        self.planner, self.layouts, self.takes_epilogue = planner, layouts, takes_epilogue
 
 
 class Result(Value):

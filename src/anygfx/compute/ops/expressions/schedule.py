@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from anygfx.compute.ops.expressions import nodes
+from anygfx.compute.ops.expressions import epilogues, nodes
 from anygfx.compute.ops.expressions.batching import Planned, batched
 from anygfx.compute.ops.expressions.codegen import plan_group
 from anygfx.compute.ops.expressions.fusion import Group, Split, Store, overwrites_what_it_reads
@@ -34,6 +34,7 @@ _MOST_BROADCAST_COST = 24
 # A term beyond these is stored, and its user starts afresh.
 _MOST_LOADS, _MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 16, 600, 40
 _LEAST_SPARSITY = 8  # a gather that takes fewer than one element in this many computes just those
+_MOST_STEPS_PUT_OFF = 8  # a call that waits for its epilogue keeps its operands in memory
 
 
 def plan_values(
@@ -66,6 +67,7 @@ class _CallStep(NamedTuple):
     node: nodes.Call
     operands: list[Access]
     results: list[Allocation]
+    epilogue: Group | None = None
 
 
 class _Schedule:
@@ -112,33 +114,60 @@ class _Schedule:
             self._place(shape, store)
 
     def emit(self) -> None:
+        for place, step in enumerate(self._steps):
+            if isinstance(step, Group):
+                step.stores = [store for store in step.stores if store.allocation.is_needed]
+                self._make_epilogue(step, place)
         run: list[Planned] = []  # the generated kernels since the last hand-written one
         for step in self._steps:
-            if isinstance(step, Group):
-                step.stores = [store for store in step.stores if self._allocate(store.allocation)]
-                if step.stores:  # only an empty view may have been taken of them
-                    run.append(Planned(step, plan_group(self._plan, step), self._plan.launches.pop()))
-            else:
+            if isinstance(step, _CallStep):
                 self._plan.launches += batched(run)
                 run = []
-                given = zip(step.operands, step.node.operands, strict=True)
-                operands = [self._tensor_at(access, value.shape) for access, value in given]
-                results = [self._tensor_at(whole(result), result.layout.shape) for result in step.results]
-                step.node.planner(self._plan, *operands, *results)
+                self._emit_call(step)
+            elif step.stores:  # only an empty view may have been taken of them
+                for store in step.stores:
+                    self._allocate(store.allocation)
+                run.append(Planned(step, plan_group(self._plan, step), self._plan.launches.pop()))
         self._plan.launches += batched(run)
         for allocation in self._returned:
             self._allocate(allocation)  # nothing writes an empty one
+
+    def _make_epilogue(self, group: Group, place: int) -> None:
+        """Puts off a call until the first group that reads its result, if that can be its epilogue."""
+        for result in {access.source: None for access in group.reads if access.kind == "load"}:
+            call = self._steps[result.step] if result.step >= 0 else None
+            if not (isinstance(call, _CallStep) and call.node.takes_epilogue) or call.epilogue:
+                continue
+            is_overwritten = any(operand.source.step > result.step for operand in call.operands)
+            if is_overwritten or min(result.readers) < place or place - result.step > _MOST_STEPS_PUT_OFF:
+                continue
+            keeps_result = result in self._returned or max(result.readers) > place
+            if epilogue := epilogues.over_result(group, result, keeps_result):
+                self._steps[result.step], self._steps[place] = Group((), []), call._replace(epilogue=epilogue)
+                return
+
+    def _emit_call(self, step: _CallStep) -> None:
+        given = zip(step.operands, step.node.operands, strict=True)
+        operands = [self._tensor_at(access, value.shape) for access, value in given]
+        if step.epilogue is None:
+            results = [self._tensor_at(whole(result), result.layout.shape) for result in step.results]
+            step.node.planner(self._plan, *operands, *results)
+        else:
+            for store in step.epilogue.stores:
+                self._allocate(store.allocation)
+            epilogue = epilogues.written(step.epilogue, step.results[0])
+            never_written = epilogue.operands[0].viewed(step.results[0].layout)
+            step.node.planner(self._plan, *operands, never_written, epilogue=epilogue)
 
     def _tensor_at(self, access: Access, shape: Shape) -> Tensor:
         self._allocate(access.source)
         return tensor_at(access, shape)
 
-    def _allocate(self, allocation: Allocation) -> bool:
+    def _allocate(self, allocation: Allocation) -> None:
         if allocation.is_needed and allocation.tensor is None:
             make = self._plan.result if allocation in self._returned else self._plan.temporary
             layout = allocation.layout
             allocation.tensor = make(layout.shape, layout.dtype, layout.memory_order())
-        return allocation.is_needed
 
     def _term_of(self, node: Value) -> Term:
         if isinstance(node, nodes.Input):

@@ -34,7 +34,7 @@ def key_of(problem: Gemm) -> str:
         "k" if along_k else "rows" for along_k in (reads_along_k(problem, A), reads_along_k(problem, B))
     )
     return (
-        f"gemm; {problem.a.dtype} to {problem.out.dtype}; {'x'.join(map(str, problem.sizes))}; "
+        f"gemm; {problem.a.dtype} to {problem.result_type}; {'x'.join(map(str, problem.sizes))}; "
         f"batch {count_of(problem.batch)}; along {' and '.join(layouts)}"
     )
 
@@ -56,5 +56,5 @@ def tiling_named(name: str, problem: Gemm, chip: Chip) -> Tiling | None:
 
 
 def stored_tiling(problem: Gemm, chip: Chip) -> Tiling | None:
-    entry = store.load(chip, key_of(problem))
+    entry = store.load(chip, key_of(problem)) if store.has_choices(chip) else None
     return entry and tiling_named(entry.choice, problem, chip)

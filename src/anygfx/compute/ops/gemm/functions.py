@@ -11,6 +11,7 @@ import numpy as np
 from anygfx._support.errors import BadType, BadValue
 from anygfx.compute.array.array import Array
 from anygfx.compute.ops.call import Operation, complex_number
+from anygfx.compute.ops.expressions.epilogues import Epilogue
 from anygfx.compute.ops.gemm.planner import plan_gemm
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
 from anygfx.compute.ops.gemm.promotion import plan_integer_product, promoted
@@ -78,7 +79,14 @@ def _kind(factor: complex) -> str:
     return "integer" if factor.real.is_integer() and -(2**31) <= factor.real < 2**31 else "real"
 
 
-def _plan_matmul(plan: Plan, a: Tensor, b: Tensor, out: Tensor | None, dtype: DType | None) -> tuple[Tensor]:
+def _plan_matmul(
+    plan: Plan,
+    a: Tensor,
+    b: Tensor,
+    out: Tensor | None,
+    dtype: DType | None,
+    epilogue: Epilogue | None = None,
+) -> tuple[Tensor]:
     _require_axes(a, b, least=1)
     if a.dtype != b.dtype:
         a, b = promoted(plan, a, b)
@@ -93,7 +101,7 @@ def _plan_matmul(plan: Plan, a: Tensor, b: Tensor, out: Tensor | None, dtype: DT
         plan_integer_product(plan, left, right, out.indexed(..., rows, columns))
         return (out,)
     out = plan.destination(out, shape, _result_type(a, b, dtype, out))
-    plan_gemm(plan, _problem(left, right, None, out.indexed(..., rows, columns)))
+    plan_gemm(plan, _problem(left, right, None, out.indexed(..., rows, columns), epilogue))
     return (out,)
 
 
@@ -113,6 +121,7 @@ def _plan_gemm(
     beta_kind: str,
     dtype: DType | None,
     tiling: Tiling | None,
+    epilogue: Epilogue | None = None,
 ) -> tuple[Tensor]:
     _require_axes(a, b, least=2)
     described = (
@@ -138,7 +147,7 @@ def _plan_gemm(
         a, b = a.indexed(..., slice(0)), b.indexed(..., slice(0), slice(None))
     is_complex = a.dtype.kind == "c"
     problem = replace(
-        _problem(a, b, c, out),
+        _problem(a, b, c, out, epilogue),
         conjugate_a=is_complex and trans_a == "C",
         conjugate_b=is_complex and trans_b == "C",
         alpha=(alpha_re, alpha_im)
@@ -150,8 +159,10 @@ def _plan_gemm(
     return (out,)
 
 
-MATMUL = Operation(_plan_matmul, ("a", "b", "out"), required=2)
-GEMM = Operation(_plan_gemm, ("a", "b", "c", "out"), required=2, scalars=4, in_place=(2,))
+MATMUL = Operation(_plan_matmul, ("a", "b", "out"), required=2, takes_epilogue=True)
+GEMM = Operation(
+    _plan_gemm, ("a", "b", "c", "out"), required=2, scalars=4, in_place=(2,), takes_epilogue=True
+)
 
 
 def _require_axes(a: Tensor, b: Tensor, least: int) -> None:
@@ -202,11 +213,11 @@ def _check_factor(name: str, kind: str, source: DType) -> None:
         raise BadValue(f"{name} must be a whole number that fits int32 for a product of int8")
 
 
-def _problem(a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
+def _problem(a: Tensor, b: Tensor, c: Tensor | None, out: Tensor, epilogue: Epilogue | None) -> Gemm:
     def batched(operand: Tensor) -> Tensor:
         return operand.viewed(operand.layout.broadcast(out.shape[:-2] + operand.shape[-2:]) or operand.layout)
 
-    return Gemm.of(batched(a), batched(b), c, out)
+    return Gemm.of(batched(a), batched(b), c, out, epilogue)
 
 
 declare("gemm", gemm, matmul, cases=f"{__package__}.cases", tuning=f"{__package__}.tuning")

@@ -4,38 +4,46 @@ from __future__ import annotations
 
 import math
 
-from anygfx.compute.ops.axes import NARROW_LIMIT, Axis, Parameters, divide_up, per_access, widest_vector
+from anygfx.compute.ops.axes import NARROW_LIMIT, Axis, Parameters, divide_up
 from anygfx.compute.ops.elementwise.plan import cleared_temporary
-from anygfx.compute.ops.gemm.problem import OUT, A, B, C, Gemm
-from anygfx.compute.ops.gemm.sources import Sources, seen_by
+from anygfx.compute.ops.gemm.destination import (
+    generated_source,
+    result_arguments,
+    seen_by_results,
+    vector_defines,
+)
+from anygfx.compute.ops.gemm.problem import A, B, C, Gemm
+from anygfx.compute.ops.gemm.sources import Sources
 from anygfx.compute.ops.gemm.tiles import LINE_BYTES, STATIC_LDS_BYTES, WARPGROUP, Tile, Tiling
 from anygfx.compute.ops.plan import Argument, Defines, Plan
 from anygfx.compute.runtime.dtypes import UINT32
+from anygfx.compute.runtime.layout import WIDEST_ACCESS
 
 _BAND_ROWS = 8
 _MIN_OUT_LINE_BYTES = 64
+_RUN = 4  # the most neighbouring results that a thread computes
 _RESERVED_LDS_BYTES = 1024  # of each workgroup, beyond what it asks for
 
 
 def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) -> None:
     """With splits of k, `problem.out` is the workspace for them all."""
-    tile, out, (m, n, k) = tiling.tile, problem.out, problem.sizes
+    tile, (m, n, k) = tiling.tile, problem.sizes
     depth = tiling.split_depth(k)
     rows, columns, splits = divide_up(m, tile.m), divide_up(n, tile.n), divide_up(k, depth)
     workgroups = tiles = problem.tile_count(tile) * splits
-    batch = seen_by(problem.batch, C, OUT, A, B)
-    result_rows, result_columns = (seen_by(axes, C, OUT) for axes in (problem.m, problem.n))
+    batch = seen_by_results(problem, problem.batch, A, B)
+    result_rows, result_columns = (seen_by_results(problem, axes) for axes in (problem.m, problem.n))
     defines = {**problem.defines(), **_tile_defines(problem, tiling)}
-    defines |= _writer_defines(problem, tile, result_columns, result_rows + batch)
+    defines |= _writer_defines(problem, tile, result_columns + result_rows + batch)
     defines |= {"BATCH_RANK": len(batch), "M_RANK": len(result_rows), "N_RANK": len(result_columns)}
-    operands: list[Argument] = [problem.a, problem.b, out]
+    operands: list[Argument] = [problem.a, problem.b]
     threads, wide = tile.threads, k >= NARROW_LIMIT
 
     if tile.is_for_warpgroups:
-        operands[:2] = sources.a.tensor_map(tile, tile.m), sources.b.tensor_map(tile, tile.n)
+        operands = [sources.a.tensor_map(tile, tile.m), sources.b.tensor_map(tile, tile.n)]
         # A tensor map's third coordinate numbers the matrices.
-        ((count, (c_apart, out_apart, a_apart, b_apart)),) = batch
-        batch = [Axis(count, (c_apart, out_apart, int(a_apart != 0), int(b_apart != 0)))]
+        ((count, (*results_apart, a_apart, b_apart)),) = batch
+        batch = [Axis(count, (*results_apart, int(a_apart != 0), int(b_apart != 0)))]
         lds_bytes = (plan.chip.lds_bytes + _RESERVED_LDS_BYTES) // tile.occupancy - _RESERVED_LDS_BYTES
         defines["A_FORM"], defines["B_FORM"] = (int(source.along_k) for source in sources)
         workgroups, threads = min(tiles, plan.chip.compute_units * tile.occupancy), threads + WARPGROUP
@@ -46,7 +54,7 @@ def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) ->
         lds_bytes = tile.padded_lds_bytes(problem.a.dtype) if tile.lanes > 1 else 0
         lds_bytes = lds_bytes if lds_bytes > STATIC_LDS_BYTES else 0
 
-    parameters = Parameters(problem.a, problem.b, problem.c, out, wide=wide)
+    parameters = Parameters(problem.a, problem.b, problem.c, *problem.destinations, wide=wide)
     parameters.add_divisors(rows * columns, splits, _BAND_ROWS * columns, rows % _BAND_ROWS)
     parameters.add(tiles, rows // _BAND_ROWS, m, n, k, depth, problem.result_count, *problem.window)
     parameters.add_axes(batch)
@@ -58,7 +66,7 @@ def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) ->
             parameters.add_axes(source.depth)
     parameters.add_axes(result_rows)
     parameters.add_axes(result_columns)
-    arguments = [*operands, problem.c, *problem.alpha, *problem.beta]
+    arguments = [*operands, *result_arguments(problem)]
     if tiling.stream_k:
         workgroups = tiling.stream_k
         parameters.add_divisors(slices := divide_up(k, tile.k), workgroups)
@@ -66,7 +74,16 @@ def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) ->
         arguments.append(plan.temporary((workgroups, tile.m, tile.n), problem.sum_type))
         arguments.append(cleared_temporary(plan, 1 + workgroups, UINT32))
     defines["DYNAMIC_LDS_BYTES"] = lds_bytes
-    plan.launch("gemm", defines, workgroups, threads, arguments, parameters, lds_bytes)
+    plan.launch(
+        "gemm",
+        defines,
+        workgroups,
+        threads,
+        arguments,
+        parameters,
+        lds_bytes,
+        generated_source(problem, "gemm"),
+    )
 
 
 def _tile_defines(problem: Gemm, tiling: Tiling) -> Defines:
@@ -89,21 +106,13 @@ def _tile_defines(problem: Gemm, tiling: Tiling) -> Defines:
     }
 
 
-def _writer_defines(problem: Gemm, tile: Tile, columns: list[Axis], others: list[Axis]) -> Defines:
-    """The axes have the strides of c and out."""
-    c, out, line_bytes = problem.c, problem.out, _out_line_bytes(problem, tile)
-    along, *others = columns + others
-    vector = widest_vector(out.layout, 1, along, others, per_access(out.layout) if line_bytes else 4)
-    c_vector = min(vector, 4)
+def _writer_defines(problem: Gemm, tile: Tile, result_axes: list[Axis]) -> Defines:
+    # A matrix unit's wave gathers this much of each row in LDS before it stores that.
+    itemsize = problem.result_type.itemsize
+    line_bytes = math.gcd(tile.thread_tile_n * itemsize, LINE_BYTES)
+    gathers = tile.lanes > 1 and line_bytes >= _MIN_OUT_LINE_BYTES
     return {
-        "OUT_VECTOR": vector,
-        "OUT_LINE_BYTES": line_bytes,
-        "C_PACKED": c is not None and widest_vector(c.layout, 0, along, others, c_vector) == c_vector,
-        "C_IS_BIAS": c is not None and line_bytes > 0 and not any(strides[C] for _, strides in problem.m),
+        **vector_defines(problem, result_axes, WIDEST_ACCESS // itemsize if gathers else _RUN, _RUN),
+        "OUT_LINE_BYTES": line_bytes if gathers else 0,
+        "C_IS_BIAS": gathers and problem.c is not None and not any(strides[C] for _, strides in problem.m),
     }
-
-
-def _out_line_bytes(problem: Gemm, tile: Tile) -> int:
-    """How much of a row a wave gathers in LDS before it stores that, or 0 if it stores from registers."""
-    line_bytes = math.gcd(tile.thread_tile_n * problem.out.dtype.itemsize, LINE_BYTES)
-    return line_bytes if tile.lanes > 1 and line_bytes >= _MIN_OUT_LINE_BYTES else 0

@@ -8,7 +8,7 @@ from dataclasses import replace
 from anygfx.compute.ops.axes import Axis, Parameters, count_of, divide_up, per_access
 from anygfx.compute.ops.gemm.problem import A, Gemm
 from anygfx.compute.ops.gemm.sources import Source, seen_by
-from anygfx.compute.ops.gemm.tiles import default_tiles
+from anygfx.compute.ops.gemm.tiles import Tile, default_tiles
 from anygfx.compute.ops.plan import Defines, Plan
 
 # Narrow loads slow a product by a share of its time, and a copy costs a launch and a pass over the operand.
@@ -24,16 +24,19 @@ def with_wide_operands(plan: Plan, problem: Gemm) -> Gemm:
     """The same product, after copies of those operands for which that pays."""
     work = problem.result_count * problem.sizes[2]
     is_plain = problem.windowed is None and len(problem.m) == len(problem.n) == len(problem.k) == 1
-    if problem.a.dtype.itemsize < 4 and is_plain and work >= _MIN_MULTIPLY_ADDS:
-        for _ in range(2):
-            problem = _with_wide_a(plan, problem).transposed()
-    return problem
-
-
-def _with_wide_a(plan: Plan, problem: Gemm) -> Gemm:
-    a, source, tile = problem.a, Source.of(problem), default_tiles(plan.chip, problem.a.dtype)[0]
+    if problem.a.dtype.itemsize >= 4 or not is_plain or work < _MIN_MULTIPLY_ADDS:
+        return problem
+    tile = default_tiles(plan.chip, problem.a.dtype)[0]
     if tile.lanes == 1:
         return problem  # the multiplies take far longer than the loads
+    problem = _with_wide_a(plan, problem, tile)
+    transposed = problem.transposed()
+    padded = _with_wide_a(plan, transposed, tile)
+    return problem if padded is transposed else padded.transposed()
+
+
+def _with_wide_a(plan: Plan, problem: Gemm, tile: Tile) -> Gemm:
+    a, source = problem.a, Source.of(problem)
     if tile.is_for_warpgroups and len(problem.batch) == 1:
         is_narrow = source.matrices is None
     else:

@@ -16,7 +16,8 @@ from anygfx.compute.runtime.backend import Chip
 def plan_gemm(plan: Plan, problem: Gemm, tiling: Tiling | None = None) -> None:
     """`tiling` forces the tiled kernel in that form. Without it, a tuned choice comes before the rules."""
     if not plan_if_empty(plan, problem):
-        problem = problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()
+        if count_of(problem.batch) > 1:
+            problem = problem.with_batch_in_rows().transposed().with_batch_in_rows().transposed()
         problem = with_wide_operands(plan, problem)
         plan_gemm_by_rule(plan, problem, tiling or stored_tiling(problem, plan.chip))
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from anygfx.compute.ops.axes import Axis, count_of, divide_up, merged, shared_axes
+from anygfx.compute.ops.expressions.epilogues import Epilogue
 from anygfx.compute.ops.gemm.tiles import Tile
 from anygfx.compute.ops.gemm.window import Window
 from anygfx.compute.ops.plan import ONE, ZERO, Factor, Tensor
 from anygfx.compute.runtime import dtypes
 from anygfx.compute.runtime.dtypes import DType
 
-# The order of an axis's strides. POSITION is the place in the window.
+# The order of an axis's strides. POSITION is the place in the window. An epilogue's other arrays follow OUT.
 A, B, POSITION, C, OUT, OPERANDS = range(6)
 
 INPUT_TYPES = (*dtypes.FLOATS, "complex64", "complex128", "int8")
@@ -54,27 +55,47 @@ class Gemm:
     windowed: int | None = None
     padded_a: bool = False  # its lines end in zeros that fill up their last wide load
     padded_b: bool = False
+    epilogue: Epilogue | None = None  # it takes the results, and `out` is the first array that it stores
 
     @classmethod
-    def of(cls, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> Gemm:
-        """From operands that already have the same batch shape."""
+    def of(
+        cls, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor, epilogue: Epilogue | None = None
+    ) -> Gemm:
+        """From operands that already have the same batch shape. With an epilogue, only out's shape counts."""
+        shape = out.shape
+        *batch, m, n = shape
+        # An epilogue's arrays lack the axis that stands in for a vector's second.
+        stored = [tensor.layout.reshaped(shape) for tensor in epilogue.operands] if epilogue else [out.layout]
+        strides = [
+            layout and layout.strides for layout in (a.layout, b.layout, None, c and c.layout, *stored)
+        ]
         *_, a_m, a_k = a.strides
         *_, b_k, b_n = b.strides
-        *_, c_m, c_n = c.strides if c else (0, 0)
-        *_, out_m, out_n = out.strides
-        *batch, m, n = out.shape
+        rows, columns = ([steps[place] if steps else 0 for steps in strides[C:]] for place in (-2, -1))
         return cls(
             a,
             b,
             c,
-            out,
-            shared_axes(
-                out.shape, range(len(batch)), [tensor and tensor.strides for tensor in (a, b, None, c, out)]
-            ),
-            m=[axis(m, a=a_m, c=c_m, out=out_m)],
-            n=[axis(n, b=b_n, c=c_n, out=out_n)],
-            k=[axis(a.shape[-1], a=a_k, b=b_k)],
+            epilogue.operands[0] if epilogue else out,
+            shared_axes(shape, range(len(batch)), strides),
+            m=[Axis(m, (a_m, 0, 0, *rows))],
+            n=[Axis(n, (0, b_n, 0, *columns))],
+            k=[Axis(a.shape[-1], (a_k, b_k, 0, *[0] * len(rows)))],
+            epilogue=epilogue,
         )
+
+    @property
+    def destinations(self) -> tuple[Tensor, ...]:
+        """The arrays whose strides are at OUT and after."""
+        return self.epilogue.operands if self.epilogue else (self.out,)
+
+    @property
+    def result_type(self) -> DType:
+        return self.epilogue.result_type if self.epilogue else self.out.dtype
+
+    @property
+    def stride_count(self) -> int:
+        return OUT + len(self.destinations)
 
     @cached_property
     def sizes(self) -> tuple[int, int, int]:
@@ -128,10 +149,12 @@ class Gemm:
     def with_batch_in_rows(self) -> Gemm:
         """Products that share b, and whose rows follow one another, are one taller product."""
         for place, batch_axis in enumerate(self.batch):
-            rows = merged([*self.m, batch_axis], OPERANDS)
+            rows = merged([*self.m, batch_axis], self.stride_count)
             if batch_axis.strides[B] == 0 and len(rows) == 1:
                 return replace(
-                    self, m=rows, batch=merged(self.batch[:place] + self.batch[place + 1 :], OPERANDS)
+                    self,
+                    m=rows,
+                    batch=merged(self.batch[:place] + self.batch[place + 1 :], self.stride_count),
                 )
         return self
 
@@ -139,7 +162,8 @@ class Gemm:
         return {
             "IN_TYPE": self.a.dtype,
             "SUM_TYPE": self.sum_type,
-            "OUT_TYPE": self.out.dtype,
-            "C_TYPE": (self.c or self.out).dtype,
+            "OUT_TYPE": self.result_type,
+            "EPILOGUE_OPERANDS": len(self.destinations),
+            "C_TYPE": self.c.dtype if self.c else self.result_type,
             "READS_C": self.c is not None,
         }

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from anygfx.compute.ops.axes import Axis, Parameters, divide_up, per_access, widest_vector
+from anygfx.compute.ops.axes import Axis, Parameters, divide_up, per_access
+from anygfx.compute.ops.gemm.destination import (
+    generated_source,
+    result_arguments,
+    seen_by_results,
+    vector_defines,
+)
 from anygfx.compute.ops.gemm.problem import OUT, C, Gemm
-from anygfx.compute.ops.gemm.sources import seen_by
 from anygfx.compute.ops.plan import ONE, ZERO, Plan, Tensor
 from anygfx.compute.ops.reduce.plan import OPERATIONS, Reduction, plan_reduction
 from anygfx.compute.ops.walk import WalkPolicy
@@ -28,28 +33,41 @@ def into_partials(plan: Plan, problem: Gemm, splits: int) -> Gemm:
         return [Axis(length, (*strides[:C], 0, next(dense))) for length, strides in axes]
 
     n, m, batch = packed(problem.n), packed(problem.m), packed(problem.batch)
-    return replace(problem, c=None, out=partials, batch=batch, m=m, n=n, alpha=ONE, beta=ZERO)
+    return replace(problem, c=None, out=partials, batch=batch, m=m, n=n, alpha=ONE, beta=ZERO, epilogue=None)
 
 
 def plan_sum_of_partials(plan: Plan, problem: Gemm, partials: Tensor) -> None:
     """Adds the splits in a fixed order; atomics would make the bits differ from run to run."""
     if partials.shape[0] <= _MOST_SERIAL_SPLITS:
         _plan_serial_sum(plan, problem, partials)
+    elif problem.epilogue:
+        summed = into_partials(plan, problem, splits=1)
+        _plan_reduction(plan, summed, partials)
+        _plan_serial_sum(plan, problem, summed.out)
     else:
         _plan_reduction(plan, problem, partials)
 
 
 def _plan_serial_sum(plan: Plan, problem: Gemm, partials: Tensor) -> None:
-    c, out = problem.c, problem.out
-    along, *others = axes = seen_by(problem.result_axes, C, OUT)
-    vector = widest_vector(out.layout, 1, along, others, per_access(partials.layout))
-    parameters, vectors = Parameters(partials, c, out), problem.result_count // vector
+    axes, most = seen_by_results(problem, problem.result_axes), per_access(partials.layout)
+    defines = {
+        **problem.defines(),
+        **vector_defines(problem, axes, most, most),
+        "RANK": len(axes),
+        "THREADS": _THREADS,
+    }
+    vector = defines["OUT_VECTOR"]
+    assert isinstance(vector, int)
+    parameters, vectors = (
+        Parameters(partials, problem.c, *problem.destinations),
+        problem.result_count // vector,
+    )
     parameters.add_axes(axes, vector)
     parameters.add(vectors, partials.shape[0])
-    defines = {**problem.defines(), "RANK": len(axes), "VECTOR": vector, "THREADS": _THREADS}
-    defines["C_PACKED"] = c is not None and widest_vector(c.layout, 0, along, others, vector) == vector
-    arguments = (partials, out, c, *problem.alpha, *problem.beta)
-    plan.launch("gemm_sum", defines, divide_up(vectors, _THREADS), _THREADS, arguments, parameters)
+    arguments, source = [partials, *result_arguments(problem)], generated_source(problem, "gemm_sum")
+    plan.launch(
+        "gemm_sum", defines, divide_up(vectors, _THREADS), _THREADS, arguments, parameters, source=source
+    )
 
 
 def _plan_reduction(plan: Plan, problem: Gemm, partials: Tensor) -> None:

@@ -83,7 +83,8 @@ def tilings_of(
     for tile in tiles:
         count = problem.tile_count(tile)
         filling = {chip.compute_units * per_unit // count for per_unit in range(1, tile.occupancy + 1)}
-        for splits in sorted({1, 2, 3, 4, most} | filling):
+        usual = {1, 2} if tile.is_for_warpgroups else {1, 2, 3, 4, most}
+        for splits in sorted(usual | {min(parts, most) for parts in filling}):
             if 1 <= splits <= most:
                 yield Tiling(tile, splits)
         workgroups = chip.compute_units * tile.occupancy

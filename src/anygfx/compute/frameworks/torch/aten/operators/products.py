@@ -12,6 +12,7 @@ from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import add, multiply
+from anygfx.compute.ops.expressions.epilogues import Epilogue
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.gemm.planner import plan_gemm
 from anygfx.compute.ops.gemm.problem import Gemm
@@ -51,10 +52,13 @@ def _product(
         total = total if c is None else add(total, multiply(graph.cast(c, computed_in(dtype)), beta))
         return views.laid_out(graph.cast(total, dtype))
 
-    def planner(plan: Plan, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor) -> None:
-        plan_gemm(plan, replace(Gemm.of(a, b, c, out), alpha=_parts(alpha), beta=_parts(beta if c else 0)))
+    def planner(
+        plan: Plan, a: Tensor, b: Tensor, c: Tensor | None, out: Tensor, epilogue: Epilogue | None = None
+    ) -> None:
+        problem = Gemm.of(a, b, c, out, epilogue)
+        plan_gemm(plan, replace(problem, alpha=_parts(alpha), beta=_parts(beta if c else 0)))
 
-    return graph.call(planner, (a, b, c), dense(shape, dtype))[0]
+    return graph.call(planner, (a, b, c), dense(shape, dtype), takes_epilogue=True)[0]
 
 
 lowering("mm", "mm.dtype", checks_arguments=True)(partial(_product, 2, None))
