@@ -5,7 +5,7 @@
 A ratio is PyTorch's GPU time divided by ours. `training` times the forward product and both backward ones,
 in float16 and bfloat16 by turns. Each layer gets its model's usual number of tokens, and an odd one that is
 drawn afresh on each run. `decoding` has 1 to 32 rows, and goes round several copies of a weight, since a
-model's weights don't stay in the cache from one token to the next. Every result is checked, in float32 at least.
+model's weights don't stay in the cache from one token to the next. Every result is checked.
 
 These are NVIDIA timings of the sources that AMD targets compile; they say nothing certain about an AMD card.
 """
