@@ -44,7 +44,7 @@ def test_the_python_runs(page, monkeypatch, capsys):
     monkeypatch.setenv("ANYGFX_DEVICE", "virtual:gfx1031")
     names = {}
     for block in blocks(page, "python"):
-        for package in re.findall(r"^import (torch|keras)$", block, re.MULTILINE):
+        for package in re.findall(r"^(?:import|from) (torch|keras|transformers)\b", block, re.MULTILINE):
             pytest.importorskip(package)
         exec(block, names)
     if page.name == "README.md":

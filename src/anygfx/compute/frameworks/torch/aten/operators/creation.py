@@ -69,7 +69,7 @@ def _ones(shape: Sequence[int], **options: Any) -> Value:
     return _full(shape, 1.0, **options)
 
 
-@lowering("zeros", checks_arguments=True)
+@lowering("zeros", "_efficientzerotensor", checks_arguments=True)
 @lowering("empty.memory_format", checks_arguments=True, only_in_traces=True)
 def _zeros(shape: Sequence[int], memory_format: Any = None, **options: Any) -> Value:
     zeros = _full(shape, 0.0, **options)
