@@ -49,8 +49,8 @@ def test_reading_and_writing_follow_numpy(gpu, key):
 def test_a_value_or_an_index_may_overlap_its_target(gpu):
     host = np.array([2, 0, 3, 1])
     ours = anygfx.asarray(host, gpu)
+    ours[ours], host[host.copy()] = ours[::-1], host[::-1].copy()
     for x in (ours, host):
-        x[x.copy() if x is host else x] = x[::-1].copy() if x is host else x[::-1]
         x[x > 1] += 5
     np.testing.assert_array_equal(ours.numpy(), host)
 

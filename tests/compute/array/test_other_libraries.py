@@ -68,6 +68,7 @@ def test_libraries_that_dispatch_on_request(gpu, library):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 def test_einops(gpu):
     einops = pytest.importorskip("einops.array_api")
     check(

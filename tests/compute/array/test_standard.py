@@ -70,9 +70,10 @@ def test_results_follow_numpy(gpu, name):
         zip(ours, theirs, strict=True) if isinstance(ours, list | tuple) else [(ours, theirs)]
     ):
         assert got.device is gpu
-        rounding = 1e-5 if got.dtype.kind in "fc" else 0
-        compare = np.testing.assert_allclose if rounding else np.testing.assert_array_equal
-        compare(got.numpy(), np.asarray(expected), *[rounding] * 2 if rounding else [], strict=True)
+        if got.dtype.kind in "fc":
+            np.testing.assert_allclose(got.numpy(), np.asarray(expected), rtol=1e-5, atol=1e-5, strict=True)
+        else:
+            np.testing.assert_array_equal(got.numpy(), np.asarray(expected), strict=True)
 
 
 def test_every_name_of_the_standard_is_there():
@@ -82,6 +83,7 @@ def test_every_name_of_the_standard_is_there():
     assert set(strict.fft.__all__) <= set(anygfx.fft.__all__)
 
 
+@pytest.mark.slow
 def test_a_descending_sort_keeps_ties_in_order(gpu):
     x = anygfx.asarray(HOST, gpu)
     np.testing.assert_array_equal(
@@ -90,6 +92,7 @@ def test_a_descending_sort_keeps_ties_in_order(gpu):
     np.testing.assert_array_equal(anygfx.sort(x, descending=True).numpy(), -np.sort(-HOST))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_nextafter_steps_through_every_16_bit_float(gpu, dtype):
     start = np.arange(2**16, dtype=np.uint16).view(dtype)
