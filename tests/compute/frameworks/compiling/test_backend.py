@@ -46,6 +46,38 @@ def test_chains_fuse_in_both_passes(function, shapes, forward, backward):
     assert counts == [forward, backward]
 
 
+def test_a_rotary_embedding_is_one_kernel_in_each_pass():
+    def with_gradient(x, cos, sin):
+        result = fused(x.requires_grad_(), cos, sin)
+        return result, torch.autograd.grad(result, x, result)
+
+    fused = compiled(lambda x, cos, sin: x * cos + torch.cat([-x[..., 4:], x[..., :4]], -1) * sin)
+    with launches() as counts:
+        check(with_gradient, normal(2, 3, 5, 8), normal(5, 8), normal(1, 5, 8))
+    assert counts == [1, 1]
+
+
+def test_cross_entropy_keeps_no_float32_copy_of_the_logits():
+    fused = compiled(lambda logits, labels: F.cross_entropy(logits.float(), labels, ignore_index=3))
+    logits, labels = normal(16, 1001, dtype=torch.float16), torch.arange(16)
+    check(with_gradients(fused), logits, labels)
+    logits, labels = logits.to("anygfx").requires_grad_(), labels.to("anygfx")
+    start = torch.anygfx.memory_allocated()
+    torch.anygfx.reset_peak_memory_stats()
+    fused(logits, labels).backward()
+    assert torch.anygfx.max_memory_allocated() - start < 1.5 * logits.nbytes
+
+
+def test_a_cache_is_not_copied():
+    fused = compiled(lambda cache, position, new: cache.index_copy_(0, position, new).sum(0))
+    cache, position, new = (x.to("anygfx") for x in (normal(512, 16), torch.tensor([3]), normal(1, 16)))
+    start = torch.anygfx.memory_allocated()
+    torch.anygfx.reset_peak_memory_stats()
+    fused(cache, position, new)
+    assert torch.anygfx.max_memory_allocated() - start < cache.nbytes / 4
+    assert torch.equal(cache[3], new[0])
+
+
 def test_results_have_the_strides_and_aliases_of_eager_mode():
     def function(x):
         doubled = x.t() * 2

@@ -32,7 +32,16 @@ from anygfx.compute.ops.expressions.nodes import (
     View,
     Write,
 )
-from anygfx.compute.ops.expressions.views import along, broadcast_shapes, broadcast_to, sliced, squeeze
+from anygfx.compute.ops.expressions.views import (
+    along,
+    broadcast_shapes,
+    broadcast_to,
+    laid_out,
+    reshape,
+    sliced,
+    squeeze,
+    unsqueeze,
+)
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.dtypes import BOOL, INT32, INT64, DType, is_integer, widened
 from anygfx.compute.runtime.layout import Layout, Shape, dense, dense_strides
@@ -231,11 +240,20 @@ def concatenate(values: Sequence[Value], axis: int, order: Sequence[int] | None 
     """The values have one type, and the same lengths but along `axis`."""
     shape = list(values[0].shape)
     shape[axis] = sum(value.shape[axis] for value in values)
+    if order is None and axis == len(shape) - 1 and _are_computed_halves(values):
+        # One formula, which fuses with its users. Rotary embeddings are written so.
+        is_first = pointwise("equal", along(arange(2, INT32), axis, len(shape) + 1), 0)
+        return reshape(laid_out(where(is_first, *(unsqueeze(half, axis) for half in values))), tuple(shape))
     layout, writes, start = dense(tuple(shape), values[0].dtype, order), [], 0
     for value in values:
         writes.append(Write(value, layout.strides, start * layout.strides[axis]))
         start += value.shape[axis]
     return Assembled(layout, writes)
+
+
+def _are_computed_halves(values: Sequence[Value]) -> bool:
+    is_computed = any(isinstance(value, Pointwise) for value in values)
+    return is_computed and len(values) == 2 and values[0].shape == values[1].shape
 
 
 def updated(base: Value, region: Callable[[Value], Value], value: Value) -> Value:

@@ -18,7 +18,7 @@ from anygfx.compute.ops.expressions.nodes import Reinterpreted, Value
 from anygfx.compute.runtime.dtypes import real_part
 from anygfx.compute.runtime.layout import Layout
 
-fuse("repeat stack slice_backward select_backward diagonal_backward diag_embed pixel_shuffle pixel_unshuffle")
+fuse("repeat stack select_backward diagonal_backward diag_embed pixel_shuffle pixel_unshuffle")
 
 
 @lowering("alias", "detach", "lift_fresh", checks_arguments=True)
@@ -171,6 +171,16 @@ def _constant_pad(x: Value, pad: Sequence[int], value: complex = 0) -> Value:
 @lowering("slice_scatter")
 def _slice_scatter(base: Value, part: Value, *where: Any) -> Value:
     return graph.updated(base, lambda whole: _slice(whole, *where), part)
+
+
+@lowering("slice_backward")
+def _slice_backward(grad: Value, shape: Sequence[int], dim: int, *where: Any) -> Value:
+    axis = axis_of(dim, len(shape))
+    taken, half = range(shape[axis])[slice(*where)], grad.shape[axis]
+    if half and shape[axis] == 2 * half and taken in (range(half), range(half, 2 * half)):
+        zeros = views.laid_out(graph.full(grad.shape, 0, grad.dtype))
+        return graph.concatenate([zeros, grad] if taken.start else [grad, zeros], axis)
+    return _slice_scatter(views.laid_out(graph.full(tuple(shape), 0, grad.dtype)), grad, dim, *where)
 
 
 @lowering("select_scatter")
