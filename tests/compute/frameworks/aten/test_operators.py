@@ -64,6 +64,21 @@ def test_numbers_and_host_scalars_need_no_new_plan():
     assert torch.signbit((x.abs().to("anygfx") * -0.0).cpu()).all()
 
 
+def test_floats_wrap_into_narrow_integers():
+    check(lambda x: (x.byte(), x.char(), x.short()), torch.tensor([-3.5, 300.0, 7e4]))
+
+
+@pytest.mark.parametrize("name", ["e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz"])
+def test_every_8_bit_float_converts_as_on_the_cpu(name):
+    dtype = getattr(torch, f"float8_{name}")
+    check(
+        lambda codes: codes.view(dtype).T.clone().half(), torch.arange(256).byte().view(16, 16), tolerance=0
+    )
+    halves = torch.arange(-(2**15), 2**15, 16).short().view(torch.float16)
+    check(lambda x: x.to(dtype).view(torch.uint8), halves[~halves.isnan()], tolerance=0)
+    check(lambda x: x.to(dtype).float(), torch.tensor([float("nan"), 1e30, -1e-30]), tolerance=0)
+
+
 def test_results_keep_the_order_of_their_operands_in_memory():
     x = normal(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     for function in (

@@ -98,6 +98,8 @@ def pointwise(formula: str, *operands: Value | complex, dtype: DType | None = No
 
 
 def cast(value: Value, dtype: DType) -> Value:
+    if dtype.kind in "iu" and dtype.itemsize < 4 and not is_integer(value.dtype):
+        value = cast(value, INT32)  # so that a float outside the type's range wraps, as on a CPU
     return value if value.dtype == dtype else pointwise("cast", value, dtype=dtype)
 
 

@@ -131,8 +131,8 @@ def _arange(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> Value
     return graph.cast(graph.cast(values, computed_in(result)), result)
 
 
-@lowering("clone", "lift_fresh_copy", checks_arguments=True)
-@lowering("_to_copy", checks_arguments=True, only_in_traces=True)
+@lowering("lift_fresh_copy", checks_arguments=True)
+@lowering("clone", "_to_copy", checks_arguments=True, only_in_traces=True)
 def _clone(x: Value, *, dtype: torch.dtype | None = None, memory_format: Any = None, **_: Any) -> Value:
     return views.laid_out(graph.cast(x, dtype_or(dtype, x.dtype)), order_of(memory_format, x))
 

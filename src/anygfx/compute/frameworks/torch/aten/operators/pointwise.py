@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
@@ -22,7 +23,7 @@ from anygfx.compute.runtime.dtypes import BOOL, INT32, DType, is_integer, real_p
 _BINARY = "Tensor Scalar"
 _COMPLEX_FUNCTIONS = """sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp expm1 log log2 log10
     log1p logaddexp sqrt reciprocal"""
-_REAL_FUNCTIONS = "exp2 rsqrt sigmoid erf erfc erfinv lgamma digamma atan2 hypot nextafter"
+_REAL_FUNCTIONS = "erf erfc erfinv lgamma digamma atan2 hypot nextafter"
 
 fuse(
     """addr celu clamp_max clamp_max.Tensor clamp_min clamp_min.Tensor deg2rad elu elu_backward frac
@@ -187,6 +188,17 @@ def _pow(base: Operand, exponent: Operand) -> Value:
         return power
     # A negative power of an integer is 0, unless the base is 1 or -1.
     return where(pointwise("logical_or", equal(_abs(x), 1), pointwise("greater_equal", y, 0)), power, 0)
+
+
+def _real_formula_or(name: str, of_complex: Callable[[Value], Value]) -> None:
+    @lowering(name, checks_arguments=True)
+    def lowered(x: Value) -> Value:
+        return of_complex(x) if x.dtype.kind == "c" else pointwise(name, cast(x, floating(x.dtype)))
+
+
+_real_formula_or("exp2", lambda z: pointwise("exp", multiply(z, math.log(2))))
+_real_formula_or("rsqrt", lambda z: divide(1, pointwise("sqrt", z)))
+_real_formula_or("sigmoid", lambda z: divide(1, add(pointwise("exp", pointwise("negative", z)), 1)))
 
 
 @lowering("abs", checks_arguments=True)
