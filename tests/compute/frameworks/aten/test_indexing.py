@@ -139,11 +139,13 @@ def test_what_generation_does_to_a_growing_sequence_compiles_nothing_new():
             step(length)
 
 
+@pytest.mark.slow
 def test_long_running_products_and_extremes():
     x = normal(2, 9001)
     check(lambda x: [x.cummax(1), x.t().logcumsumexp(0), (x.sign()).cumprod(1)], x)
 
 
+@pytest.mark.slow
 def test_an_expanded_index_scatters_whole_slices():
     def scatter(x, index, source):
         spread = index[:, None].expand_as(source)
@@ -154,16 +156,19 @@ def test_an_expanded_index_scatters_whole_slices():
     check(with_gradients(scatter), normal(9, 6), integers(7, 200), normal(200, 6))
 
 
+@pytest.mark.slow
 def test_distinct_rows_are_in_lexicographic_order():
     check(lambda x: x.unique(dim=0, return_inverse=True, return_counts=True), integers(2, 90, 5).float())
 
 
 @pytest.mark.parametrize("count", [5, 300])
+@pytest.mark.slow
 def test_histograms(count):
     check(lambda x: [x.histc(7), x.histogram(5, density=True), (x * x).long().bincount(x)], normal(count))
 
 
 @pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.slow
 def test_embedding_bags(mode):
     def bags(weight, index, offsets):
         return F.embedding_bag(index, weight, offsets, mode=mode, padding_idx=2)
@@ -171,6 +176,7 @@ def test_embedding_bags(mode):
     check(with_gradients(bags), normal(6, 4), integers(6, 20), torch.tensor([0, 3, 3, 11]))
 
 
+@pytest.mark.slow
 def test_a_spectrogram_and_its_gradient():
     check(
         with_gradients(lambda x, w: torch.stft(x, 16, window=w, return_complex=True).abs()),

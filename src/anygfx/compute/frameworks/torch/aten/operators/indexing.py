@@ -59,7 +59,7 @@ def _selection(x: Value, indices: Indices, is_checked: bool = True) -> _Selectio
         raise IndexError(
             f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}"
         ) from None
-    if is_checked and math.prod(spanned):
+    if is_checked and 0 not in spanned:
         given = {axis: checked(index, x.shape[axis], wraps=True) for axis, index in given.items()}
     others = [axis for axis in range(x.ndim) if axis not in given]
     first = min(given) if given and max(given) - min(given) < len(given) else 0
