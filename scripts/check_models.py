@@ -18,6 +18,7 @@ import argparse
 import fnmatch
 import importlib
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -25,9 +26,10 @@ import time
 import traceback
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
-import transformers
+import transformers.modeling_utils  # slow, so the children share it
 from models.comparison import Scenario, compare
 
 import anygfx
@@ -37,8 +39,7 @@ MATRIX_GPUS = ("gfx803", "gfx90a", "gfx1010", "gfx1103", "gfx1201")
 MATRIX_DTYPES = ("float32", "float16", "bfloat16")
 
 
-def check(scenario: Scenario, device: str, dtype: str, strict: bool, verbose: bool) -> bool:
-    # A device of its own has loaded no kernel yet.
+def check(scenario: Scenario, device: str, dtype: str, strict: bool, verbose: bool) -> None:
     anygfx.torch.use(anygfx.device(device, strict=strict and device.startswith("virtual")))
     started = time.perf_counter()
     try:
@@ -49,7 +50,17 @@ def check(scenario: Scenario, device: str, dtype: str, strict: bool, verbose: bo
         verdict, detail = "FAILED", traceback.format_exc() if verbose else f"{type(error).__name__}: {error}"
     elapsed = time.perf_counter() - started
     print(f"{verdict:8}{scenario.__name__} on {device} in {dtype} ({elapsed:.0f} s): {detail}", flush=True)
-    return verdict != "FAILED"
+    sys.exit(verdict == "FAILED")
+
+
+def check_in_child(scenario: Scenario, *settings: Any) -> bool:
+    """A process of its own has loaded no kernel yet, and its crash is one scenario's failure."""
+    child = multiprocessing.get_context("fork").Process(target=check, args=(scenario, *settings))
+    child.start()
+    child.join()
+    if child.exitcode not in (0, 1):
+        print(f"FAILED  {scenario.__name__}: the process died with status {child.exitcode}", flush=True)
+    return not child.exitcode
 
 
 def check_through_hip(patterns: list[str], dtypes: list[str]) -> bool:
@@ -79,6 +90,7 @@ def main() -> None:
     parser.add_argument("--verbose", action="store_true", help="print tracebacks")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    os.environ["DIFFUSERS_VERBOSITY"] = "error"
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     anygfx.torch.allow_cpu_fallback(False)
@@ -94,7 +106,7 @@ def main() -> None:
     if not scenarios:
         parser.error(f"no scenario of {options.suite} matches {' '.join(options.patterns)}")
     passed = [
-        check(scenario, device, dtype, options.suite != "real", options.verbose)
+        check_in_child(scenario, device, dtype, options.suite != "real", options.verbose)
         for device, dtype, scenario in itertools.product(devices, dtypes, scenarios)
     ]
     if is_matrix:

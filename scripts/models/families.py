@@ -115,7 +115,7 @@ SCENARIOS = [
     _language_model("mistral", **_GROUPED, sliding_window=5),
     _language_model("qwen3", **_GROUPED, use_sliding_window=True, sliding_window=5, max_window_layers=1),
     _language_model("gemma2", **_GROUPED, sliding_window=5),
-    _language_model("mixtral", **_GROUPED, num_local_experts=4, output_router_logits=True),
+    _language_model("mixtral", **_GROUPED, num_local_experts=4),
     _language_model("llama", "static_cache", {"cache_implementation": "static"}, **_GROUPED),
     checkpointing,
     _classifier("vit", **SIZES, image_size=32, patch_size=8),

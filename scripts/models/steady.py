@@ -25,7 +25,9 @@ def generate_steadily(model: Any, **options: Any) -> torch.Tensor:
         tokens = model.generate(
             min_new_tokens=TOKENS, max_new_tokens=TOKENS, stopping_criteria=criteria, **options
         )
-    counts.append(len(kernels))
+    # Beam search ends by picking its best sequences, with operators that no token used.
+    if "num_beams" not in options:
+        counts.append(len(kernels))
     late = {
         token + 1: kernels[counts[token - 1] : counts[token]]
         for token in range(WARM_UP, len(counts))

@@ -49,7 +49,8 @@ def _bounded(at: Value, length: int, padding: int, align_corners: bool) -> tuple
         return at, slope
     if padding == REFLECTION and length > 1:
         edge, span = (0, length - 1) if align_corners else (-0.5, length)
-        phase = pointwise("remainder", subtract(at, edge), 2 * span)
+        periods = pointwise("floor", multiply(subtract(at, edge), 0.5 / span))
+        phase = subtract(subtract(at, edge), multiply(periods, 2 * span))
         returns = greater(phase, span)
         at, slope = add(where(returns, subtract(2 * span, phase), phase), edge), where(returns, -1, slope)
     return _clamped(at, 0, length - 1), where(logical_and(greater(at, 0), less(at, length - 1)), slope, 0)
