@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TypeAlias
+
 import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import check_broadcast, computed_in, require_kinds
@@ -14,7 +16,7 @@ from anygfx.compute.ops.expressions.graph import cast, pointwise, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import FLOAT64, DType
 
-Generator = torch.Generator | None
+Generator: TypeAlias = torch.Generator | None
 
 
 def _sample(name: str, dtype: DType, *parameters: Value) -> Value:
