@@ -54,9 +54,9 @@ from anygfx.compute.ops.elementwise.functions import left_shift as left_shift
 from anygfx.compute.ops.elementwise.functions import less as less
 from anygfx.compute.ops.elementwise.functions import less_equal as less_equal
 from anygfx.compute.ops.elementwise.functions import log as log
+from anygfx.compute.ops.elementwise.functions import log10 as log10
 from anygfx.compute.ops.elementwise.functions import log1p as log1p
 from anygfx.compute.ops.elementwise.functions import log2 as log2
-from anygfx.compute.ops.elementwise.functions import log10 as log10
 from anygfx.compute.ops.elementwise.functions import logaddexp as logaddexp
 from anygfx.compute.ops.elementwise.functions import logical_and as logical_and
 from anygfx.compute.ops.elementwise.functions import logical_not as logical_not
