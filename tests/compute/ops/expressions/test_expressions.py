@@ -200,3 +200,12 @@ def test_random_words_do_not_depend_on_how_they_are_read(gpu):
     words, transposed, others = evaluate(gpu, build, normal(1)).results
     np.testing.assert_array_equal(words, transposed.T)
     assert len({*words.ravel(), *others}) == 480
+
+
+@pytest.mark.parametrize(("columns", "is_packed"), [(64, True), (66, False), (65, False)])
+def test_partial_sums_are_stored_in_wide_accesses_only_where_aligned(gpu, columns, is_packed):
+    """AMD's GPUs forgive a misaligned store, so the result can't show it."""
+    plan, _ = planned(chip_of(gpu), lambda x: reduce("add", x, (0,)), [dense((4096, columns), FLOAT16)])
+    packed, _, _, _, splits, _ = np.frombuffer(plan.launches[0].parameters, np.int32)[-6:]
+    assert splits > 1
+    assert bool(packed & 1) == is_packed

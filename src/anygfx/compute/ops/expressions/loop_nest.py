@@ -102,7 +102,15 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
     )
     length, leader = vectored[0].length, next(iter(moved), 0)
     may_peel = split is not None and not along_kept and len(loop) == 1
-    packing = packing_of(moved, vectored[0], [*vectored[1:], *others], vector, leader if may_peel else None)
+    results = math.prod([shape[axis] for axis in range(len(shape)) if axis not in reduced])
+    others = [*vectored[1:], *others]
+    if split and split.parts > 1:
+        # Each part's results follow the last one's, which can spoil their alignment.
+        partials = [target.detail for term, target in group.stores if term.formula == "reduce"]
+        others.append(
+            Axis(split.parts, tuple([results if operand in partials else 0 for operand in operands]))
+        )
+    packing = packing_of(moved, vectored[0], others, vector, leader if may_peel else None)
     vectored[0] = Axis(packing.runs(length, vector), vectored[0].strides)
     rows, steps = count_of(kept), count_of(loop)
 
@@ -119,7 +127,6 @@ def plan_nest(chip: Chip, group: Group, operands: list[Access], looped: list[Acc
     if split:
         _add_axes(parameters, kept, ranks[0])
         parameters.add_divisors(tiles)
-        results = math.prod(shape) // math.prod([shape[axis] for axis in reduced])
         parameters.add(rows, results, (threads // lanes).bit_length() - 1)
     _add_axes(parameters, loop, ranks[1])
     parameters.add(length, *packing, steps, per_split, splits, lanes.bit_length() - 1)
