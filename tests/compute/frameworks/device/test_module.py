@@ -17,8 +17,19 @@ def test_the_module_describes_the_gpu(device, gpu):
     assert torch.anygfx.get_device_name(device) == gpu.name
     free, total = torch.anygfx.mem_get_info()
     assert 0 < free <= total == torch.anygfx.get_device_properties(0).total_memory
-    assert torch.accelerator.current_accelerator().type == "anygfx"
+    assert torch.accelerator.current_accelerator().type == ("cuda" if torch.cuda.is_available() else "anygfx")
     assert torch.get_device_module(device) is torch.anygfx
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA stays the accelerator")
+def test_the_accelerator_answers_for_the_device(device):
+    held = torch.ones(1 << 10).to(device)
+    torch.accelerator.synchronize()
+    torch.accelerator.empty_cache()
+    assert torch.accelerator.memory_allocated() == torch.anygfx.memory_reserved() >= held.nbytes
+    assert torch.accelerator.max_memory_allocated() == torch.anygfx.max_memory_allocated()
+    with pytest.raises(RuntimeError, match="there is no anygfx:1"):
+        torch.accelerator.set_device_index(1)
 
 
 def test_events_time_the_work_of_any_stream(device):
@@ -31,7 +42,7 @@ def test_events_time_the_work_of_any_stream(device):
         start.record()
         torch.ones(1 << 16).to(device).record_stream(side)
         end.record()
-    torch.accelerator.synchronize()
+    torch.anygfx.synchronize()
     assert end.query()
     assert start.elapsed_time(end) > 0
 

@@ -10,6 +10,9 @@ import pytest
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
 
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the slot can be reserved only on Linux")
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a PyTorch with a GPU of its own")
+
 
 def run(program, device=""):
     done = subprocess.run(
@@ -97,48 +100,107 @@ def test_convert_works_where_the_device_is_refused(spoil, reason):
     assert reason in done.stderr
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows where libc10 lies")
-def test_the_accelerator_slot_can_be_lent():
-    program = """
+# The import takes this PyTorch for one with a GPU of its own. Only a CUDA build names an accelerator.
+AS_IF_WITH_CUDA = """
         import torch
-        from anygfx.compute.frameworks.torch.device import libc10, slot
+        from anygfx.compute.frameworks.torch.device import slot
 
+        slot.native_accelerator = lambda: "cuda"
         native = torch.accelerator.current_accelerator()
-        shared = slot.take_and_share("cuda", libc10.find_libc10())
-        with shared.lent():
-            with shared.lent():
-                pass
-            assert torch._C._accelerator_getAccelerator() == native
-        assert torch._C._accelerator_getAccelerator() == torch.device("anygfx")
-    """
-    run(program)
+"""
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a PyTorch that can use a GPU of its own")
-def test_cuda_trains_beside_the_device(real_gpu):
+@linux_only
+def test_the_native_accelerator_keeps_its_slot_and_the_device_trains(gpu):
     program = """
-        import torch, anygfx.torch
+        import anygfx.torch
 
-        def train_on_cuda(wrap):
-            model = torch.nn.Linear(8, 8).cuda()
+        x = torch.ones(3).to("anygfx").requires_grad_()
+        (x.view(3).cpu().sum() + x.cpu().sum()).backward()
+        assert x.grad.is_anygfx and x.grad.to("cpu", non_blocking=True).tolist() == [2, 2, 2]
+        assert torch.accelerator.current_accelerator() == native
+        assert native is None or torch.device(0).type == native.type
+    """
+    assert "Warning" not in run(AS_IF_WITH_CUDA + program, gpu).stderr
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        "slot._IS_ACCELERATOR = 'no_such_function'",
+        "slot.linkage_entries = lambda *names: [slot.ctypes.c_size_t()]",  # which PyTorch does not consult
+    ],
+)
+def test_where_the_slot_cannot_be_reserved_the_device_waits_for_use(gpu, spoil):
+    program = f"""
+        {spoil}
+        import anygfx.torch
+
+        assert torch.accelerator.current_accelerator() == native and not hasattr(torch, "anygfx")
+        anygfx.torch.use(anygfx.device())
+        x = torch.ones(3).to("anygfx").requires_grad_()
+        assert torch.autograd.grad(x.cpu().sum(), x)[0].is_anygfx
+        assert torch.accelerator.current_accelerator().type == "anygfx"
+    """
+    assert "which 'cuda' keeps" in run(AS_IF_WITH_CUDA + program, gpu).stderr
+
+
+@linux_only
+@needs_cuda
+def test_cuda_is_unchanged_before_and_after_the_device_is_used(real_gpu, tmp_path):
+    program = f"""
+        import torch, anygfx.torch
+        from torch.utils.checkpoint import checkpoint
+
+        torch.distributed.init_process_group("gloo", "file://{tmp_path}/store", rank=0, world_size=1)
+
+        def train(wrap):
+            model = torch.nn.Linear(8, 8).to(0)
             optimizer, forward = torch.optim.AdamW(model.parameters()), wrap(model)
             for x in torch.utils.data.DataLoader(torch.ones(8, 8), 4, pin_memory=True, num_workers=1):
                 assert x.is_pinned()
                 with torch.autocast("cuda"):
-                    forward(x.cuda(non_blocking=True)).sum().backward()
+                    y = forward(x.to(0, non_blocking=True))
+                assert y.is_cuda and y.dtype == torch.float16
+                y.sum().backward()
                 assert model.bias.grad.to("cpu", non_blocking=True).is_pinned()
                 assert model.bias.grad.tolist() == [4] * 8
                 optimizer.step()
                 optimizer.zero_grad()
 
-        assert torch.accelerator.current_accelerator().type == "cuda"
-        train_on_cuda(lambda model: model)
-        train_on_cuda(lambda model: torch.compile(model, backend="aot_eager"))
-        assert not torch.anygfx.is_initialized()
+        def check_cuda():
+            assert torch.device(0).type == torch.accelerator.current_accelerator().type == "cuda"
+            assert torch.empty(1, device=0).is_cuda and torch.empty(1, pin_memory=True).is_pinned()
+            with torch.Stream() as side:
+                assert torch.cuda.current_stream().stream_id == side.stream_id != 0
+                event = torch.Event()
+                event.record()
+                event.synchronize()
+            train(lambda model: model)
+            train(lambda model: lambda x: checkpoint(model, x, use_reentrant=False))
+            train(lambda model: torch.compile(model, backend="aot_eager"))
+            train(lambda model: torch.nn.parallel.DistributedDataParallel(model, device_ids=[0]))
 
+        check_cuda()
+        assert not torch.anygfx.is_initialized()
         x = torch.ones(3, device="cuda").to("anygfx").requires_grad_()
         assert torch.autograd.grad(x.cpu().sum(), x)[0].is_anygfx
-        assert torch.accelerator.current_accelerator().type == "anygfx"
-        train_on_cuda(lambda model: model)
+        check_cuda()
+        torch.distributed.destroy_process_group()
     """
-    assert "Warning" not in run(program, real_gpu).stderr
+    assert "AnygfxWarning" not in run(program, real_gpu).stderr
+
+
+@linux_only
+@needs_cuda
+def test_one_backward_pass_spans_cuda_and_the_device(real_gpu):
+    program = """
+        import torch, anygfx.torch
+
+        for first, second in (("cuda", "anygfx"), ("anygfx", "cuda")):
+            x = torch.arange(3.0).to(first).requires_grad_()
+            y = (x * x).to(second)
+            (y * y + y).sum().backward()
+            assert x.grad.device.type == first and x.grad.tolist() == [0, 6, 36]
+    """
+    run(program, real_gpu)

@@ -31,9 +31,8 @@ def test_the_peak_counts_memory_that_no_tensor_held(device, gpu):
     torch.anygfx.reset_peak_memory_stats()
     anygfx.empty(1 << 16, np.uint8, device=gpu)
     assert torch.anygfx.max_memory_allocated() == before + (1 << 16)
-    assert torch.accelerator.max_memory_allocated() == before + (1 << 16)
-    torch.accelerator.empty_cache()
-    assert torch.anygfx.memory_reserved() == torch.accelerator.memory_allocated() == before
+    torch.anygfx.empty_cache()
+    assert torch.anygfx.memory_reserved() == before
 
 
 def test_arrays_and_tensors_share_memory(device, gpu):
@@ -93,7 +92,6 @@ def test_out_of_memory_is_pytorchs_error_and_the_device_carries_on(device):
         lambda: torch.empty(1, device="anygfx").to("anygfx:1"),
         lambda: torch.UntypedStorage(1, device="anygfx:1"),
         lambda: torch.anygfx.set_device(1),
-        lambda: torch.accelerator.set_device_index(1),
     ],
 )
 def test_there_is_no_second_device(device, call):

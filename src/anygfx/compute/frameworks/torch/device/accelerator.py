@@ -11,7 +11,6 @@ import torch
 from anygfx.compute.frameworks.torch.device import internals, memory, module, streams
 from anygfx.compute.frameworks.torch.device.current import NAME, is_available, is_open
 from anygfx.compute.frameworks.torch.device.library import intercept
-from anygfx.compute.frameworks.torch.device.slot import SharedSlot
 
 # By the name of PyTorch's binding. The other bindings are right as they are.
 _ANSWERS: dict[str, Callable[..., Any]] = {
@@ -29,16 +28,11 @@ _ANSWERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def answer_for_accelerator(slot: SharedSlot | None) -> None:
-    """Until a program uses "anygfx", its accelerator is the native one, if there is any."""
+def answer_for_accelerator() -> None:
+    for name in _ANSWERS:
+        if binding := internals.accelerator_binding(name):
+            intercept(*binding, partial(_answer, name))
 
-    def answer(name: str, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        if slot and not is_open():
-            with slot.lent():
-                return original(*arguments, **options)
-        return _ANSWERS.get(name, original)(*arguments, **options)
 
-    owner, bindings = internals.accelerator_bindings()
-    for name, binding in bindings.items():
-        if slot or name in _ANSWERS:
-            intercept(owner, binding, partial(answer, name))
+def _answer(name: str, original: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return _ANSWERS[name](*arguments, **options)

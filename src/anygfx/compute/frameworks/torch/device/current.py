@@ -64,7 +64,7 @@ def check_index(device: torch.device | None) -> None:
     if device is not None and device.index:
         raise DeviceError(
             f"invalid device ordinal: there is no {device}, since a process has only {NAME}:0. "
-            f"ANYGFX_DEVICE or anygfx.torch.use chooses the GPU behind it. A bare number means {NAME!r} too."
+            "ANYGFX_DEVICE or anygfx.torch.use chooses the GPU behind it."
         )
 
 

@@ -20,20 +20,20 @@ from anygfx.compute.frameworks.torch.device import (  # noqa: F401 (some only re
     views,
 )
 from anygfx.compute.frameworks.torch.device.current import NAME
-from anygfx.compute.frameworks.torch.device.slot import SharedSlot
 
 
-def install(native: str | None, slot: SharedSlot | None) -> None:
-    """`native` is the accelerator that PyTorch could already use, and `slot` the means to go on using it."""
+def install(native: str | None, is_accelerator: bool) -> None:
+    """`native` is the accelerator that PyTorch could already use. `is_accelerator` puts ours in its place."""
     if native is None:
         autograd.start_without_device_threads()
     internals.set_up_backend(NAME, module)
     guard.answer_without_python()
-    autograd.replace_engine(slot)
-    accelerator.answer_for_accelerator(slot)
+    autograd.replace_engine(native)
+    if is_accelerator:
+        accelerator.answer_for_accelerator()
+        pinning.pin_by_marking()
     autocast.register_autocast()
     exchange.intercept_exports()
     generator.replace_generator()
     hugging_face.teach_libraries()
-    pinning.pin_for(native, slot)
     storages.guard_storages()

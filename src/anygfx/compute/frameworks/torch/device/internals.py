@@ -32,8 +32,7 @@ reinterpret = _private("_C._dynamo.guards._reinterpret_tensor")
 set_conj = _private("_C._set_conj")
 set_neg = _private("_C._set_neg")
 backend_name = _private("_C._get_privateuse1_backend_name")
-name_backend = _private("_C._rename_privateuse1_backend")
-DEVICE_TYPE = _private("_C._autograd.DeviceType.PrivateUse1")
+DeviceType = _private("_C._autograd.DeviceType")
 Engine = _private("_C._ImperativeEngine")
 VALUE_FORMATTER = (_private("_tensor_str"), "_tensor_str")  # a module, and its function
 
@@ -64,10 +63,10 @@ def set_engine(engine: Any) -> None:
     torch.autograd.Variable._execution_engine = engine
 
 
-def accelerator_bindings() -> tuple[Any, dict[str, str]]:
-    """The module of the C++ functions behind `torch.accelerator`, and their names there by short name."""
-    prefix = "_accelerator_"
-    return torch._C, {name.removeprefix(prefix): name for name in dir(torch._C) if name.startswith(prefix)}
+def accelerator_binding(name: str) -> tuple[Any, str] | None:
+    """The module and name of a C++ function behind `torch.accelerator`, if this release has it."""
+    binding = f"_accelerator_{name}"
+    return (torch._C, binding) if hasattr(torch._C, binding) else None
 
 
 def key_excluder(key: str) -> Callable[[], Any]:

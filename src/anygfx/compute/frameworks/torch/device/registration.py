@@ -9,7 +9,6 @@ import torch
 from anygfx._support.errors import AnygfxWarning, DeviceError
 from anygfx.compute.frameworks.torch.device import internals, slot
 from anygfx.compute.frameworks.torch.device.current import NAME, switch_to
-from anygfx.compute.frameworks.torch.device.libc10 import find_libc10
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.opening import device as open_device
 
@@ -22,7 +21,7 @@ def use(gpu: str | Device) -> None:
         raise DeviceError(objection)
     device = open_device(gpu)
     if internals.backend_name() != NAME:
-        _install(slot.native_accelerator(), None)
+        _install(slot.native_accelerator(), is_accelerator=True)
     switch_to(device)
 
 
@@ -34,12 +33,9 @@ def register() -> bool:
     if internals.backend_name() != NAME:
         native = slot.native_accelerator()
         if native is None:
-            _install(None, None)
-        elif library := find_libc10():
-            shared = slot.take_and_share(native, library)
-            _install(native, shared)
-            if shared is None:
-                _warn(f"{NAME!r} has taken PyTorch's one accelerator slot, so backward fails on {native!r}.")
+            _install(native, is_accelerator=True)
+        elif slot.reserve_for(native):
+            _install(native, is_accelerator=False)
         else:
             _warn(
                 f"PyTorch has one accelerator slot, which {native!r} keeps. To have the device {NAME!r}, and "
@@ -59,11 +55,11 @@ def _objection() -> str | None:
     return None
 
 
-def _install(native: str | None, shared: slot.SharedSlot | None) -> None:
+def _install(native: str | None, is_accelerator: bool) -> None:
     # The import is late because those modules register kernels as they load.
     from anygfx.compute.frameworks.torch.device.installation import install
 
-    install(native, shared)
+    install(native, is_accelerator)
 
 
 def _warn(message: str) -> None:

@@ -1,45 +1,23 @@
-"""Shares PyTorch's one accelerator slot with the accelerator that it was built for, such as CUDA.
+"""Leaves PyTorch's one accelerator slot to the accelerator that it was built for, such as CUDA.
 
-Naming a custom device takes the slot for good, and autograd then fails on CUDA tensors. All that PyTorch
-consults is one flag in libc10, which says that the name was set, and which no function clears. So the flag is
-found, as the byte that naming the device turns on, and is cleared while CUDA needs the slot.
+The slot decides what a bare device number means, who pins memory and whose streams autograd follows. Naming a
+custom device would take it for good. So two questions that libtorch_cpu asks through its linkage table get
+other answers: no custom device is named, and only the native type is an accelerator. "anygfx" is then a
+device without streams, as "xla" is. Its name still parses, since libc10 does that by itself.
 """
 
 from __future__ import annotations
 
-import contextlib
-import threading
-from collections.abc import Iterator
+import ctypes
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 
-from anygfx.compute.frameworks.torch.device import internals
-from anygfx.compute.frameworks.torch.device.current import NAME
-from anygfx.compute.frameworks.torch.device.libc10 import Libc10
+from anygfx.compute.frameworks.torch.device import internals, stubs
+from anygfx.compute.frameworks.torch.device.libtorch import linkage_entries
 
-
-class SharedSlot:
-    def __init__(self, native: str, flag: NDArray[np.uint8]) -> None:
-        self.native = native
-        self._flag = flag
-        self._borrowers = 0
-        self._lock = threading.Lock()
-
-    @contextlib.contextmanager
-    def lent(self) -> Iterator[None]:
-        """Meanwhile no thread of the process knows the name "anygfx"."""
-        self._count(+1)
-        try:
-            yield
-        finally:
-            self._count(-1)
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            self._borrowers += change
-            self._flag[0] = not self._borrowers
+_GET_ACCELERATOR = "_ZN2at11accelerator14getAcceleratorEb"
+_IS_ACCELERATOR = "_ZN2at11accelerator13isAcceleratorEN3c1010DeviceTypeE"
+_IS_NAMED = "_ZN3c1033is_privateuse1_backend_registeredEv"
 
 
 def native_accelerator() -> str | None:
@@ -48,14 +26,29 @@ def native_accelerator() -> str | None:
     return accelerator.type if accelerator and torch.get_device_module(accelerator).device_count() else None
 
 
-def take_and_share(native: str, library: Libc10) -> SharedSlot | None:
-    """Names the device. A byte counts as the flag only if clearing it hides the name."""
-    variables = library.variables()
-    before = variables.copy()
-    internals.name_backend(NAME)
-    for place in np.flatnonzero((before == 0) & (variables == 1)):
-        slot = SharedSlot(native, variables[place : place + 1])
-        with slot.lent():
-            if internals.backend_name() != NAME:
-                return slot
-    return None
+def reserve_for(native: str) -> bool:
+    """Call it before the device is named. False if it can't be done, and PyTorch then behaves as before."""
+    native_type = getattr(internals.DeviceType, native.upper(), None)
+    if native_type is None:
+        return False
+    yes, no, is_native = stubs.returning(True), stubs.returning(False), stubs.comparing_with(int(native_type))
+    is_named = linkage_entries(_GET_ACCELERATOR, _IS_NAMED)
+    is_accelerator = linkage_entries(_GET_ACCELERATOR, _IS_ACCELERATOR)
+    if not (yes and no and is_native and is_named and is_accelerator):
+        return False
+
+    # Naming can't be undone, so a trial shows first that this answer is the one that moves the slot.
+    holder, originals = torch.accelerator.current_accelerator(), [entry.value for entry in is_named]
+    _redirect(is_named, yes)
+    moved = torch.accelerator.current_accelerator() != holder
+    for entry, original in zip(is_named, originals, strict=True):
+        entry.value = original
+    if moved:
+        _redirect(is_named, no)
+        _redirect(is_accelerator, is_native)
+    return moved
+
+
+def _redirect(entries: list[ctypes.c_size_t], function: int) -> None:
+    for entry in entries:
+        entry.value = function
