@@ -19,7 +19,7 @@ from anygfx.compute.ops.gemm.choices import tiling_named
 from anygfx.compute.ops.gemm.functions import GEMM, MATMUL
 from anygfx.compute.ops.gemm.problem import INPUT_TYPES, Gemm, result_types
 from anygfx.compute.ops.gemm.tiled import ranked_tilings, stream_k_by_default
-from anygfx.compute.ops.gemm.tiles import Tile, Tiling, default_tiles
+from anygfx.compute.ops.gemm.tiles import WARPGROUP_ROWS, Tile, Tiling, default_tiles, streaming_tiles
 from anygfx.compute.ops.opinfo import suites
 from anygfx.compute.ops.plan import Tensor
 from anygfx.compute.ops.program import MODULES
@@ -55,6 +55,9 @@ def tile_kernels(chip):
         for tile, (side, transposes) in itertools.product(tiles if EVERYTHING else tiles[:1], forms):
             layouts = [dense((side, side), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options(transposes, Tiling(tile)))[0].launches
+        for tile in streaming_tiles(chip, dtype) if EVERYTHING else ():
+            layouts = [dense((tile.m, 1024), dtype), dense((1024, 1024), dtype), None, None]
+            yield from GEMM.plan(chip, layouts, gemm_options("NN", Tiling(tile)))[0].launches
         if stream_k_by_default(chip) and (EVERYTHING or dtype == FLOAT32):
             layouts = [dense((1024, 1024), dtype)] * 2 + [None, None]
             yield from GEMM.plan(chip, layouts, gemm_options("TN", Tiling(tiles[0], stream_k=80)))[0].launches
@@ -93,9 +96,10 @@ def test_every_default_tile_is_right(gpu, name):
     a, b = (random_values(generator, (rows, 168), dtype, whole=True) for rows in (261, 140))
     total = result_types(dtype)[-1]
     for tile in default_tiles(gpu._backend.chip, dtype):
-        operands = (anygfx.asarray(a, gpu), anygfx.asarray(b, gpu), None, None)
+        rows = a[: tile.m] if tile.is_for_warpgroups and tile.m < WARPGROUP_ROWS else a
+        operands = (anygfx.asarray(rows, gpu), anygfx.asarray(b, gpu), None, None)
         (product,) = GEMM(operands, (1.0, 0.0, 0.0, 0.0), gemm_options("NT", Tiling(tile, 2)), None)
-        np.testing.assert_array_equal(product.numpy(), a.astype(total) @ b.T.astype(total), str(tile))
+        np.testing.assert_array_equal(product.numpy(), rows.astype(total) @ b.T.astype(total), str(tile))
 
 
 @pytest.mark.parametrize("transposes", ["NN", "TN"])

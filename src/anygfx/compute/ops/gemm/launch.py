@@ -40,6 +40,7 @@ def launch_tiled(plan: Plan, problem: Gemm, sources: Sources, tiling: Tiling) ->
     threads, wide = tile.threads, k >= NARROW_LIMIT
 
     if tile.is_for_warpgroups:
+        assert sources.suit(tile), "the planner chose a tile that can't take these operands"
         operands = [sources.a.tensor_map(tile, tile.m), sources.b.tensor_map(tile, tile.n)]
         # A tensor map's third coordinate numbers the matrices.
         ((count, (*results_apart, a_apart, b_apart)),) = batch
