@@ -36,6 +36,7 @@ def residual_norm(x, bias, skip, weight):
     [
         (lambda x, y: F.silu(x) * y + 1, [(5, 7), (5, 7)], 1, 1),
         (lambda x: (x * 0.5).softmax(-1) * 2, [(5, 7)], 1, 1),
+        (lambda x, w, b, r: F.gelu(F.linear(x, w, b)) + r, [(6, 16), (8, 16), (8,), (6, 8)], 1, 3),
         (residual_norm, [(6, 16), (16,), (6, 16), (16,)], 1, 3),
         (lambda x, w: x * (x.square().mean(-1, keepdim=True) + 1e-5).rsqrt() * w, [(6, 16), (16,)], 1, 2),
     ],

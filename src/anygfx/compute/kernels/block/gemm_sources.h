@@ -2,6 +2,7 @@
 // Needs: IN_TYPE, and gemm_engines.h's constants.
 
 #include "anygfx/block/gemm_engines.h"
+#include "anygfx/block/gemm_warpgroup_engine.h"
 #include "anygfx/thread/window.h"
 
 namespace anygfx {

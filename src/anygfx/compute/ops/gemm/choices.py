@@ -8,13 +8,13 @@ from anygfx.compute.ops import store
 from anygfx.compute.ops.axes import count_of
 from anygfx.compute.ops.gemm.problem import A, B, Gemm
 from anygfx.compute.ops.gemm.sources import Sources, reads_along_k
+from anygfx.compute.ops.gemm.tile_space import possible_tiles
 from anygfx.compute.ops.gemm.tiled import stored_along_n, suits_stream_k
 from anygfx.compute.ops.gemm.tiles import (
     STREAM_K_MARK,
     Tile,
     Tiling,
     default_tiles,
-    possible_tiles,
     streaming_tiles,
 )
 from anygfx.compute.runtime.backend import Chip
