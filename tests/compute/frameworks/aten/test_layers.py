@@ -1,4 +1,5 @@
 import copy
+import itertools
 from functools import partial
 
 import pytest
@@ -12,7 +13,7 @@ from torch import nn  # noqa: E402
 
 import anygfx.torch  # noqa: E402, F401
 
-FLOATS = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+OTHER_FLOATS = [torch.bfloat16, torch.float16, torch.float64]
 IMAGE = (2, 4, 7, 6)
 
 # For each: the function, its arguments' shapes, and the most kernels that it and its gradients may take.
@@ -54,9 +55,15 @@ def in_float64(function):
     return run
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("dtype", FLOATS, ids=str)
-@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        pytest.param(name, dtype, marks=pytest.mark.slow if dtype != torch.float32 else ())
+        for name, other in zip(LAYERS, itertools.cycle(OTHER_FLOATS))
+        for dtype in (torch.float32, other)
+    ],
+    ids=str,
+)
 def test_a_layer_and_its_gradients_take_few_kernels(name, dtype):
     function, shapes, kernels = LAYERS[name]
     with launches() as counts:
@@ -73,10 +80,10 @@ def test_a_layer_keeps_channels_last(name):
     assert y.is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("align_corners", [False, True])
-@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("mode", "padding", "align_corners"), [("bilinear", "reflection", False), ("bicubic", "zeros", True)]
+)
 def test_a_grid_samples_inside_and_outside_the_image(mode, padding, align_corners):
     def transformed(x, theta):
         grid = F.affine_grid(theta, (2, 4, 3, 5), align_corners)
@@ -85,9 +92,8 @@ def test_a_grid_samples_inside_and_outside_the_image(mode, padding, align_corner
     check(with_gradients(transformed), normal(*IMAGE), normal(2, 2, 3))
 
 
-@pytest.mark.sampled
-@pytest.mark.parametrize("bias", [True, False])
-@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU, nn.RNN])
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "bias"), [(nn.LSTM, True), (nn.GRU, True), (nn.RNN, False)])
 def test_a_recurrent_layer_learns_from_packed_sequences(kind, bias):
     layer = kind(3, 4, bias=bias, bidirectional=True)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from anygfx.compute.ops.expressions.arithmetic import add
 from anygfx.compute.ops.expressions.graph import padded, pointwise, where
 from anygfx.compute.ops.expressions.nodes import Value
 
-Lengths = Sequence[int] | Tensor
+Lengths: TypeAlias = Sequence[int] | Tensor
 
 
 @planned
@@ -61,7 +61,7 @@ class _Paths:
             starts = counts.cumsum(0) - counts if targets.ndim == 1 else rows[:, None] * targets.shape[1]
             labels = targets.flatten()[(starts + places).clamp(max=targets.numel() - 1)]
             self.states[:, 1::2] = labels.where(places < counts, blank)
-        self.emitted = log_probs.gather(2, self.states.expand(time, -1, -1))
+        self.emitted: Tensor = log_probs.gather(2, self.states.expand(time, -1, -1))
 
 
 @kernel("_ctc_loss", "_ctc_loss.Tensor")

@@ -23,7 +23,7 @@ BILINEAR, NEAREST, BICUBIC = range(3)  # as ATen numbers them
 ZEROS, BORDER, REFLECTION = range(3)
 
 # The weight of each tap is a polynomial in the distance from the element before, highest power first.
-_POLYNOMIALS = {
+_POLYNOMIALS: dict[int, list[tuple[float, ...]]] = {
     BILINEAR: [(-1, 1), (1, 0)],
     NEAREST: [(0, 1)],
     BICUBIC: [(-0.75, 1.5, -0.75, 0), (1.25, -2.25, 0, 1), (-1.25, 1.5, 0.75, 0), (0.75, -0.75, 0, 0)],
