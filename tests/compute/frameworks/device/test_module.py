@@ -28,6 +28,8 @@ def test_the_accelerator_answers_for_the_device(device):
     torch.accelerator.empty_cache()
     assert torch.accelerator.memory_allocated() == torch.anygfx.memory_reserved() >= held.nbytes
     assert torch.accelerator.max_memory_allocated() == torch.anygfx.max_memory_allocated()
+    if hasattr(torch.accelerator, "random"):  # from PyTorch 2.14 on
+        assert torch.equal(torch.accelerator.random.get_rng_state(), torch.anygfx.get_rng_state())
     with pytest.raises(RuntimeError, match="there is no anygfx:1"):
         torch.accelerator.set_device_index(1)
 
@@ -97,7 +99,7 @@ def test_other_generators_are_as_before(device):
     class Own(torch.Generator):
         pass
 
-    assert type(torch.Generator()) is type(torch.default_generator)
+    assert type(torch.Generator()) is type(torch.Generator(device=None)) is type(torch.default_generator)
     assert all(isinstance(made, torch.Generator) for made in (torch.default_generator, Own()))
     assert isinstance(Own(), Own)
     assert not isinstance(torch.default_generator, Own)

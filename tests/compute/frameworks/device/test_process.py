@@ -4,20 +4,22 @@ import os
 import subprocess
 import sys
 import textwrap
+from importlib.util import find_spec
 
 import pytest
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
 
-linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the slot can be reserved only on Linux")
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+without_cuda = pytest.mark.skipif(torch.cuda.is_available(), reason="CUDA stays the accelerator")
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a PyTorch with a GPU of its own")
 
 
 def run(program, device=""):
     done = subprocess.run(
         [sys.executable, "-c", textwrap.dedent(program)],
-        env=os.environ | {"ANYGFX_DEVICE": str(device)},
+        env=os.environ | {"ANYGFX_DEVICE": str(device), "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
         timeout=300,
@@ -55,7 +57,7 @@ def test_failures_in_backward_are_raised_and_the_exit_is_clean(gpu):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with CUDA, PyTorch forbids backward after a fork")
 def test_a_cpu_program_is_unchanged_and_opens_no_gpu():
     program = """
-        import os, sys, torch, anygfx.torch
+        import os, pickle, sys, torch, anygfx.torch
         assert "torch._dynamo" not in sys.modules
 
         model = torch.nn.Linear(2, 2)
@@ -67,10 +69,12 @@ def test_a_cpu_program_is_unchanged_and_opens_no_gpu():
             model(torch.randn(2)).sum().backward()
             os._exit(0)
         assert os.wait()[1] == 0
+        assert pickle.loads(pickle.dumps(torch.from_dlpack)) is torch.from_dlpack
         assert not torch.anygfx.is_initialized()
 
         if not torch.anygfx.is_available():
             assert torch.accelerator.current_accelerator() is None
+            assert torch.get_device_module() is torch.cpu
             try:
                 torch.ones(1).to("anygfx")
             except RuntimeError as error:
@@ -79,6 +83,37 @@ def test_a_cpu_program_is_unchanged_and_opens_no_gpu():
                 raise AssertionError("a GPU was emulated unasked")
     """
     run(program)
+
+
+@linux_only
+@without_cuda
+def test_a_process_group_on_the_cpu_needs_no_backend_named(gpu):
+    program = """
+        import torch, anygfx.torch
+
+        torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 1))
+        model(torch.ones(2)).backward()
+        torch.distributed.barrier()
+        assert model.module.weight.grad.tolist() == [[1, 1]]
+        assert not torch.anygfx.is_initialized()
+        torch.distributed.destroy_process_group()
+    """
+    run(program, gpu)
+
+
+@without_cuda
+@pytest.mark.skipif(not all(map(find_spec, ("transformers", "accelerate"))), reason="needs a Trainer")
+def test_the_trainer_sends_batches_where_accelerate_puts_the_model(gpu, tmp_path):
+    program = f"""
+        import anygfx.torch
+        from accelerate import PartialState
+        from transformers import TrainingArguments
+
+        assert TrainingArguments("{tmp_path}").device == PartialState().device
+        assert TrainingArguments("{tmp_path}", use_cpu=True).device.type == "cpu"
+    """
+    run(program, gpu)
 
 
 @pytest.mark.parametrize(

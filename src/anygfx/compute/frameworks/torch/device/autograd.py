@@ -6,7 +6,6 @@ process if it released a tensor while Python shuts down.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -22,18 +21,13 @@ def start_without_device_threads() -> None:
 
 
 def replace_engine(native: str | None) -> None:
-    """The passes of the native accelerator keep their threads."""
-
-    def is_native(roots: Sequence[Any]) -> bool:
-        if native is None:
-            return False
-        return not is_open() or any(torch.is_tensor(root) and root.device.type == native for root in roots)
+    """Until a program uses the device, the native accelerator keeps its threads."""
 
     class Engine(internals.Engine):
-        def run_backward(self, tensors: Sequence[Any], *arguments: Any, **options: Any) -> Any:
-            if is_native(tensors):
-                return super().run_backward(tensors, *arguments, **options)
+        def run_backward(self, *arguments: Any, **options: Any) -> Any:
+            if native and not is_open():
+                return super().run_backward(*arguments, **options)
             with torch.autograd.set_multithreading_enabled(False):
-                return super().run_backward(tensors, *arguments, **options)
+                return super().run_backward(*arguments, **options)
 
     internals.set_engine(Engine())

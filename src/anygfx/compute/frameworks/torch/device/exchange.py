@@ -19,8 +19,8 @@ def intercept_exports() -> None:
     intercept(*internals.VALUE_FORMATTER, _format_on_host)
     intercept(Tensor, "__dlpack__", _export)
     intercept(Tensor, "__dlpack_device__", _exported_device)
-    intercept(torch, "from_dlpack", _import)
     intercept(torch.utils.dlpack, "from_dlpack", _import)
+    torch.from_dlpack = torch.utils.dlpack.from_dlpack
 
 
 def _holds_memory(tensor: Any) -> bool:

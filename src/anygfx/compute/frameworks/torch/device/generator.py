@@ -44,8 +44,8 @@ class Generator(_Native, metaclass=_StandsForNative):
     __doc__ = _Native.__doc__
     __module__ = "torch"
 
-    def __new__(cls, device: Any = "cpu") -> Any:
-        if torch.device(device).type == NAME:
+    def __new__(cls, device: Any = None) -> Any:
+        if device is not None and torch.device(device).type == NAME:
             check_index(torch.device(device))
             return DeviceGenerator()
         return _Native(device) if cls is Generator else super().__new__(cls, device)

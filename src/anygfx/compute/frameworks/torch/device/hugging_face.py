@@ -60,10 +60,25 @@ def _accept_the_device(original: Callable[[str], None], device_type: str) -> Non
         original(device_type)
 
 
+def _teach_trainer(module: ModuleType) -> None:
+    """Accelerate puts the model on the device, but `Trainer` would leave its batches on the CPU."""
+    original = getattr(getattr(module, "TrainingArguments", None), "device", None)
+    if not isinstance(original, property):
+        return
+
+    def device(arguments: Any) -> Any:
+        listed = original.__get__(arguments)  # this also starts Accelerate
+        chosen = getattr(getattr(arguments, "distributed_state", None), "device", None)
+        return chosen if chosen is not None and chosen.type == NAME else listed
+
+    module.TrainingArguments.device = property(device, doc=original.__doc__)
+
+
 def teach_libraries() -> None:
     when_imported(
         {
             "safetensors.torch": _teach_safetensors,
+            "transformers.training_args": _teach_trainer,
             "kernels._internals.layer.kernelize": _teach_kernels,
             "kernels.layer.kernelize": _teach_kernels,  # where earlier releases have it
         }

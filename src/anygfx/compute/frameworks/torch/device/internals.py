@@ -63,10 +63,10 @@ def set_engine(engine: Any) -> None:
     torch.autograd.Variable._execution_engine = engine
 
 
-def accelerator_binding(name: str) -> tuple[Any, str] | None:
-    """The module and name of a C++ function behind `torch.accelerator`, if this release has it."""
-    binding = f"_accelerator_{name}"
-    return (torch._C, binding) if hasattr(torch._C, binding) else None
+def replace_binding(name: str, function: Callable[..., Any]) -> None:
+    """Replaces a C++ function of `torch._C`, if this release has it."""
+    if hasattr(torch._C, name):
+        setattr(torch._C, name, untraced(function))
 
 
 def key_excluder(key: str) -> Callable[[], Any]:
