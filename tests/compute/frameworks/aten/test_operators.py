@@ -160,3 +160,13 @@ def test_random_numbers_follow_the_seed_and_their_distributions():
     torch.testing.assert_close(first.mean(1), torch.tensor([0.5, 0, 1]), atol=0.02, rtol=0)
     torch.testing.assert_close(first.var(1), torch.tensor([1 / 12, 1, 1 / 3]), atol=0, rtol=0.03)
     torch.testing.assert_close(torch.corrcoef(torch.cat([first, second])), torch.eye(6), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_composite_is_one_plan_without_autograd(mode):
+    def function(x, weight, bias):
+        return F.linear(F.layer_norm(x, (8,), weight[0]).transpose(0, 1), weight, bias) @ weight
+
+    with mode(), launches() as counts:
+        check(function, normal(2, 3, 8), normal(5, 8), normal(5))
+    assert len(counts) == 3

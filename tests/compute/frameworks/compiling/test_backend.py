@@ -134,7 +134,8 @@ def test_an_operator_found_untraceable_splits_its_graph():
 
 def test_dynamic_lengths_need_one_graph():
     def function(x, y):
-        return torch.cat([x, y]).view(x.shape[0] + y.shape[0], 2, -1).softmax(0) / x.shape[0]
+        joined = torch.cat([x, y]).view(x.shape[0] + y.shape[0], 2, -1).softmax(0) / x.shape[0]
+        return F.layer_norm(F.linear(joined @ x[:, :4].t(), x[:, :4].t()), (4,))
 
     fused = with_gradients(compiled(function, dynamic=True, fullgraph=True))
     check(fused, normal(3, 8), normal(5, 8))

@@ -33,6 +33,7 @@ from anygfx.compute.runtime.dtypes import FLOAT64, INT64
 Traceable = Callable[[Tracer, Sequence[Any], dict[str, Any]], Any]
 
 _WORD = 2**64 - 1
+_TENSOR_TYPES = frozenset({Tensor, torch.nn.Parameter})
 _PLAIN_TYPES = frozenset({type(None), str, torch.dtype, torch.device, torch.layout, torch.memory_format})
 
 _UNTRACEABLE = "untraceable"
@@ -99,7 +100,9 @@ def _describe(
     """Every operator's call comes through here. It gives a value for each slot that `_Inputs` takes."""
     for argument in arguments:
         kind = type(argument)
-        if kind is Tensor or (kind not in _PLAIN_TYPES and kind is not int and isinstance(argument, Tensor)):
+        if kind in _TENSOR_TYPES or (
+            kind not in _PLAIN_TYPES and kind is not int and isinstance(argument, Tensor)
+        ):
             dtype = argument.dtype
             if argument.is_cpu and not argument.ndim:
                 signature += (dtype, argument.item() if dtype.is_complex else None)
@@ -206,11 +209,14 @@ class Replay:
     def overlaps(self, values: list[Any]) -> bool:
         """Whether an argument that is written shares memory with another."""
         end = written_end = 0
-        for start, nbytes, is_written in sorted([(values[slot], *rest) for slot, *rest in self.spans]):
-            if nbytes and start < (end if is_written else written_end):
+        spans = [(values[slot], nbytes, is_written) for slot, nbytes, is_written in self.spans if nbytes]
+        for start, nbytes, is_written in sorted(spans):
+            if start < (end if is_written else written_end):
                 return True
-            end = max(end, start + nbytes)
-            written_end = max(written_end, start + nbytes) if is_written else written_end
+            if is_written:
+                end = written_end = start + nbytes
+            elif start + nbytes > end:
+                end = start + nbytes
         return False
 
     def __call__(self, values: list[Any], tensors: list[Tensor], generator: torch.Generator | None) -> Any:
