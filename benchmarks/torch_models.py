@@ -49,8 +49,8 @@ class Workload(NamedTuple):
 WORKLOADS = (
     Workload("train", "GPT-2", 8, 1024, ("compiled", "eager")),
     Workload("train", "GPT-2", 4, 256, ("compiled",)),
-    Workload("train", "BERT", 32, 512, ("compiled", "eager")),
-    Workload("train", "BERT", 8, 128, ("compiled",)),
+    Workload("train", "BERT", 32, 512, ("compiled",)),
+    Workload("train", "BERT", 8, 128, ("compiled", "eager")),
     Workload("forward", "GPT-2", 8, 1024, ("compiled",)),
     Workload("generate", "GPT-2", 1, 32, ("eager",)),
     Workload("generate", "SmolLM2", 1, 32, ("eager",)),
@@ -166,7 +166,10 @@ def serve(workload: Workload, mode: str, parent: Connection) -> None:
     parent.send("ready")
     parent.recv()
     task.backend.reset_peak_memory_stats()
-    parent.send(Outcome(task.seconds(), task.backend.max_memory_allocated(), results))
+    outcome = Outcome(task.seconds(), task.backend.max_memory_allocated(), results)
+    task.backend.empty_cache()
+    parent.send(outcome)
+    parent.poll(None)  # shutting down now would disturb the next side's timing
 
 
 def measure(workloads: list[Workload]) -> dict[tuple[Workload, str], Outcome]:
@@ -185,6 +188,7 @@ def measure(workloads: list[Workload]) -> dict[tuple[Workload, str], Outcome]:
             child.recv()
             child.send("go")
             outcomes[side] = child.recv()
+            print(*side, outcomes[side].seconds, file=sys.stderr)
         except EOFError:
             continue
     return outcomes

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -14,6 +15,7 @@ from torch import nn  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import anygfx  # noqa: E402
+from anygfx.compute.frameworks.torch.aten import replay  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +144,24 @@ def test_dynamic_lengths_need_one_graph():
     with torch.compiler.set_stance("fail_on_recompile"):
         for length in (7, 9):
             check(fused, normal(length, 8), normal(length + 4, 8))
+
+
+def test_a_growing_cache_traces_one_small_plan_for_all_layers():
+    def decode(x, weight, *caches):
+        for cache in caches:
+            x = x @ weight
+            x = torch.cat([cache, x]).softmax(0).amax(0, keepdim=True)
+        return x @ weight
+
+    def step(length):
+        check(fused, normal(1, 8), normal(8, 8), *[normal(length, 8) + layer for layer in range(4)])
+
+    fused = compiled(decode)
+    step(2)
+    step(3)
+    with mock.patch.object(replay, "_plan", wraps=replay._plan) as planning:
+        step(4)
+    assert planning.call_count == 1
 
 
 @pytest.mark.parametrize("recomputes", [False, True])

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.fx.node import map_arg
 
 from anygfx.compute.frameworks.torch.aten.registry import LOWERINGS, name_of
@@ -79,6 +80,16 @@ def is_host_work(node: Node) -> bool:
     """Whether it can run earlier than the device's work that comes before it."""
     is_pure = isinstance(node.target, OpOverload) and not node.target._schema.is_mutable
     return is_pure and NAME not in _devices(node, *node.all_input_nodes)
+
+
+def is_product(node: Node) -> bool:
+    return node.target in (aten.mm.default, aten.addmm.default)
+
+
+def varies(node: Node) -> bool:
+    """Whether its result or an operand has a size, or is one, that Dynamo left open."""
+    examples = flattened([other.meta.get("val") for other in (node, *node.all_input_nodes)])
+    return has_free_symbols([item for item in examples if isinstance(item, Tensor | torch.SymInt)])
 
 
 def expected_order(node: Node) -> list[int] | None:

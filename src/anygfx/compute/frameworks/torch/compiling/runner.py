@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from typing import Any
 
 from torch import fx
@@ -11,9 +10,8 @@ from torch.fx import Node
 
 from anygfx.compute.frameworks.torch.aten.tracer import below_autograd
 from anygfx.compute.frameworks.torch.compiling import nodes
+from anygfx.compute.frameworks.torch.compiling.division import Step, around, divided
 from anygfx.compute.frameworks.torch.compiling.segments import NeedsRealTensors, Segment
-
-Step = Segment | Node
 
 
 class Runner:
@@ -27,7 +25,7 @@ class Runner:
         }
         self._outputs = graph.output_node().args[0]
         calls = [node for node in graph.nodes if node.op == "call_function" and not nodes.is_part(node)]
-        self._steps = self._with_releases(_divided(calls))
+        self._steps = self._with_releases(divided(calls))
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         known = dict(zip(self._inputs, arguments, strict=True)) | self._constants
@@ -39,7 +37,7 @@ class Runner:
                 place += 1
             except NeedsRealTensors as needed:
                 plain = [step for step, _ in steps]
-                plain[place : place + 1] = _around(plain[place], needed.node)
+                plain[place : place + 1] = around(plain[place], needed.node)
                 self._steps = steps = self._with_releases(plain)
         return [known[output] if isinstance(output, Node) else output for output in self._outputs]
 
@@ -70,27 +68,3 @@ def _run(step: Step, released: list[Node], known: nodes.Known) -> None:
     except NeedsRealTensors:
         known.update(zip(step.inputs, arguments, strict=True))
         raise
-
-
-def _divided(calls: Iterable[Node]) -> list[Step]:
-    steps: list[Step] = []
-    members: dict[Node, None] = {}
-    for node in calls:
-        follows_members = any(nodes.whole_of(operand) in members for operand in node.all_input_nodes)
-        if nodes.is_traceable(node):
-            members[node] = None
-        elif nodes.is_host_work(node) and not follows_members:
-            steps.append(node)
-        else:
-            steps += [*_segment(list(members)), node]
-            members.clear()
-    return steps + _segment(list(members))
-
-
-def _around(segment: Segment, node: Node) -> list[Step]:
-    place = segment.members.index(node)
-    return [*_segment(segment.members[:place]), node, *_segment(segment.members[place + 1 :])]
-
-
-def _segment(members: list[Node]) -> list[Step]:
-    return [Segment(members)] if members else []

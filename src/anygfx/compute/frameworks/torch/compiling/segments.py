@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
-from anygfx.compute.frameworks.torch.aten.replay import replay_consuming
+from anygfx.compute.frameworks.torch.aten.replay import Traceable, replay_consuming
 from anygfx.compute.frameworks.torch.aten.traced import Traced, Untraceable
 from anygfx.compute.frameworks.torch.aten.tracer import Tracer
 from anygfx.compute.frameworks.torch.compiling import nodes
@@ -32,6 +33,17 @@ class _Outputs:
     makers: list[Callable[[list[Tensor]], Any]]
 
 
+@dataclass(frozen=True)
+class _Trace:
+    """Segments of one structure, such as a model's layers, are equal, and so share their plans."""
+
+    structure: str
+    function: Traceable = field(compare=False)
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self.function(*arguments)
+
+
 class Segment:
     def __init__(self, members: list[Node]) -> None:
         self.members = members
@@ -42,10 +54,16 @@ class Segment:
         # Within a plan any strides will do, but what leaves it has those that AOTAutograd traced with.
         bases = {nodes.base_of(node) for node in self.outputs}
         self._orders = {base: nodes.expected_order(base) for base in bases}
+        names = {node: {place} for place, node in enumerate([*self.inputs, *made])}  # no argument is a set
+        calls = [
+            (node.target, map_arg((node.args, node.kwargs), names.get), self._orders.get(node))
+            for node in made
+        ]
+        self._shared = _Trace(sys.intern(repr((calls, [names[node] for node in self.outputs]))), self._trace)
 
     def __call__(self, arguments: list[Any]) -> list[Any]:
         """Empties `arguments`, unless it raises NeedsRealTensors."""
-        bases, outputs = replay_consuming(self._trace, arguments)
+        bases, outputs = replay_consuming(self._shared, arguments)
         return [make(bases) for make in outputs.makers]
 
     def _trace(self, tracer: Tracer, arguments: Sequence[Any], _: Any) -> tuple[list[Traced], _Outputs]:
