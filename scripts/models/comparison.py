@@ -16,6 +16,7 @@ from anygfx.compute.ops.plan import KernelSource
 
 TOLERANCE = 1e-3  # of a tensor's norm, in float32
 CPU_ERRORS_ALLOWED = 3  # in 16 bits, the device may be this many times as far from float32 as the CPU is
+MOST_ERROR = 0.5  # however far the CPU is
 SMALLEST_NORM = 1e-2  # of the largest among its results; below that a tensor is mostly rounding
 
 
@@ -102,10 +103,13 @@ def compare(scenario: Scenario, dtype: torch.dtype) -> str:
         got = _results(scenario, Place("anygfx", dtype))
         seconds = time.process_time() - started
     reports = []
-    for name, expected in exact.items():
-        least = max(TOLERANCE, 2 * torch.finfo(dtype).eps)
-        allowed = max(least, CPU_ERRORS_ALLOWED * _error(rounded[name], expected))
-        if not (error := _error(got[name], expected)) <= min(allowed, 1):
+    least = max(TOLERANCE, 2 * torch.finfo(dtype).eps)
+    for name in rounded:
+        error, cpu_error = _error(got[name], exact[name]), _error(rounded[name], exact[name])
+        allowed = min(max(least, CPU_ERRORS_ALLOWED * cpu_error), MOST_ERROR)
+        if not error <= allowed:
             raise AssertionError(f"the error of {name} is {error:.1e}, and {allowed:.1e} is allowed")
         reports.append(f"{name} {error:.0e}" if error else f"{name} equal")
-    return f"{', '.join(reports)}; {len(kernels)} kernels, {seconds:.0f} CPU s besides the compiler's"
+        if cpu_error:
+            reports[-1] += f" (the CPU's {cpu_error:.0e})"
+    return f"{', '.join(reports)}; {len(kernels)} kernels, {seconds:.1f} CPU s besides the compiler's"

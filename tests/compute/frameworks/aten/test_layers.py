@@ -35,7 +35,7 @@ LAYERS = {
     "adaptive_max": (partial(F.adaptive_max_pool2d, output_size=(3, 4)), [IMAGE], 2),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), [IMAGE, (4,), (4,)], 2),
     "group_norm": (lambda x, w, b: F.group_norm(x, 2, w, b), [IMAGE, (4,), (4,)], 6),
-    "nearest": (partial(F.interpolate, scale_factor=1.7), [IMAGE], 2),
+    "nearest": (partial(F.interpolate, scale_factor=(1.7, 1.1)), [IMAGE], 2),
     "bicubic": (partial(F.interpolate, size=(9, 4), mode="bicubic"), [IMAGE], 2),
     "antialiased": (partial(F.interpolate, size=(3, 8), mode="bilinear", antialias=True), [IMAGE], 2),
     "trilinear": (partial(F.interpolate, size=4, mode="trilinear", align_corners=True), [(1, *IMAGE)], 2),
@@ -185,7 +185,7 @@ def test_the_mean_loss_of_many_float16_pixels_has_a_gradient():
         (lambda x: F.conv2d(x[..., :2], x), RuntimeError, "Kernel size can't be greater"),
         (lambda x: F.conv2d(x, x.half()), RuntimeError, r"weight type \(torch.float16\) should be the same"),
         (lambda x: F.max_pool2d(x, 9), RuntimeError, "Output size is too small"),
-        (lambda x: F.avg_pool2d(x, 2, padding=2), RuntimeError, "at most half of effective kernel size"),
+        (lambda x: F.avg_pool2d(x, 2, padding=2), RuntimeError, "at most half of kernel size"),
         (
             lambda x: F.max_unpool2d(x, torch.full_like(x, 168, dtype=torch.long), 2).cpu(),
             RuntimeError,

@@ -58,10 +58,9 @@ class _Slide(NamedTuple):
     def edges(self) -> tuple[Integers, Integers]:
         """Where each window starts and ends, which may be in the padding."""
         reach = (self.taps - 1) * self.dilation + 1
-        if 2 * self.padding > reach:
+        if 2 * self.padding > self.taps:
             raise RuntimeError(
-                f"pad should be at most half of effective kernel size, but got pad={self.padding}, "
-                f"kernel_size={self.taps} and dilation={self.dilation}"
+                f"pad should be at most half of kernel size, but got {self.padding} and {self.taps}"
             )
         last = self.length + self.padding - reach + (self.stride - 1 if self.ceil_mode else 0)
         starts = np.arange(-self.padding, min(last + 1, self.length), self.stride)

@@ -56,7 +56,7 @@ class _Resize(NamedTuple):
     def step(self) -> Any:
         number = self.dtype.type
         if self.align_corners:
-            return number(self.length - 1) / number(max(self.count - 1, 1)) if self.count > 1 else number(0)
+            return number(self.length - 1) / number(self.count - 1) if self.count > 1 else number(0)
         return number(1 / self.factor) if self.factor else number(self.length) / number(self.count)
 
     def coordinates(self, offset: float) -> Any:
@@ -64,6 +64,8 @@ class _Resize(NamedTuple):
 
 
 def _nearest(offset: float, resize: _Resize) -> Band:
+    if not offset and resize.count in (resize.length, 2 * resize.length):
+        resize = resize._replace(factor=None)  # as in PyTorch, whatever factor led to these lengths
     return _copies(resize.length, resize._replace(dtype=FLOAT32).coordinates(offset).astype(np.int64))
 
 
