@@ -146,6 +146,16 @@ def test_circular_padding_reads_nothing_unwritten():
     check(with_gradients(partial(F.pad, pad=(2, -1, 1, 3), mode="circular")), normal(*IMAGE))
 
 
+@pytest.mark.slow
+def test_fractional_pooling_follows_its_samples_and_unpooling_its_indices():
+    def there_and_back(x):
+        samples = torch.linspace(0, 0.99, 16).view(2, 4, 2).to(x.device)
+        pooled = F.fractional_max_pool2d(x, 2, (3, 2), return_indices=True, _random_samples=samples)
+        return torch.ops.aten.max_unpool2d(*pooled, IMAGE[2:])
+
+    check(with_gradients(there_and_back), normal(*IMAGE))
+
+
 def test_max_pooling_picks_the_first_maximum_or_the_last_nan():
     x = torch.tensor([[[1, 1, -torch.inf, -torch.inf, torch.nan, torch.nan, 3, torch.nan]]])
     check(partial(F.max_pool1d, kernel_size=2, return_indices=True), x)

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
     computed_in,
@@ -24,7 +23,7 @@ from anygfx.compute.frameworks.torch.aten.bands import (
     read,
     weighted_sums,
 )
-from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.aten.tracer import table
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import (
@@ -35,7 +34,6 @@ from anygfx.compute.ops.expressions.arithmetic import (
     logical_or,
     multiply,
     negative,
-    subtract,
 )
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where
 from anygfx.compute.ops.expressions.nodes import Value
@@ -126,7 +124,7 @@ def _check_gradient(grad: Value, x: Value, bands: Sequence[Band]) -> None:
         raise RuntimeError(f"Expected grad_output of size {list(shape)}, but got {list(grad.shape)}")
 
 
-def _maximum_and_index(x: Value, values: Value, positions: Sequence[Value]) -> tuple[Value, Value]:
+def maximum_and_index(x: Value, values: Value, positions: Sequence[Value]) -> tuple[Value, Value]:
     """The index counts through one plane of `x`, and is that of the first maximum or of the last NaN."""
     lengths, axes = x.shape[-len(positions) :], range(x.ndim, values.ndim)
     size = math.prod(lengths)
@@ -148,7 +146,7 @@ def _max_pool(x: Value, bands: Sequence[Band]) -> tuple[Value, Value]:
     require_kinds("max_pool", x.dtype, "if")
     windows = Windows(x.ndim, bands)
     lowest = np.iinfo(x.dtype).min if is_integer(x.dtype) else -math.inf
-    return _maximum_and_index(x, windows.masked(read(x, windows.positions), lowest), windows.positions)
+    return maximum_and_index(x, windows.masked(read(x, windows.positions), lowest), windows.positions)
 
 
 def _max_pool_gradient(grad: Value, x: Value, indices: Value, bands: Sequence[Band]) -> Value:
@@ -207,49 +205,6 @@ class _Average(NamedTuple):
         _check_gradient(grad, x, self.bands)
         shares = _averaged(grad, self.counts, self.divisor)
         return in_format_of(x, weighted_sums(shares, [band.transposed() for band in self.bands]))
-
-
-def _fractional_max_pool(
-    x: Value, kernel_size: Sizes, output_size: Sizes, samples: Value
-) -> tuple[Value, Value]:
-    rank = len(output_size)
-    planes, ndim = x.shape[:-rank], x.ndim + rank
-    samples = views.sliced(samples, 0, range(math.prod(planes[:-1])))
-    samples = cast(views.reshape(samples, (*planes, *[1] * 2 * rank, rank)), computed_in(x.dtype))
-    positions = []
-    for axis, taps, count in zip(range(-rank, 0), kernel_size, output_size, strict=True):
-        # PyTorch's samples are for the width and the height, or for the depth, the height and the width.
-        sample = views.select(samples, ndim, -1 - axis if rank == 2 else rank + axis)
-        room, result = x.shape[axis] - taps, views.along(graph.arange(count), x.ndim + axis, ndim)
-        step = room / max(count - 1, 1)
-        start = subtract(
-            *(cast(multiply(at, step), INT64) for at in (add(cast(result, sample.dtype), sample), sample))
-        )
-        start = where(equal(result, count - 1), room, start)
-        positions.append(add(start, views.along(graph.arange(taps), ndim + axis, ndim)))
-    return _maximum_and_index(x, read(x, positions), positions)
-
-
-lowering("fractional_max_pool2d", "fractional_max_pool3d")(_fractional_max_pool)
-
-
-@decomposition("fractional_max_pool2d_backward", "fractional_max_pool3d_backward")
-def _fractional_gradient(
-    grad: torch.Tensor, x: torch.Tensor, kernel_size: Sizes, output_size: Sizes, indices: torch.Tensor
-) -> torch.Tensor:
-    first = -len(output_size)
-    planes = x.new_zeros(x.shape).flatten(first)
-    return planes.scatter_add(-1, indices.flatten(first), grad.flatten(first)).view(x.shape)
-
-
-@decomposition("max_unpool2d", "max_unpool3d")
-def _max_unpool(x: torch.Tensor, indices: torch.Tensor, output_size: Sizes, *_: Any) -> torch.Tensor:
-    """PyTorch's decomposition lets an index that is out of range write to the next plane."""
-    if indices.shape != x.shape or indices.dtype != torch.int64:
-        raise RuntimeError(f"Expected int64 indices of shape {list(x.shape)}, but got {list(indices.shape)}")
-    first = -len(output_size)
-    planes = x.new_zeros((*x.shape[:first], math.prod(output_size)))
-    return planes.scatter(-1, indices.flatten(first), x.flatten(first)).unflatten(-1, output_size)
 
 
 def _define(rank: int) -> None:
