@@ -1,4 +1,5 @@
 import copy
+import os
 
 import pytest
 
@@ -47,7 +48,7 @@ def test_batch_norm_keeps_its_statistics():
     assert_trains_as_on_the_cpu(model, lambda model, x: model(x).square().mean(), torch.randn(3, 2, 6, 6))
 
 
-@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("cache", ["dynamic", "static"] if os.environ.get("ANYGFX_TEST_ALL") else ["static"])
 def test_generation_with_a_compiled_forward(cache):
     model, prompt = small_llama().eval(), torch.randint(50, (1, 4))
     options = {"max_new_tokens": 5, "min_new_tokens": 5, "do_sample": False, "cache_implementation": cache}

@@ -209,3 +209,29 @@ def test_partial_sums_are_stored_in_wide_accesses_only_where_aligned(gpu, column
     packed, _, _, _, splits, _ = np.frombuffer(plan.launches[0].parameters, np.int32)[-6:]
     assert splits > 1
     assert bool(packed & 1) == is_packed
+
+
+def test_batched_launches_wait_for_what_they_read_and_overwrite(gpu):
+    def build(*rows):
+        joined = graph.concatenate([pointwise("negative", row) for row in rows], 0)
+        for start in range(10):
+            part = views.sliced(joined, 0, range(start + 1, start + 41))
+            joined = graph.updated(
+                joined, lambda whole, at=start: views.sliced(whole, 0, range(at, at + 40)), part
+            )
+        return joined
+
+    rows = [normal(50 + length) for length in range(12)]
+    expected = -np.concatenate(rows)
+    for start in range(10):
+        expected[start : start + 40] = expected[start + 1 : start + 41].copy()
+    (result,), plan = evaluate(gpu, build, *rows)
+    np.testing.assert_array_equal(result, expected)
+    assert len(plan.launches) == 1 + 2 * 10
+
+
+def test_a_few_elements_are_gathered_without_computing_the_rest(gpu):
+    x, places = normal(40, 30), np.array([3, 29, 0])
+    (result,), plan = evaluate(gpu, lambda x, at: graph.take(pointwise("exp", x), at, 1), x, places)
+    np.testing.assert_allclose(result, np.exp(x[:, places]), rtol=1e-6)
+    assert (len(plan.launches), plan.workspace_bytes) == (1, 0)

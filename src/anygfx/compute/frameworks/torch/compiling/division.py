@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 from torch.fx import Node
 
 from anygfx.compute.frameworks.torch.compiling import nodes
 from anygfx.compute.frameworks.torch.compiling.segments import Segment
 
-Step = Segment | Node
+Step: TypeAlias = Segment | Node
 
 
 def divided(calls: Iterable[Node]) -> list[Step]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
+from anygfx.compute.frameworks.torch.aten.operators import pointwise  # noqa: F401  (its lowerings come first)
 from anygfx.compute.frameworks.torch.aten.registry import LOWERINGS, Overload, name_of, overload_named
 from anygfx.compute.frameworks.torch.aten.replay import TwoDevices, replayed
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
@@ -61,18 +62,14 @@ def _register(op: Overload, single: Overload) -> None:
         with below_autograd():
             return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
 
+    lowering = LOWERINGS.get(name_of(single))
+    whole = replayed(partial(_trace, op, single), one_by_one, bool(lowering and lowering.takes_numbers))
+
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
-            return whole()(*args, **kwargs)
+            return whole(*args, **kwargs)
         except TwoDevices:  # each member of a list may be on a device of its own
             return one_by_one(*args, **kwargs)
-
-    @functools.cache
-    def whole() -> Any:
-        lowering = LOWERINGS.get(name_of(single))  # which may be registered after this module
-        return replayed(
-            functools.partial(_trace, op, single), one_by_one, bool(lowering and lowering.takes_numbers)
-        )
 
     implement(name_of(op), run)
 
