@@ -16,7 +16,7 @@ from anygfx.compute.ops.plan import KernelSource
 
 TOLERANCE = 1e-3  # of a tensor's norm, in float32
 CPU_ERRORS_ALLOWED = 3  # in 16 bits, the device may be this many times as far from float32 as the CPU is
-MOST_ERROR = 0.5  # however far the CPU is
+MOST_ERROR = 0.3  # however far the CPU is
 SMALLEST_NORM = 1e-2  # of the largest among its results; below that a tensor is mostly rounding
 
 

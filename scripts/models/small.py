@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from models.comparison import Place, fine_tuning, gradients, without_dropout
+from models.comparison import Place, fine_tuning, gradients
 
 VOCABULARY = 200
 SPECIAL_TOKENS = {"pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
@@ -103,10 +103,9 @@ def bert(place: Place) -> dict[str, Any]:
 
 def resnet(place: Place) -> dict[str, Any]:
     config = transformers.ResNetConfig(**RESNET, num_labels=10)
-    model = without_dropout(place(transformers.ResNetForImageClassification(config)))
-    images = place.normal(4, 3, 32, 32)
-    results = _training(place, model, pixel_values=images, labels=place.integers(10, 4))
-    return results | {"logits": model.eval()(images).logits}
+    model, images = place(transformers.ResNetForImageClassification(config)), place.normal(4, 3, 32, 32)
+    results = {"logits": model.eval()(images).logits}
+    return results | _training(place, model.train(), pixel_values=images, labels=place.integers(10, 4))
 
 
 def whisper(place: Place) -> dict[str, Any]:
