@@ -1,0 +1,85 @@
+"""Products with few rows, in which the weights stream past once and are unpacked in registers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from anygfx.compute.ops.axes import NARROW_LIMIT, Parameters, divide_up, power_of_two_above
+from anygfx.compute.ops.expressions.graph import padded
+from anygfx.compute.ops.expressions.nodes import Input
+from anygfx.compute.ops.expressions.schedule import plan_store
+from anygfx.compute.ops.plan import Defines, Plan, Tensor
+from anygfx.compute.ops.quantized.format import padded_inputs
+from anygfx.compute.ops.quantized.weights import Weights, has_aligned_rows
+from anygfx.compute.runtime.backend import Chip
+from anygfx.compute.runtime.dtypes import DType
+from anygfx.targets.features import Feature
+
+_FIRST_WITH_MMA = 80
+_TILE = 16  # the rows and columns of a matrix instruction
+_MOST_VECTOR_ROWS, _MOST_MATRIX_ROWS = 4, 32  # of one workgroup
+_MOST_PASSES = 3  # over the weights; with more rows, unpacking them once for the GEMM costs less
+_MOST_THREADS = 256
+_WAVES_PER_COMPUTE_UNIT = 16
+
+
+class Streaming(NamedTuple):
+    """The constants of kernels/device/quantized_linear.hip."""
+
+    block_rows: int
+    waves: int
+    unroll: int
+    matrix_tiles: int = 0
+    vector_lanes: int = 0
+    vector_lines: int = 0
+    prefetch: int = 0
+
+    def columns(self, chip: Chip) -> int:
+        return _TILE * self.matrix_tiles or chip.wave_size // self.vector_lanes * self.vector_lines
+
+
+def streaming_for(chip: Chip, rows: int, dtype: DType, weights: Weights) -> Streaming | None:
+    """None where there are too many rows."""
+    if _has_matrix_unit(chip) and dtype.itemsize == 2 and rows > 1:
+        held = min(max(power_of_two_above(rows), _TILE // 2), _MOST_MATRIX_ROWS)
+        streaming = Streaming(held, 1, unroll=2, matrix_tiles=2)
+    else:
+        held = min(power_of_two_above(rows), _MOST_VECTOR_ROWS)
+        streaming = Streaming(held, 1, unroll=2, vector_lanes=8, vector_lines=4 if held == 1 else 2)
+    if rows > _MOST_PASSES * streaming.block_rows:
+        return None
+    wanted = divide_up(_WAVES_PER_COMPUTE_UNIT * chip.compute_units, divide_up(weights.outputs, streaming.columns(chip)))
+    return streaming._replace(waves=min(power_of_two_above(wanted), _MOST_THREADS // chip.wave_size))
+
+
+def _has_matrix_unit(chip: Chip) -> bool:
+    if chip.target is None:
+        return chip.compute_capability >= _FIRST_WITH_MMA
+    return not chip.target.features.isdisjoint({Feature.MFMA, Feature.WMMA})
+
+
+def plan_streaming(
+    plan: Plan, x: Tensor, weights: Weights, bias: Tensor | None, out: Tensor, streaming: Streaming
+) -> None:
+    (rows, inputs), outputs = x.shape, weights.outputs
+    depth = padded_inputs(inputs)
+    if depth != inputs or not has_aligned_rows(x):
+        given, x = Input(x), plan.temporary((rows, depth), x.dtype)
+        plan_store(plan, padded(given, [(0, 0), (0, depth - inputs)], 0), x)
+    row_blocks = divide_up(rows, streaming.block_rows)
+    arguments = (x, *weights.tensors, bias, out)
+    parameters = Parameters(*arguments, wide=depth >= NARROW_LIMIT)
+    parameters.add(rows, outputs, depth, row_blocks, x.strides[0], weights.codes.strides[0])
+    parameters.add(*weights.scales.strides, bias.strides[0] if bias else 0, *out.strides)
+    defines: Defines = {
+        "TYPE": x.dtype,
+        "SCALE_TYPE": weights.scales.dtype,
+        "BIAS_TYPE": (bias or x).dtype,
+        "HAS_BIAS": bias is not None,
+        "BITS": weights.form.bits,
+        "GROUP": weights.form.group_size or 0,
+        **{name.upper(): value for name, value in streaming._asdict().items()},
+    }
+    workgroups = row_blocks * divide_up(outputs, streaming.columns(plan.chip))
+    threads = streaming.waves * plan.chip.wave_size
+    plan.launch("quantized_linear", defines, workgroups, threads, arguments, parameters)
