@@ -29,7 +29,7 @@ class Report:
     left_alone: dict[str, str]  # what PyTorch still computes, and why
 
     def __str__(self) -> str:
-        return "\n".join([f"Layers on anygfx: {len(self.converted)}", *_by_reason(self.left_alone)])
+        return "\n".join([f"Layers on anygfx: {len(self.converted)}", *by_reason(self.left_alone)])
 
 
 def convert(model: Model, device: DeviceLike | torch.device = None) -> Model:
@@ -39,7 +39,7 @@ def convert(model: Model, device: DeviceLike | torch.device = None) -> Model:
     GPU tensors use their own GPU and CPU tensors use `anygfx.device()`. A warning names the layers with
     weights that PyTorch still computes, and options left to it. `report` lists those without weights too.
     """
-    _require_module(model)
+    require_module(model)
     label = device_label(_anygfx_name(device))
     for layer in model.modules():
         if not isinstance(layer, Converted):
@@ -50,14 +50,14 @@ def convert(model: Model, device: DeviceLike | torch.device = None) -> Model:
     left_alone = report(model).left_alone
     notable = {name: reason for name, reason in left_alone.items() if _is_notable(model.get_submodule(name))}
     if notable:
-        message = "\n".join(["convert left some work to PyTorch.", *_by_reason(notable)])
+        message = "\n".join(["convert left some work to PyTorch.", *by_reason(notable)])
         warnings.warn(message, AnygfxWarning, stacklevel=2)
     return model
 
 
 def report(model: nn.Module) -> Report:
     """Which of the layers of `model` compute with anygfx, and why the others don't."""
-    _require_module(model)
+    require_module(model)
     converted, left_alone = [], {}
     for name, layer in model.named_modules():
         if isinstance(layer, Converted):
@@ -94,7 +94,7 @@ def _is_notable(layer: nn.Module) -> bool:
     return isinstance(layer, kinds) or bool(list(layer.parameters(recurse=False)))
 
 
-def _by_reason(reasons: dict[str, str]) -> list[str]:
+def by_reason(reasons: dict[str, str]) -> list[str]:
     names = defaultdict(list)
     for name, reason in reasons.items():
         names[reason].append(name or "the model itself")
@@ -118,6 +118,6 @@ def _anygfx_name(device: DeviceLike | torch.device) -> DeviceLike:
     return None if name in ("cpu", "anygfx", "anygfx:0") else name
 
 
-def _require_module(model: object) -> None:
+def require_module(model: object) -> None:
     if not isinstance(model, nn.Module):
         raise BadType(f"model must be a torch.nn.Module, not {type(model).__name__}")

@@ -25,8 +25,8 @@ def quantized_values(weight: Value, form: Format) -> list[Value]:
         return cast(pointwise("fmin", pointwise("fmax", steps, 0), form.largest_code), INT32)
 
     zeros = pointwise("negative", in_steps(least))
-    codes = reshape(as_code(pointwise("add", in_steps(grouped), zeros)), (outputs, groups * size))
-    words = _packed(sliced(codes, 1, range(padded_inputs(inputs))), form)
+    words = _packed(as_code(pointwise("add", in_steps(grouped), zeros)), form)
+    words = sliced(words, 1, range(padded_inputs(inputs) // form.per_word))
     return [laid_out(value) for value in (words, squeeze(scales, [2]), squeeze(cast(as_code(zeros), UINT8), [2]))]
 
 
@@ -38,8 +38,8 @@ def _scales(least: Value, most: Value, form: Format, dtype: DType) -> Value:
 
 
 def _packed(codes: Value, form: Format) -> Value:
-    outputs, inputs = codes.shape
-    pairs = form.per_word // 2
+    outputs, groups, size = codes.shape
+    words, pairs = size // form.per_word, form.per_word // 2
     shifts = pointwise("add", unsqueeze(arange(pairs, INT32, step=form.bits), 1), arange(2, INT32, step=16))
-    placed = pointwise("left_shift", reshape(codes, (outputs, inputs // form.per_word, pairs, 2)), shifts)
-    return reduce("bitwise_xor", placed, [2, 3], keepdims=False)
+    placed = pointwise("left_shift", reshape(codes, (outputs, groups, words, pairs, 2)), shifts)
+    return reshape(reduce("bitwise_xor", placed, [3, 4], keepdims=False), (outputs, groups * words))

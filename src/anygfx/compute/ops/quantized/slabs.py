@@ -1,5 +1,6 @@
 """Products with many rows: the weights are unpacked a slab at a time, for the ordinary GEMM."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from anygfx.compute.ops.axes import divide_up
@@ -17,8 +18,7 @@ def plan_slabs(plan: Plan, x: Tensor, weights: Weights, bias: Tensor | None, out
     """out = x @ weights.T + bias, by slabs of outputs."""
     width = _slab_width(weights.outputs, weights.inputs * x.dtype.itemsize)
     workspace = plan.temporary((width, weights.inputs), x.dtype)
-    for first in range(0, weights.outputs, width):
-        taken = slice(first, first + width)
+    for taken in _sharing_temporaries(plan, weights.outputs, width):
         part = out.indexed(..., taken)
         slab = workspace.indexed(slice(part.shape[1]))
         plan_unpacking(plan, weights.of_outputs(taken), slab)
@@ -32,11 +32,23 @@ def plan_transposed_slabs(plan: Plan, gradient: Tensor, weights: Weights, out: T
     """out = gradient @ weights, by slabs of inputs, so that no sum spans two slabs."""
     width = _slab_width(weights.inputs, weights.outputs * gradient.dtype.itemsize)
     workspace = plan.temporary((weights.outputs, width), gradient.dtype)
-    for first in range(0, weights.inputs, width):
-        part = out.indexed(..., slice(first, first + width))
+    for taken in _sharing_temporaries(plan, weights.inputs, width):
+        part = out.indexed(..., taken)
         slab = workspace.indexed(..., slice(part.shape[1]))
-        plan_unpacking(plan, weights, slab, first)
+        plan_unpacking(plan, weights, slab, taken.start)
         plan_gemm(plan, Gemm.of(gradient, slab, None, part))
+
+
+def _sharing_temporaries(plan: Plan, lines: int, width: int) -> Iterator[slice]:
+    """The slabs. Whole ones are planned alike, so the GEMM of each gets the former one's temporaries."""
+    slots, allocated, workspace_bytes = plan.slots, len(plan.allocations), plan.workspace_bytes
+    for first in range(0, lines, width):
+        former = plan.allocations[allocated:]
+        if first + width <= lines:
+            plan.slots, plan.workspace_bytes = slots, workspace_bytes
+            del plan.allocations[allocated:]
+        yield slice(first, first + width)
+        assert plan.allocations[allocated : allocated + len(former)] == former
 
 
 def _slab_width(lines: int, line_bytes: int) -> int:

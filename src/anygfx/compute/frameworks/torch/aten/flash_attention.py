@@ -11,9 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from anygfx.compute.frameworks.torch.aten.dispatch import kernel_for
-from anygfx.compute.frameworks.torch.aten.registry import Overload, lowering, name_of
-from anygfx.compute.frameworks.torch.device.internals import untraced
+from anygfx.compute.frameworks.torch.aten.own_operators import own_operator
 from anygfx.compute.ops import plan as planning
 from anygfx.compute.ops.attention.plan import plan_attention, plan_attention_backward
 from anygfx.compute.ops.attention.problem import Dropout, Options, laid_out_like, result_layouts
@@ -21,7 +19,6 @@ from anygfx.compute.ops.expressions import graph
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.layout import dense
 
-_LIBRARY = torch.library.Library("anygfx", "FRAGMENT")
 _OPERANDS = "Tensor query, Tensor key, Tensor value"
 _SETTINGS = "Tensor? mask, Tensor? seed, float dropout, bool causal, float? scale"
 
@@ -69,19 +66,10 @@ def _fake_backward(*arguments: Any) -> list[Tensor]:
     return [*gradients, mask.new_empty(mask.shape)] if mask_gradient else gradients
 
 
-def _operator(schema: str, lowered: Callable[..., Any], fake: Callable[..., Any]) -> Overload:
-    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
-    operator = getattr(torch.ops.anygfx, name).default
-    lowering(name_of(operator), checks_arguments=True, only_in_traces=True)(lowered)
-    _LIBRARY.impl(name, untraced(kernel_for(operator)), "PrivateUse1")
-    _LIBRARY.impl(name, fake, "Meta")
-    return operator
-
-
-forward = _operator(
+forward = own_operator(
     f"_flash_attention({_OPERANDS}, {_SETTINGS}) -> (Tensor, Tensor)", _forward, _fake_forward
 )
-backward = _operator(
+backward = own_operator(
     f"_flash_attention_backward(Tensor grad_out, {_OPERANDS}, Tensor out, Tensor statistics, {_SETTINGS}, "
     "bool mask_gradient) -> Tensor[]",
     _backward,
