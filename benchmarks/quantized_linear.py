@@ -53,7 +53,8 @@ def race(model: str, inputs: int, outputs: int, rows: int, bits: int) -> float:
         sys.exit(f"{name}: wrong result, relative error {error:.2g}")
     time, plain_time = gpu_seconds(quantized, 3), gpu_seconds(lambda: anygfx.matmul(given, next(plain)), 3)
     speed = sum(array.nbytes for array in stored) / time / 1e9
-    print(f"{name}  {time / plain_time:5.2f}  {time * 1e6:7.1f} us {speed:5.0f} GB/s  float16 {plain_time * 1e6:7.1f} us")
+    times = f"{time * 1e6:7.1f} us {speed:5.0f} GB/s  float16 {plain_time * 1e6:7.1f} us"
+    print(f"{name}  {time / plain_time:5.2f}  {times}")
     return time / plain_time
 
 

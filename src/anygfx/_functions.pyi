@@ -93,6 +93,10 @@ from anygfx.compute.ops.gemm.functions import gemm as gemm
 from anygfx.compute.ops.gemm.functions import matmul as matmul
 from anygfx.compute.ops.groups import dynamic_partition as dynamic_partition
 from anygfx.compute.ops.groups import scatter_add as scatter_add
+from anygfx.compute.ops.quantized.functions import dequantize as dequantize
+from anygfx.compute.ops.quantized.functions import quantize as quantize
+from anygfx.compute.ops.quantized.functions import quantized_linear as quantized_linear
+from anygfx.compute.ops.quantized.functions import quantized_linear_backward as quantized_linear_backward
 from anygfx.compute.ops.reduce.functions import argmax as argmax
 from anygfx.compute.ops.reduce.functions import argmin as argmin
 from anygfx.compute.ops.reduce.functions import max as max

@@ -82,6 +82,16 @@ def test_several_slabs(gpu, monkeypatch, backward):
     assert run_case(case, gpu).problems == ()
 
 
+@pytest.mark.slow
+def test_leading_axes_that_cannot_be_merged(gpu):
+    generator = np.random.default_rng(0)
+    stored = anygfx.quantize(anygfx.asarray(generator.standard_normal((5, 128)).astype(np.float16), gpu))
+    x = anygfx.asarray(generator.standard_normal((2, 3, 128)).astype(np.float16), gpu)[:, :2]
+    out = anygfx.zeros((2, 3, 5), dtype="float16", device=gpu)[:, :2]
+    anygfx.quantized_linear(x, *stored, out=out)
+    np.testing.assert_array_equal(out.numpy(), anygfx.quantized_linear(x.copy(), *stored).numpy())
+
+
 @pytest.mark.parametrize(("rows", "outputs", "inputs"), [(0, 3, 32), (2, 0, 32), (2, 3, 0)])
 def test_empty_operands(gpu, rows, outputs, inputs):
     stored = anygfx.quantize(anygfx.zeros((outputs, inputs), dtype="float16", device=gpu))
@@ -136,7 +146,10 @@ def test_bad_input(gpu):
         (lambda: anygfx.quantize(weight[0]), "expected two axes"),
         (lambda: anygfx.quantize(codes), "weight has dtype int32"),
         (lambda: anygfx.dequantize(*stored, -1), "inputs is -1"),
-        (lambda: anygfx.quantized_linear(x, *stored, bits=8), r"codes has shape \(4, 16\); expected \(4, 32\)"),
+        (
+            lambda: anygfx.quantized_linear(x, *stored, bits=8),
+            r"codes has shape \(4, 16\); expected \(4, 32\)",
+        ),
         (lambda: anygfx.quantized_linear(x, *stored, group_size=64), "scales has shape"),
         (lambda: anygfx.quantized_linear(x, codes, scales, scales), "zeros has dtype float16"),
         (lambda: anygfx.quantized_linear(x, codes, scales, zeros, x[0]), "bias has shape"),

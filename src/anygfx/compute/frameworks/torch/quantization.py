@@ -28,8 +28,8 @@ def quantize(
 ) -> Model:
     """Rounds the weights of the linear layers of `model` to 4 or 8 `bits`, and returns it, moved to "anygfx".
 
-    Each `group_size` inputs (32, 64, 128, 256, or None for all) share a scale. The layers change in place, and
-    go to the GPU one at a time. `skip` names layers to leave, or modules that hold them, as in "lm_head",
+    Each `group_size` inputs (32, 64, 128, 256, or None for all) share a scale. The layers change in place,
+    and go to the GPU one at a time. `skip` names layers to leave, or modules that hold them, as in "lm_head",
     "layers.0" or "*_proj". A weight that is tied to one that is left, such as an embedding's, is left too.
     """
     require_module(model)
@@ -59,7 +59,9 @@ def _skipped(model: nn.Module, patterns: list[str]) -> set[nn.Module]:
             if fnmatch.fnmatchcase(f".{name}", f"*.{pattern}")
         ]
         if not named:
-            raise BadValue(f"skip has {pattern!r}; expected the name of one of the model's modules, or its end")
+            raise BadValue(
+                f"skip has {pattern!r}; expected the name of one of the model's modules, or its end"
+            )
         skipped.update(*(module.modules() for module in named))
     return skipped
 

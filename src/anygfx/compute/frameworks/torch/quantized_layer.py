@@ -17,7 +17,7 @@ _FORMAT_FIELDS = "version, bits, group size and inputs"
 
 
 class QuantizedLinear(nn.Module):
-    """`quantize` gives a layer this class. It is no `nn.Linear`, since writing to its `weight` does nothing."""
+    """What `quantize` makes of a layer. It is no `nn.Linear`, since its `weight` can't be written."""
 
     in_features: int
     out_features: int
@@ -27,7 +27,9 @@ class QuantizedLinear(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         if input.shape[-1:] != (self.in_features,):
-            raise BadValue(f"input has shape {tuple(input.shape)}; expected a last axis of {self.in_features}")
+            raise BadValue(
+                f"input has shape {tuple(input.shape)}; expected a last axis of {self.in_features}"
+            )
         if input.device != self.codes.device or input.device.type not in (NAME, "meta"):
             raise BadValue(
                 f"input is on {input.device} and the quantised layer on {self.codes.device}; "
@@ -38,7 +40,9 @@ class QuantizedLinear(nn.Module):
         bias = self.bias
         if bias is not None and bias.dtype not in (input.dtype, torch.float32):
             bias = bias.float()
-        return quantized_linear.linear(input, self.codes, self.scales, self.zeros, bias, self.bits, self.group_size)
+        return quantized_linear.linear(
+            input, self.codes, self.scales, self.zeros, bias, self.bits, self.group_size
+        )
 
     @property
     def weight(self) -> Tensor:
@@ -65,7 +69,11 @@ class QuantizedLinear(nn.Module):
         if key not in state:
             missing_keys.append(key)
         elif (stored := state.pop(key).tolist()) != self._format():
-            advice = "upgrade anygfx" if stored[0] > VERSION else "quantize the model with the same options first"
-            errors.append(f"{key} ({_FORMAT_FIELDS}) is {stored}, but the layer's is {self._format()}: {advice}.")
+            advice = (
+                "upgrade anygfx" if stored[0] > VERSION else "quantize the model with the same options first"
+            )
+            errors.append(
+                f"{key} ({_FORMAT_FIELDS}) is {stored}, but the layer's is {self._format()}: {advice}."
+            )
             return
         super()._load_from_state_dict(state, prefix, *arguments)

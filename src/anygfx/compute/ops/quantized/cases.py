@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anygfx.compute.array.array import Array
-from anygfx.compute.ops.bounds import Comparison, Expected, exact, unit_roundoff
+from anygfx.compute.ops.bounds import Comparison, Expected, Values, exact, unit_roundoff
 from anygfx.compute.ops.case_data import COLUMN_MAJOR, DENSE, Operand, Storage, random_values
 from anygfx.compute.ops.cases import Case, Trial, described, filling_trial, returning_trial, spelled
 from anygfx.compute.ops.quantized import reference
@@ -66,9 +66,13 @@ class RoundTripCase(QuantizedCase):
             yield Expected(exact(values), half_steps).compare("the codes", meant)
             yield Expected(meant, unit_roundoff(FLOAT32) * np.abs(meant)).compare("the weights", restored)
             starts = np.arange(0, self.inputs, self.form.inputs_per_group(self.inputs))
-            most, least = (side.reduceat(side(exact(values), 0), starts, 1) for side in (np.maximum, np.minimum))
+            most, least = (
+                side.reduceat(side(exact(values), 0), starts, 1) for side in (np.maximum, np.minimum)
+            )
             steps = (most - least) / self.form.largest_code
-            yield Expected(steps, 4 * unit_roundoff(self.dtype) * steps + 2.0**-23).compare("the scales", scales)
+            yield Expected(steps, 4 * unit_roundoff(self.dtype) * steps + 2.0**-23).compare(
+                "the scales", scales
+            )
 
         return returning_trial(run, check)
 
@@ -99,14 +103,18 @@ class LinearCase(QuantizedCase):
         weight = reference.unpacked(codes, scales, zeros, self.inputs, form)
         x = random_values(generator, (*self.rows, self.outputs if self.backward else self.inputs), self.dtype)
         bias = random_values(generator, (self.outputs,), self.dtype) if self.has_bias else None
-        arrays = [Operand(device, values, self.storage).array for values in (x, codes, scales, zeros)]
+
+        def placed(values: Values) -> Array:
+            return Operand(device, values, self.storage).array
+
+        given, weights = placed(x), (placed(codes), placed(scales), placed(zeros))
         added = None if bias is None else Operand(device, bias, Storage(step=self.storage.step)).array
 
         def fill(out: Array) -> None:
             if self.backward:
-                quantized_linear_backward(*arrays, self.inputs, out=out, **options)
+                quantized_linear_backward(given, *weights, self.inputs, out=out, **options)
             else:
-                quantized_linear(*arrays, added, out=out, **options)
+                quantized_linear(given, *weights, added, out=out, **options)
 
         expected = reference.product(x, weight if self.backward else weight.T, bias)
         return filling_trial(device, fill, expected, self.storage)

@@ -21,7 +21,7 @@ from anygfx.compute.ops.quantized.slabs import plan_slabs, plan_transposed_slabs
 from anygfx.compute.ops.quantized.streaming import Streaming, plan_streaming, streaming_for
 from anygfx.compute.ops.quantized.weights import Weights, copied, plan_unpacking, require_float
 from anygfx.compute.runtime.dtypes import DType, as_dtype
-from anygfx.compute.runtime.layout import as_integer
+from anygfx.compute.runtime.layout import as_integer, dense
 from anygfx.compute.runtime.stream import Stream
 
 
@@ -49,7 +49,7 @@ def dequantize(
     dtype: Any = None,
     stream: Stream | None = None,
 ) -> Array:
-    """The matrix, `inputs` wide, that the results of `quantize` stand for. By default it has the scales' type."""
+    """The matrix, `inputs` wide, that `quantize`'s results stand for, by default in the scales' type."""
     dtype = None if dtype is None else as_dtype("dtype", dtype)
     options = (_width(inputs), Format.checked(bits, group_size), dtype)
     return DEQUANTIZE((codes, scales, zeros, out), (), options, stream)[0]
@@ -71,7 +71,9 @@ def quantized_linear(
 
     `x` is float16, bfloat16 or float32, and so is the result. Sums are in float32.
     """
-    return LINEAR((x, codes, scales, zeros, bias, out), (), (Format.checked(bits, group_size), None), stream)[0]
+    return LINEAR((x, codes, scales, zeros, bias, out), (), (Format.checked(bits, group_size), None), stream)[
+        0
+    ]
 
 
 def quantized_linear_backward(
@@ -185,13 +187,13 @@ def _plan_rows(
     out, count = plan.destination(out, (*leading, width), x.dtype), math.prod(leading)
     if not out.layout.size:
         return out
-    rows = _viewed_as(x, count, depth) or _viewed_as(copied(plan, x), count, depth)
-    stored = out if _viewed_as(out, count, width) else plan.temporary(out.shape, out.dtype)
-    results = _viewed_as(stored, count, width)
-    assert rows and results
-    multiply(rows, results)
-    if stored is not out:
-        plan_copy(plan, stored, out)
+    rows = _viewed_as(x, count, depth) or copied(plan, x).viewed(dense((count, depth), x.dtype))
+    if results := _viewed_as(out, count, width):
+        multiply(rows, results)
+    else:
+        results = plan.temporary((count, width), out.dtype)
+        multiply(rows, results)
+        plan_copy(plan, results.viewed(dense(out.shape, out.dtype)), out)
     return out
 
 

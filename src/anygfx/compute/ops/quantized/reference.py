@@ -15,14 +15,17 @@ def unpacked(codes: Values, scales: Values, zeros: Values, inputs: int, form: Fo
     """The weights, exactly."""
     word, place = np.divmod(np.arange(inputs), form.per_word)
     single = codes[:, word] >> (place % 2 * 16 + place // 2 * form.bits) & form.largest_code
-    return for_each_input(scales, inputs, form) * (single - for_each_input(zeros, inputs, form))
+    steps: Values = single - for_each_input(zeros, inputs, form)
+    return for_each_input(scales, inputs, form) * steps
 
 
 def product(x: Values, matrix: Values, bias: Values | None = None) -> Expected:
     """`x @ matrix + bias`. The tolerance allows for rounding the matrix to x's type, as a slab does."""
     added = 0.0 if bias is None else exact(bias)
     sizes = np.abs(exact(x)) @ np.abs(matrix)
-    tolerance = chain_roundoff(FLOAT32, len(matrix) + 2) * (sizes + np.abs(added)) + unit_roundoff(x.dtype) * sizes
+    tolerance = (
+        chain_roundoff(FLOAT32, len(matrix) + 2) * (sizes + np.abs(added)) + unit_roundoff(x.dtype) * sizes
+    )
     if x.dtype == FLOAT16:
         tolerance += 2.0**-25 * np.abs(exact(x)).sum(axis=-1, keepdims=True)  # for subnormal weights
     return Expected(exact(x) @ matrix + added, tolerance, x.dtype)

@@ -27,13 +27,17 @@ def quantized_values(weight: Value, form: Format) -> list[Value]:
     zeros = pointwise("negative", in_steps(least))
     words = _packed(as_code(pointwise("add", in_steps(grouped), zeros)), form)
     words = sliced(words, 1, range(padded_inputs(inputs) // form.per_word))
-    return [laid_out(value) for value in (words, squeeze(scales, [2]), squeeze(cast(as_code(zeros), UINT8), [2]))]
+    return [
+        laid_out(value) for value in (words, squeeze(scales, [2]), squeeze(cast(as_code(zeros), UINT8), [2]))
+    ]
 
 
 def _scales(least: Value, most: Value, form: Format, dtype: DType) -> Value:
     """A scale is never zero, and is never rounded down, which would clip its group's extremes."""
     per_code = (1 + 2 * unit_roundoff(dtype)) / form.largest_code
-    step = pointwise("subtract", pointwise("multiply", most, per_code), pointwise("multiply", least, per_code))
+    step = pointwise(
+        "subtract", pointwise("multiply", most, per_code), pointwise("multiply", least, per_code)
+    )
     return cast(pointwise("add", step, 2.0**-24 if dtype == FLOAT16 else 2.0**-120), dtype)
 
 

@@ -48,7 +48,9 @@ def streaming_for(chip: Chip, rows: int, dtype: DType, weights: Weights) -> Stre
         streaming = Streaming(held, 1, unroll=2, vector_lanes=8, vector_lines=4 if held == 1 else 2)
     if rows > _MOST_PASSES * streaming.block_rows:
         return None
-    wanted = divide_up(_WAVES_PER_COMPUTE_UNIT * chip.compute_units, divide_up(weights.outputs, streaming.columns(chip)))
+    wanted = divide_up(
+        _WAVES_PER_COMPUTE_UNIT * chip.compute_units, divide_up(weights.outputs, streaming.columns(chip))
+    )
     return streaming._replace(waves=min(power_of_two_above(wanted), _MOST_THREADS // chip.wave_size))
 
 

@@ -69,7 +69,9 @@ def require_float(name: str, dtype: DType) -> None:
 
 def has_aligned_rows(matrix: Tensor) -> bool:
     row_bytes = matrix.strides[0] * matrix.dtype.itemsize
-    return matrix.strides[1] == 1 and matrix.layout.alignment == WIDEST_ACCESS and not row_bytes % WIDEST_ACCESS
+    return (
+        matrix.strides[1] == 1 and matrix.layout.alignment == WIDEST_ACCESS and not row_bytes % WIDEST_ACCESS
+    )
 
 
 def copied(plan: Plan, tensor: Tensor) -> Tensor:

@@ -55,7 +55,9 @@ dequantize = own_operator(
 )
 
 
-def linear(x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor, bias: Tensor | None, *form: Any) -> Tensor:
+def linear(
+    x: Tensor, codes: Tensor, scales: Tensor, zeros: Tensor, bias: Tensor | None, *form: Any
+) -> Tensor:
     """The forward operator, with gradients for `x` and `bias`."""
     needs_gradient = x.requires_grad or (bias is not None and bias.requires_grad)
     function = _Linear.apply if needs_gradient and torch.is_grad_enabled() else forward
@@ -77,7 +79,11 @@ class _Linear(torch.autograd.Function):
         if needed[0]:
             # A second derivative is rare, so it may keep the whole unpacked matrix.
             is_recorded = torch.is_grad_enabled()
-            of_x = gradient @ dequantize(*weights).to(gradient.dtype) if is_recorded else backward(gradient, *weights)
+            of_x = (
+                gradient @ dequantize(*weights).to(gradient.dtype)
+                if is_recorded
+                else backward(gradient, *weights)
+            )
         if needed[4]:
             of_bias = gradient.sum_to_size(gradient.shape[-1])
         return of_x, None, None, None, of_bias, None, None
