@@ -1,6 +1,6 @@
 """Linear layers with quantised weights, beside our own float16 ones, on one NVIDIA GPU.
 
-    python benchmarks/quantized_linear.py [decoding] [batches] [prefill] [--seed N]
+    python benchmarks/quantized_linear.py [decoding] [batches] [prefill] [--bits 4] [--seed N]
 
 A ratio is the quantised layer's GPU time divided by the float16 layer's, so less is better. Both go round
 several copies of their weights, since a model's don't stay in the cache from one token to the next. The last
@@ -54,7 +54,7 @@ def race(model: str, inputs: int, outputs: int, rows: int, bits: int) -> float:
     time, plain_time = gpu_seconds(quantized, 3), gpu_seconds(lambda: anygfx.matmul(given, next(plain)), 3)
     speed = sum(array.nbytes for array in stored) / time / 1e9
     times = f"{time * 1e6:7.1f} us {speed:5.0f} GB/s  float16 {plain_time * 1e6:7.1f} us"
-    print(f"{name}  {time / plain_time:5.2f}  {times}")
+    print(f"{name}  {time / plain_time:5.2f}  {times}", flush=True)
     return time / plain_time
 
 
@@ -62,11 +62,12 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("suites", nargs="*", default=list(ROWS))
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
+    parser.add_argument("--bits", type=int, nargs="+", default=[4, 8])
     options = parser.parse_args()
     print(f"{torch.cuda.get_device_name()}, seed {options.seed}")
     generator = random.Random(options.seed)
     layers = [*LAYERS, ("drawn", generator.randrange(2048, 8192, 64), generator.randrange(2048, 16384))]
-    for suite, bits in itertools.product(options.suites, (4, 8)):
+    for suite, bits in itertools.product(options.suites, options.bits):
         ratios = [race(*layer, rows, bits) for rows in ROWS[suite] for layer in layers]
         spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
         print(f"{suite}, {bits} bits: geometric mean {geometric_mean(ratios):.2f}, {spread}", flush=True)

@@ -131,8 +131,8 @@ def test_decoding_takes_few_instructions_and_reads_little(virtual_gpu):
 @pytest.mark.parametrize("name", GENERATIONS)
 def test_no_kernel_spills(name):
     chip = chip_named(name)
-    for rows, dtype in (32, FLOAT16), (32, bfloat16()), (4, bfloat16()), (4, FLOAT32):
-        launch = linear_plan(chip, rows, 4096, 4096, dtype).launches[0]
+    for rows, dtype in (32, FLOAT16), (32, bfloat16()), (2, bfloat16()), (4, FLOAT32):
+        launch = linear_plan(chip, rows, 256, 8192, dtype).launches[0]
         (kernel,) = CodeObject(launch.kernel.built_by(Clang(chip.target, chip.wave_size))).kernels.values()
         assert (kernel.vgpr_spills, kernel.sgpr_spills, kernel.scratch_bytes) == (0, 0, 0)
 

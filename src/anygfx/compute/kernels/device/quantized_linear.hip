@@ -31,11 +31,6 @@ extern "C" __global__ void __launch_bounds__(WAVES * WAVE)
   const Index workgroup = workgroup_index();
   const Index first_row = workgroup % p.row_blocks * BLOCK_ROWS, first_column = workgroup / p.row_blocks * Engine::COLUMNS;
   const int wave = uniform(threadIdx.x / WAVE);
-  if (PREFETCH && p.k / 8 * BITS >= PREFETCH) {
-    for (Index column = first_column + wave; column < anygfx::min(first_column + Engine::COLUMNS, p.n); column += WAVES) {
-      prefetch<PREFETCH>(codes + column * p.codes_stride);
-    }
-  }
   wait_for_earlier_kernels();
   if (first_column >= p.n) return;
 

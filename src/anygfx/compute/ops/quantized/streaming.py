@@ -19,8 +19,8 @@ _FIRST_WITH_MMA = 80
 _TILE = 16  # the rows and columns of a matrix instruction
 _MOST_VECTOR_ROWS, _MOST_MATRIX_ROWS = 4, 32  # of one workgroup
 _MOST_PASSES = 3  # over the weights; with more rows, unpacking them once for the GEMM costs less
-_MOST_THREADS = 256
-_WAVES_PER_COMPUTE_UNIT = 16
+_WAVES_PER_COMPUTE_UNIT = 24
+_LEAST_INPUTS_PER_WAVE = 256
 
 
 class Streaming(NamedTuple):
@@ -28,11 +28,10 @@ class Streaming(NamedTuple):
 
     block_rows: int
     waves: int
-    unroll: int
+    unroll: int = 2
     matrix_tiles: int = 0
     vector_lanes: int = 0
     vector_lines: int = 0
-    prefetch: int = 0
 
     def columns(self, chip: Chip) -> int:
         return _TILE * self.matrix_tiles or chip.wave_size // self.vector_lanes * self.vector_lines
@@ -40,18 +39,26 @@ class Streaming(NamedTuple):
 
 def streaming_for(chip: Chip, rows: int, dtype: DType, weights: Weights) -> Streaming | None:
     """None where there are too many rows."""
-    if _has_matrix_unit(chip) and dtype.itemsize == 2 and rows > 1:
+    # One row wastes most of a matrix instruction, which is still the cheapest way where there is no dot2.
+    has_dot2 = chip.target is not None and Feature.DOT2_F16 in chip.target.features
+    if _has_matrix_unit(chip) and dtype.itemsize == 2 and (rows > 1 or not has_dot2):
         held = min(max(power_of_two_above(rows), _TILE // 2), _MOST_MATRIX_ROWS)
-        streaming = Streaming(held, 1, unroll=2, matrix_tiles=2)
+        streaming = Streaming(held, waves=1, matrix_tiles=1 if rows <= 2 else 2)  # two share each load of x
     else:
         held = min(power_of_two_above(rows), _MOST_VECTOR_ROWS)
-        streaming = Streaming(held, 1, unroll=2, vector_lanes=8, vector_lines=4 if held == 1 else 2)
+        streaming = Streaming(held, waves=1, vector_lanes=8, vector_lines=4 if held == 1 else 2)
     if rows > _MOST_PASSES * streaming.block_rows:
         return None
-    wanted = divide_up(
-        _WAVES_PER_COMPUTE_UNIT * chip.compute_units, divide_up(weights.outputs, streaming.columns(chip))
-    )
-    return streaming._replace(waves=min(power_of_two_above(wanted), _MOST_THREADS // chip.wave_size))
+    return streaming._replace(waves=_waves(chip, streaming, weights))
+
+
+def _waves(chip: Chip, streaming: Streaming, weights: Weights) -> int:
+    """The fewer outputs there are, the more waves must share each one's inputs to keep the memory busy."""
+    workgroups = divide_up(weights.outputs, streaming.columns(chip))
+    wanted = divide_up(_WAVES_PER_COMPUTE_UNIT * chip.compute_units, workgroups)
+    useful = weights.inputs // _LEAST_INPUTS_PER_WAVE
+    most_threads = 512 if streaming.matrix_tiles == 1 else 256  # more would leave too few registers
+    return min(power_of_two_above(min(wanted, useful)), most_threads // chip.wave_size)
 
 
 def _has_matrix_unit(chip: Chip) -> bool:
