@@ -91,6 +91,8 @@ def test_the_heuristic_answers_with_no_launch(x, tuning_folder):
         "gemm",
         "winograd_2x3",
         "winograd_4x3",
+        "sliding_window",
+        "patch_gemm",
     ]
     assert not list(tuning_folder.iterdir())
 
@@ -102,7 +104,7 @@ def test_a_search_is_labelled_remembered_and_used(x, tuning_folder):
         for each in choice.candidates
         if not each.objection
     }
-    assert len(costs) == 4
+    assert len(costs) == 5
     assert (choice.solver, choice.method) == (
         choice.candidates[0].solver,
         "counted" if x.device.is_virtual else "timed",

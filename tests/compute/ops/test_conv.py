@@ -20,7 +20,7 @@ SEEDS = range(*map(int, os.environ.get("ANYGFX_TEST_SEEDS", "0:2").split(":")))
 
 
 def random_case(dice, solver, direction):
-    rank = 2 if "winograd" in solver else dice.randint(1, 3)
+    rank = 2 if "winograd" in solver else dice.randint(1, 2 if solver == "sliding_window" else 3)
 
     def by_axis(*choices):
         return tuple(dice.choices(choices, k=rank))
@@ -36,10 +36,19 @@ def random_case(dice, solver, direction):
         for gap, count in zip(dilation, taps, strict=True)
     ]
     groups, (inputs, outputs) = dice.choice([1, 1, 3]), dice.choices([1, 3, 8, 36], k=2)
+    if solver == "patch_gemm":
+        stride, padding, dilation = taps, 0, 1
+        lengths = [count * dice.randint(1, 4) for count in taps]
+    if solver == "sliding_window":
+        inputs, outputs = (
+            (min(inputs, 3), outputs) if direction == "backward_input" else (inputs, min(outputs, 3))
+        )
     storages = [DENSE, DENSE, channels_last(rank + 2), channels_last(rank + 2), Storage(step=-2, offset=1)]
     x, weight, y = dice.choices(storages, k=3)
     if solver == "gemm" and direction == "backward_weight":
         x = y = channels_last(rank + 2)
+    if solver == "channels_last_gemm":
+        x = y = DENSE if min(inputs, outputs) > 1 else storages[-1]
     return ConvCase(
         direction,
         (dice.choice([1, 2, 5]), groups * inputs, *lengths),
@@ -57,8 +66,15 @@ def random_case(dice, solver, direction):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("direction", DIRECTIONS)
-@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    ("solver", "direction"),
+    [
+        (solver, direction)
+        for solver in SOLVERS
+        for direction in DIRECTIONS
+        if solver != "patch_gemm" or direction == "backward_input"
+    ],
+)
 def test_a_random_problem(gpu, solver, direction, seed):
     case = random_case(random.Random(f"{solver} {direction} {seed}"), solver, direction)
     assert run_case(case, gpu).problems == (), case.describe()

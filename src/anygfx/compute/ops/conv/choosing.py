@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from anygfx._support.errors import BadValue
 from anygfx.compute.ops import store
+from anygfx.compute.ops.axes import per_access
+from anygfx.compute.ops.conv.layouts import channels_last_order, is_laid_out
+from anygfx.compute.ops.conv.patches import MOST_OUTPUTS
 from anygfx.compute.ops.conv.problem import Convolution
 from anygfx.compute.ops.conv.solvers import SOLVERS
 from anygfx.compute.ops.gemm.skinny import MOST_COLUMNS
+from anygfx.compute.ops.gemm.sources import Sources
+from anygfx.compute.ops.gemm.tiles import default_tiles
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.runtime.backend import Chip
 
 WORKSPACE_LIMIT = 1 << 30
 _WINOGRAD_CHANNELS = 64  # with fewer, its changes of basis cost more than its GEMMs save
 _WINOGRAD_PIXELS = 2048
+_MATRIX_PIXELS = 512
+_MOST_MULTIPLIER = 16  # with more results from each channel, a depthwise layer fills a tile
+_SLIDING_RESULTS_PER_UNIT = 2048
+# Narrow loads slow a product by a share of its time, and a copy costs a launch and a pass over the operand.
+_MIN_USES = 256  # of each copied element
+_MIN_MULTIPLY_ADDS = 2**27
 
 
 class Chosen(NamedTuple):
@@ -69,7 +81,12 @@ def by_rule(problem: Convolution, chip: Chip, workspace_limit: int) -> str:
 
 def _heuristic_order(problem: Convolution, chip: Chip) -> Iterator[str]:
     inputs, outputs = problem.group_channels
-    if (inputs if problem.direction == "backward_input" else outputs) <= MOST_COLUMNS:
+    is_few = (inputs if problem.direction == "backward_input" else outputs) <= MOST_COLUMNS
+    if is_few and problem.geometry.groups == 1 and max(problem.taps) > 1:
+        yield "patch_gemm"
+    if _sliding_pays(problem, chip):
+        yield "sliding_window"
+    if is_few:
         yield "direct"
     # 16-bit types use matrix units instead. In Winograd, one overflow would also spoil a whole output tile.
     pixels = problem.y.layout.size // max(problem.y.shape[1], 1)
@@ -79,6 +96,43 @@ def _heuristic_order(problem: Convolution, chip: Chip) -> Iterator[str]:
         and pixels >= _WINOGRAD_PIXELS
     ):
         yield "winograd_4x3"
+    if _copies_pay(problem, chip):
+        yield "channels_last_gemm"
+    # Bulk copies can read a channels-first image only as a matrix of its own, which must fill a few tiles.
+    if (
+        chip.has_warpgroups
+        and problem.x.dtype.itemsize == 2
+        and math.prod(problem.y.shape[2:]) >= _MATRIX_PIXELS
+    ):
+        yield "gemm"
     yield "implicit_gemm"
     tilings = SOLVERS["implicit_gemm"].configurations(problem, chip)
     yield from (f"implicit_gemm:{tiling}" for tiling in tilings if "split" not in tiling)
+
+
+def _sliding_pays(problem: Convolution, chip: Chip) -> bool:
+    inputs, outputs = problem.group_channels
+    if inputs == 1 and problem.geometry.groups > 1:
+        return outputs <= _MOST_MULTIPLIER
+    if max(problem.taps) == 1:
+        return False
+    if max(inputs, outputs) <= MOST_OUTPUTS:
+        return True
+    # One thread sums all the channels, so there must be enough results to keep the GPU busy.
+    is_large = problem.computed.layout.size >= chip.compute_units * _SLIDING_RESULTS_PER_UNIT
+    return is_large and problem.direction != "backward_weight"
+
+
+def _copies_pay(problem: Convolution, chip: Chip) -> bool:
+    """Whether a matrix unit would wait for narrow loads, and channels-last copies cost less than that."""
+    x, (inputs, outputs) = problem.x, problem.group_channels
+    work = problem.y.layout.size * inputs * math.prod(problem.taps)
+    if x.dtype.itemsize >= 4 or default_tiles(chip, x.dtype)[0].lanes == 1 or work < _MIN_MULTIPLY_ADDS:
+        return False
+    if inputs % per_access(x.layout) or outputs % per_access(x.layout):
+        return False
+    if all(Sources.of(part.as_gemm()).take_widest_loads for part in problem.correlations()):
+        return False
+    order = channels_last_order(len(x.shape))
+    copied = sum(tensor.layout.size for tensor in problem.inputs.values() if not is_laid_out(tensor, order))
+    return work >= copied * _MIN_USES

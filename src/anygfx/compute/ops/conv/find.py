@@ -107,7 +107,7 @@ def _search(device: Device, problem: Convolution, settings: Settings) -> list[Ca
     problem, chip = replace(problem, bias=None), chip_of(device)
     names = [name for solver in SOLVERS.values() for name in solver.forms(problem, chip)[:_CONFIGURATIONS]]
     candidates = {name: _candidate(name, problem, chip, settings) for name in names}
-    if not all(tensor.layout.size for tensor in (problem.x, problem.weight, problem.y)):
+    if problem.is_empty:
         return list(candidates.values())
     default = choosing.by_rule(problem, chip, _limit(settings))
     bench = ConvBench(device, problem)

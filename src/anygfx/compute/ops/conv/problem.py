@@ -144,6 +144,16 @@ class Convolution:
         return (self.y, self.x, self.weight)[DIRECTIONS.index(self.direction)]
 
     @property
+    def is_empty(self) -> bool:
+        return not all(tensor.layout.size for tensor in (self.x, self.weight, self.y))
+
+    @property
+    def inputs(self) -> dict[str, Tensor]:
+        """The two tensors that are read, by their fields' names."""
+        tensors = zip(DIRECTIONS, ("y", "x", "weight"), (self.y, self.x, self.weight), strict=True)
+        return {name: tensor for direction, name, tensor in tensors if direction != self.direction}
+
+    @property
     def group_channels(self) -> tuple[int, int]:
         """The input and output channels of one group."""
         return self.weight.shape[1], self.weight.shape[0] // self.geometry.groups
@@ -157,7 +167,7 @@ class Convolution:
         settings = (f"{name} {value}" for name, value in self.geometry._asdict().items())
         return "; ".join(["conv", self.direction, self.x.dtype.name, *operands, *settings])
 
-    def _whole(self) -> Correlation:
+    def whole(self) -> Correlation:
         stride, padding, dilation, groups = self.geometry
 
         def grouped(tensor: Tensor, at: int) -> Tensor:
@@ -182,7 +192,7 @@ class Convolution:
 
     def correlations(self) -> list[Correlation]:
         """The correlations that compute the convolution, in the order in which they must run."""
-        whole = self._whole()
+        whole = self.whole()
         if self.direction != "backward_input":
             return [whole]
         transposed_filter = whole.filter.viewed(

@@ -5,17 +5,29 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from typing import Any
 
-from anygfx.compute.ops.axes import Axis, count_of, joined
+from anygfx.compute.ops.axes import Axis, count_of, divide_up, joined, merged
+from anygfx.compute.ops.conv.layouts import channels_last_order, is_laid_out, laid_out, with_more_channels
+from anygfx.compute.ops.conv.patches import MOST_OUTPUTS, Sliding, ranked_patches
 from anygfx.compute.ops.conv.problem import Convolution, Correlation
+from anygfx.compute.ops.conv.sliding import plan_sliding
 from anygfx.compute.ops.conv.winograd import plan_winograd
+from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.gemm.planner import plan_gemm, plan_if_empty
-from anygfx.compute.ops.gemm.problem import OPERANDS, Gemm, axis
+from anygfx.compute.ops.gemm.problem import OPERANDS, OUT, A, B, Gemm, axis
 from anygfx.compute.ops.gemm.skinny import MOST_COLUMNS, plan_skinny
 from anygfx.compute.ops.gemm.tiled import plan_tiled, ranked_tilings
 from anygfx.compute.ops.gemm.tiles import Tiling
 from anygfx.compute.ops.plan import Plan
 from anygfx.compute.runtime.backend import Chip
+
+# The sliding window is unrolled, and a row of it is held in registers.
+_MOST_WINDOW_TAPS = 33
+_MOST_WINDOW_REACH = 129
+_MOST_WINDOW_STRIDE = 4
+_PATCHES = 12
+_CHANNEL_MULTIPLE = 8
 
 
 class Solver(ABC):
@@ -33,6 +45,13 @@ class Solver(ABC):
         """Each configuration, spelled as a call's `solver` argument."""
         return [f"{self.name}:{option}" for option in self.configurations(problem, chip)] or [self.name]
 
+    @abstractmethod
+    def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None: ...
+
+
+class CorrelationSolver(Solver):
+    """It takes a convolution as the plain correlations that it comes down to."""
+
     def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
         for part in problem.correlations():
             if not plan_if_empty(plan, part.as_gemm()):
@@ -42,7 +61,7 @@ class Solver(ABC):
     def _plan(self, plan: Plan, part: Correlation, configuration: str) -> None: ...
 
 
-class Direct(Solver):
+class Direct(CorrelationSolver):
     """Each result is summed straight from memory, which suits groups with few channels."""
 
     name = "direct"
@@ -54,7 +73,7 @@ class Direct(Solver):
         plan_skinny(plan, product)
 
 
-class ImplicitGemm(Solver):
+class ImplicitGemm(CorrelationSolver):
     """The tiled GEMM kernel, gathering its operands from the image as it goes."""
 
     name = "implicit_gemm"
@@ -77,7 +96,7 @@ def _nearest(tilings: list[Tiling], configuration: str) -> Tiling:
     return next((tiling for tiling in same_tile if str(tiling) == configuration), (same_tile or tilings)[0])
 
 
-class PlainGemm(Solver):
+class PlainGemm(CorrelationSolver):
     """A 1x1 convolution as the matrix products that `matmul` would run."""
 
     name = "gemm"
@@ -94,11 +113,11 @@ class PlainGemm(Solver):
     def _plan(self, plan: Plan, part: Correlation, configuration: str) -> None:
         product: Gemm = part.as_gemm()
         first, *others = joined(product.n, OPERANDS)
-        batch: list[Axis] = product.batch + others
+        batch = merged(product.batch + others, OPERANDS)
         plan_gemm(plan, replace(product, batch=batch, n=[first], k=joined(product.k, OPERANDS)))
 
 
-class Winograd(Solver):
+class Winograd(CorrelationSolver):
     def __init__(self, side: int, error_growth: float) -> None:
         self.name, self.side, self.error_growth = f"winograd_{side}x3", side, error_growth
 
@@ -113,6 +132,136 @@ class Winograd(Solver):
         plan_winograd(plan, part, self.side)
 
 
+class SlidingWindow(Solver):
+    """Each thread slides the filter over a patch of the image that it holds in registers."""
+
+    name = "sliding_window"
+
+    def objection(self, problem: Convolution) -> str | None:
+        if len(problem.taps) > 2:
+            return "the image has three dimensions"
+        if problem.is_empty:
+            return "an array is empty"
+        sliding = Sliding.of(problem)
+        if sliding.filter.shape[1] > MOST_OUTPUTS and problem.group_channels[0] > 1:
+            return f"it is not depthwise, and a group has more than {MOST_OUTPUTS} channels of results"
+        if (
+            max(problem.taps) > _MOST_WINDOW_TAPS
+            or max(at.reach for at in sliding.slides) > _MOST_WINDOW_REACH
+        ):
+            return f"a side of the filter exceeds {_MOST_WINDOW_TAPS} taps or {_MOST_WINDOW_REACH} pixels"
+        if max(problem.geometry.stride) > _MOST_WINDOW_STRIDE:
+            return f"the stride is above {_MOST_WINDOW_STRIDE}"
+        return None
+
+    def configurations(self, problem: Convolution, chip: Chip) -> list[str]:
+        if self.objection(problem):
+            return []
+        return [str(patch) for patch in ranked_patches(self._prepared(Plan(chip), problem), chip)[:_PATCHES]]
+
+    def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
+        sliding = self._prepared(plan, problem)
+        patches = ranked_patches(sliding, plan.chip)
+        plan_sliding(
+            plan, sliding, next((patch for patch in patches if str(patch) == configuration), patches[0])
+        )
+
+    def _prepared(self, plan: Plan, problem: Convolution) -> Sliding:
+        """Many channels are summed one at a time, so each must be a dense plane."""
+        if problem.direction == "backward_input" and problem.group_channels[1] > MOST_OUTPUTS:
+            problem = replace(problem, y=laid_out(plan, problem.y, None))
+        elif problem.direction == "forward" and problem.group_channels[0] > MOST_OUTPUTS:
+            problem = replace(problem, x=laid_out(plan, problem.x, None))
+        return Sliding.of(problem)
+
+
+class ChannelsLastGemm(ImplicitGemm):
+    """The implicit GEMM on channels-last copies, which it can read with its widest loads."""
+
+    name = "channels_last_gemm"
+
+    def objection(self, problem: Convolution) -> str | None:
+        if problem.is_empty:
+            return "an array is empty"
+        order = channels_last_order(len(problem.x.shape))
+        is_last = all(is_laid_out(tensor, order) for tensor in problem.inputs.values())
+        if is_last and self._channels(problem) == problem.x.shape[1]:
+            return "the operands are channels-last already"
+        return None
+
+    def configurations(self, problem: Convolution, chip: Chip) -> list[str]:
+        return (
+            [] if self.objection(problem) else super().configurations(self._copied(Plan(chip), problem), chip)
+        )
+
+    def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
+        copied = self._copied(plan, problem)
+        super().plan(plan, copied, configuration)
+        if copied.computed != problem.computed:
+            plan_copy(plan, copied.weight.indexed(slice(None), slice(problem.x.shape[1])), problem.weight)
+
+    def _channels(self, problem: Convolution) -> int:
+        """The copy of x has enough channels to fill up a pixel's last load."""
+        if problem.direction == "backward_input" or problem.geometry.groups > 1:
+            return problem.x.shape[1]
+        return divide_up(problem.x.shape[1], _CHANNEL_MULTIPLE) * _CHANNEL_MULTIPLE
+
+    def _copied(self, plan: Plan, problem: Convolution) -> Convolution:
+        order, channels = channels_last_order(len(problem.x.shape)), self._channels(problem)
+        if channels > problem.x.shape[1]:
+            x, weight = with_more_channels(plan, problem.x, channels), problem.weight
+            if problem.direction == "forward":
+                weight = with_more_channels(plan, weight, channels)
+            else:
+                weight = plan.temporary((weight.shape[0], channels, *problem.taps), weight.dtype, order)
+            problem = replace(problem, x=x, weight=weight)
+        copies: dict[str, Any] = {
+            name: laid_out(plan, tensor, order) for name, tensor in problem.inputs.items()
+        }
+        return replace(problem, **copies)
+
+
+class PatchGemm(Solver):
+    """Where windows don't overlap, an input's gradient is one product, whose rows are channels and taps."""
+
+    name = "patch_gemm"
+
+    def objection(self, problem: Convolution) -> str | None:
+        stride, padding, dilation, _ = problem.geometry
+        if problem.direction != "backward_input":
+            return "it computes only an input's gradient"
+        covered = tuple(count * taps for count, taps in zip(problem.y.shape[2:], problem.taps, strict=True))
+        if (
+            stride != problem.taps
+            or covered != problem.x.shape[2:]
+            or max(dilation) > 1
+            or any(map(any, padding))
+        ):
+            return "the windows don't tile the image"
+        return None
+
+    def plan(self, plan: Plan, problem: Convolution, configuration: str = "") -> None:
+        forward = problem.whole().as_gemm()
+
+        def backward(axes: list[Axis]) -> list[Axis]:
+            return [axis(length, a=strides[A], b=strides[OUT], out=strides[B]) for length, strides in axes]
+
+        m, n, k = (merged(backward(axes), OPERANDS) for axes in (forward.k, forward.n, forward.m))
+        product = Gemm(forward.a, forward.out, None, forward.b, backward(forward.batch), m, n, k)
+        if not plan_if_empty(plan, product):
+            plan_tiled(plan, product)
+
+
 SOLVERS: dict[str, Solver] = {
-    solver.name: solver for solver in (Direct(), ImplicitGemm(), PlainGemm(), Winograd(2, 1), Winograd(4, 4))
+    solver.name: solver
+    for solver in (
+        Direct(),
+        ImplicitGemm(),
+        PlainGemm(),
+        Winograd(2, 1),
+        Winograd(4, 4),
+        SlidingWindow(),
+        ChannelsLastGemm(),
+        PatchGemm(),
+    )
 }
