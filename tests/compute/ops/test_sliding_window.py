@@ -17,9 +17,10 @@ from anygfx.compute.runtime.device import chip_of
 from anygfx.compute.runtime.dtypes import FLOATS, as_dtype
 from anygfx.compute.verify.verify import run_case
 
-SEEDS = range(*map(int, os.environ.get("ANYGFX_TEST_SEEDS", "0:1").split(":")))
+SEEDS = range(*map(int, os.environ.get("ANYGFX_TEST_SEEDS", "0:2").split(":")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("is_last", [False, True])
 @pytest.mark.parametrize("direction", DIRECTIONS)
