@@ -10,7 +10,7 @@ STUB = Path(__file__).resolve().parents[1] / "src/anygfx/_functions.pyi"
 def text() -> str:
     functions = public_functions().items()
     imports = sorted(f"from {function.__module__} import {name} as {name}\n" for name, function in functions)
-    return "".join(["# scripts/write_stub.py writes this file.\n", *imports])
+    return "".join(["# scripts/write_stub.py writes this file.\n# ruff: noqa: I001\n", *imports])
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def pytest_runtest_setup(item):
     if item.get_closest_marker("slow") and not any(
         map(os.environ.get, ("ANYGFX_TEST_SLOW", "ANYGFX_TEST_ALL"))
     ):
-        pytest.skip("compiles for long: set ANYGFX_TEST_SLOW=1, as CI does")
+        pytest.skip("takes long: set ANYGFX_TEST_SLOW=1, as CI does")
 
 
 @pytest.fixture(scope="session", autouse=True)

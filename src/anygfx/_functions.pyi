@@ -1,4 +1,5 @@
 # scripts/write_stub.py writes this file.
+# ruff: noqa: I001
 from anygfx.compute.ops.attention.functions import attention as attention
 from anygfx.compute.ops.attention.functions import attention_backward as attention_backward
 from anygfx.compute.ops.batch_norm.functions import batch_norm as batch_norm

@@ -11,13 +11,8 @@ from anygfx.targets import TARGETS
 SMALL_GEMM = "rocblas-bench -f gemm -r c -m 40 -n 30 -k 20 --lda 50 --alphai 2 --beta 1 --transposeB C"
 
 
-@pytest.mark.parametrize(
-    "choice",
-    [
-        "gfx1031",
-        *(pytest.param(each, marks=pytest.mark.slow) for each in ("gfx906", "gfx1103", "gfx1030 --wave 64")),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("choice", ["gfx1031", "gfx906", "gfx1103", "gfx1030 --wave 64"])
 def test_verify_passes(choice):
     result = anygfx("verify", "--strict", "--json", "--gpu", *choice.split())
     report = result.json

@@ -23,6 +23,7 @@ def test_nothing_leaks():
     computing.leaks(computing.opened(), 1200, random.Random(0), _CHEAP)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trial", "count"), [(kills.of_a_port, 3), (kills.of_the_tuner, 1), (kills.of_a_cache_write, 3)]
 )

@@ -65,6 +65,7 @@ def random_case(dice, solver, direction):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
     ("solver", "direction"),
@@ -109,6 +110,7 @@ def test_a_sampled_check_can_fail(monkeypatch, direction):
     assert "wrong" in reference.compare_conv(direction, geometry, *operands).problem
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(
     ("target", "wave"),
     [("gfx908", 64), ("gfx90a", 64), ("gfx942", 64), ("gfx1103", 64), ("gfx1201", 32), ("gfx1201", 64)],

@@ -107,6 +107,7 @@ def onto_its_operand(x, w, r):
 
 
 @pytest.mark.sampled
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", ["gfx1031", "gfx1103"])
 @pytest.mark.parametrize(
     ("function", "expected"),

@@ -82,6 +82,7 @@ def batch_norm(dice):
     )
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("make", [gemm, reduction, batch_norm])
 def test_a_random_case(gpu, make, seed):

@@ -79,7 +79,7 @@ def problems(case, device):
 
 
 def test_verify_catches_an_out_of_bounds_store():
-    assert "out-of-bounds store" in problems(GEMM, sabotaged("product.row(i) >= p.m", "product.row(i) > p.m"))
+    assert "out-of-bounds store" in problems(GEMM, sabotaged("results.row(i) >= p.m", "results.row(i) > p.m"))
 
 
 def test_verify_catches_an_lds_race():

@@ -102,6 +102,7 @@ def test_every_default_tile_is_right(gpu, name):
         np.testing.assert_array_equal(product.numpy(), rows.astype(total) @ b.T.astype(total), str(tile))
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("transposes", ["NN", "TN"])
 @pytest.mark.parametrize("name", ["float16", "int8"])
 @pytest.mark.parametrize("spec", ["gfx1031", "gfx1103", "gfx1201", "gfx90a"])

@@ -123,6 +123,7 @@ def test_a_port_after_an_upgrade_keeps_the_old_original_until_told(tmp_path):
     assert (undo(tmp_path).status, snapshot(tmp_path)) == (0, before | newer)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 @pytest.mark.parametrize("action", [port, undo])
 def test_killed_at_any_moment(tmp_path, action, monkeypatch):

@@ -48,6 +48,7 @@ def host_results(seed):
     return program, data, results
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize(("chip", "wave"), CHIPS)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_program_gives_the_hosts_results(seed, chip, wave):

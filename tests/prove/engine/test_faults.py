@@ -178,6 +178,7 @@ def test_a_launch_that_a_card_would_refuse_is_refused(options, words):
         launch(gpu_for("gfx906"), assemble({"k": ""}, "gfx906"), np.uint64(0), np.uint64(0), **options)
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("chip", ["gfx906", "gfx942", "gfx1031", "gfx1103", "gfx1201"])
 @pytest.mark.parametrize("strict", [False, True])
 def test_random_bits_as_code_never_harm_the_host(chip, strict):

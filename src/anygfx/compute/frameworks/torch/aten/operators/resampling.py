@@ -47,7 +47,7 @@ class _Resize(NamedTuple):
     """One axis. Coordinates are rounded to `dtype` as PyTorch rounds them, so that ties fall its way."""
 
     length: int
-    count: int
+    new_length: int
     factor: float | None
     align_corners: bool
     dtype: DType
@@ -56,15 +56,15 @@ class _Resize(NamedTuple):
     def step(self) -> Any:
         number = self.dtype.type
         if self.align_corners:
-            return number(self.length - 1) / number(self.count - 1) if self.count > 1 else number(0)
-        return number(1 / self.factor) if self.factor else number(self.length) / number(self.count)
+            return number(self.length - 1) / number(self.new_length - 1) if self.new_length > 1 else number(0)
+        return number(1 / self.factor) if self.factor else number(self.length) / number(self.new_length)
 
     def coordinates(self, offset: float) -> Any:
-        return (np.arange(self.count, dtype=self.dtype) + offset) * self.step
+        return (np.arange(self.new_length, dtype=self.dtype) + offset) * self.step
 
 
 def _nearest(offset: float, resize: _Resize) -> Band:
-    if not offset and resize.count in (resize.length, 2 * resize.length):
+    if not offset and resize.new_length in (resize.length, 2 * resize.length):
         resize = resize._replace(factor=None)  # as in PyTorch, whatever factor led to these lengths
     return _copies(resize.length, resize._replace(dtype=FLOAT32).coordinates(offset).astype(np.int64))
 
@@ -75,22 +75,22 @@ def _copies(length: int, sources: NDArray[np.int64]) -> Band:
 
 def _interpolated(kernel: _Filter, resize: _Resize) -> Band:
     """Taps beyond an edge read the element at the edge."""
-    if kernel is _LINEAR and resize.count == resize.length:
-        return _copies(resize.length, np.arange(resize.count))
+    if kernel is _LINEAR and resize.new_length == resize.length:
+        return _copies(resize.length, np.arange(resize.new_length))
     centres = resize.coordinates(0) if resize.align_corners else resize.coordinates(0.5) - 0.5
     reached = np.floor(centres).astype(np.int64)[:, None] + np.arange(1 - kernel.radius, 1 + kernel.radius)
     sources = reached.clip(0, resize.length - 1)
     band = Band.between(resize.length, sources[:, 0], sources[:, -1] + 1)
-    weights = np.zeros((resize.count, band.taps), resize.dtype)
-    places = np.arange(resize.count)[:, None], sources - sources[:, :1]
+    weights = np.zeros((resize.new_length, band.taps), resize.dtype)
+    places = np.arange(resize.new_length)[:, None], sources - sources[:, :1]
     np.add.at(weights, places, kernel.weight(abs(reached - centres[:, None])))
     return band._replace(weights=weights)
 
 
 def _antialiased(kernel: _Filter, resize: _Resize) -> Band:
     """The filter widens as the image shrinks. Taps beyond an edge are dropped."""
-    if resize.count == resize.length:
-        return _copies(resize.length, np.arange(resize.count))
+    if resize.new_length == resize.length:
+        return _copies(resize.length, np.arange(resize.new_length))
     centres, stretch = resize.coordinates(0.5), max(resize.step, 1)
     edges = ((centres + side * kernel.radius * stretch + 0.5).astype(np.int64) for side in (-1, 1))
     band = Band.between(resize.length, *edges)
