@@ -77,7 +77,7 @@ class Program:
         slots: list[int] = []
         for argument in (*launch.arguments, launch.parameters):
             if isinstance(argument, TensorMap):
-                rest = backend_of(device).tensor_map(argument.tensor.layout, argument.box, argument.traversal)
+                rest = backend_of(device).tensor_map(argument.tensor.layout, argument.box)
                 codes.append(f"Q{len(rest)}s")
                 slots += [self._slot_of(argument.tensor), self._slot_of(rest)]
             elif isinstance(argument, Words):
