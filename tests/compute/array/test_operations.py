@@ -184,3 +184,11 @@ def test_a_reduction_needs_few_kernels_for_all_lengths(gpu, function, monkeypatc
 def test_a_long_sum_of_equal_terms_stays_accurate(gpu):
     total = anygfx.sum(anygfx.full((40, 65_000), 0.1, np.float32, device=gpu), axis=1)
     np.testing.assert_array_max_ulp(total.numpy(), np.full(40, np.float32(0.1) * 65_000), 4)
+
+
+@pytest.mark.parametrize("name", ["sum", "mean", "max"])
+def test_a_large_reduction_gives_what_a_small_one_does(gpu, name, monkeypatch):
+    monkeypatch.setattr("anygfx.compute.ops.reduce.functions._LEAST_FOR_OWN_KERNEL", 1)
+    host = np.arange(3 * 211, dtype=np.int16).reshape(3, 211)
+    result = getattr(anygfx, name)(anygfx.asarray(host, gpu), axis=1, keepdims=True)
+    np.testing.assert_array_equal(result.numpy(), getattr(np, name)(host, axis=1, keepdims=True), strict=True)

@@ -31,6 +31,7 @@ from anygfx.compute.runtime.stream import Stream
 Axes = int | tuple[int, ...] | None
 
 _NAMES = {name: name for name in OPERATIONS} | {"sum": "add", "prod": "mul", "mean": "avg"}
+_LEAST_FOR_OWN_KERNEL = 1 << 25
 
 
 def sum(
@@ -162,8 +163,8 @@ def _plan(
     plan: Plan,
     x: Tensor,
     out: Tensor | None,
-    alpha: Scalar,
-    beta: Scalar,
+    alpha: Scalar | float,
+    beta: Scalar | float,
     name: str,
     axis: Shape | None,
     keepdims: bool,
@@ -205,6 +206,14 @@ def _plan(
     return tuple(result for result in (values, indices) if result)
 
 
+def _plan_reduced(plan: Plan, x: Tensor, out: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
+    """The hand-written kernel is built for its shape, which on a large array is worth the compiling."""
+    if x.layout.size >= _LEAST_FOR_OWN_KERNEL:
+        name, axis, keepdims, dtype = options
+        return _plan(plan, x, out, 1.0, 0.0, name, axis, keepdims, dtype, False, False, False, False)
+    return Operation.of(reduced, "x").planner(plan, x, out, *options)
+
+
 def _plan_position(
     plan: Plan, x: Tensor, out: Tensor | None, name: str, axis: Shape | None, keepdims: bool
 ) -> tuple[Tensor]:
@@ -226,7 +235,7 @@ def _with_all_axes(x: Tensor, axes: Shape, keepdims: bool, result: Tensor | None
 
 
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)
-REDUCED = Operation.of(reduced, "x")
+REDUCED = Operation(_plan_reduced, ("x", "out"), required=1, expression=reduced)
 POSITION = Operation(_plan_position, ("x", "out"), required=1, expression=position_of_extreme)
 
 
