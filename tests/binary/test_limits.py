@@ -30,6 +30,7 @@ def test_each_limit_has_a_case():
     ]
 
 
+@pytest.mark.slow
 @linux_only
 @pytest.mark.parametrize("name", CASES)
 def test_past_a_limit_comes_a_refusal(tmp_path, name):

@@ -106,7 +106,7 @@ def onto_its_operand(x, w, r):
     return ()
 
 
-@pytest.mark.sampled
+@pytest.mark.slow
 @pytest.mark.sampled
 @pytest.mark.parametrize("name", ["gfx1031", "gfx1103"])
 @pytest.mark.parametrize(

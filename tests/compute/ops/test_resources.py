@@ -90,6 +90,7 @@ def test_no_default_kernel_spills(chip):
     assert {source: counts for source, counts in spills.items() if any(counts)} == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["float32", "float16", "complex64", "complex128", "int8"])
 def test_every_default_tile_is_right(gpu, name):
     dtype, generator = as_dtype("dtype", name), np.random.default_rng(0)

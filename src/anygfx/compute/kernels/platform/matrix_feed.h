@@ -4,6 +4,12 @@
 
 namespace anygfx {
 
+// Whether one instruction gives the dot product of two pairs.
+template <class T> constexpr bool HAS_DOT2 = false;
+#if ANYGFX_HAS_DOT2_F16
+template <> constexpr bool HAS_DOT2<f16> = true;
+#endif
+
 // Both words hold two f16.
 ANYGFX_FUNCTION u32 subtract_halves(u32 a, u32 b) {
 #if ANYGFX_AMD

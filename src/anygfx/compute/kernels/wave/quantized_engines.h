@@ -32,12 +32,10 @@ template <class T, int Bits, int Rows, int Lanes, int Lines> struct QuantizedVec
   }
 
   template <class Run> static ANYGFX_FUNCTION f32 add_pair(const Run& weights, const Pack<T, RUN>& x, int pair, f32 sum) {
-#if ANYGFX_HAS_DOT2_F16
-    if constexpr (is_same<T, f16>) {
+    if constexpr (HAS_DOT2<T>) {
       const u32 halves = Codes<Bits>::template pair<f16>(weights.codes, pair, weights.zero);
-      return dot(bit_cast<Pack<f16, 2>>(halves), bit_cast<Pack<Pack<f16, 2>, RUN / 2>>(x)[pair], sum);
+      return dot(bit_cast<Pack<T, 2>>(halves), bit_cast<Pack<Pack<T, 2>, RUN / 2>>(x)[pair], sum);
     }
-#endif
     ANYGFX_UNROLL for (int i = 2 * pair; i < 2 * pair + 2; ++i) {
       sum = fused_multiply_add(Codes<Bits>::single(weights.codes, i, weights.zero), convert<f32>(x[i]), sum);
     }
