@@ -1,4 +1,4 @@
-"""Copies. Those within the device are traced like any operator, and the others are transfers."""
+"""`copy_`, `to` and `clone` on real tensors: a transfer, or a replay of their lowering in `creation`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Operators that read a tensor at indices."""
+"""`gather`, `index_select` and `take`. `x[indices]` is in `advanced_indexing`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Random numbers, from Philox."""
+"""Philox's words as random numbers, and the distributions that are one formula of those."""
 
 from __future__ import annotations
 
