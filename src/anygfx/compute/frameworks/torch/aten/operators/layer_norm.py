@@ -1,4 +1,4 @@
-"""Softmax, layer norm and RMS norm. Each is one kernel, which reads a row once."""
+"""Layer norm and RMS norm. Each is one kernel, which reads a row once."""
 
 from __future__ import annotations
 
@@ -6,41 +6,18 @@ from collections.abc import Sequence
 
 import torch
 
-from anygfx.compute.frameworks.torch.aten.arguments import axes_of, computed_in, require_kinds
-from anygfx.compute.frameworks.torch.aten.operators.pointwise import to_precision_of
+from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
 from anygfx.compute.frameworks.torch.aten.operators.reductions import mean, mean_and_variance
 from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions.arithmetic import add, multiply, square, subtract
-from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce
+from anygfx.compute.ops.expressions.graph import cast, pointwise
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.expressions.views import laid_out
-from anygfx.compute.runtime.dtypes import FLOAT32, DType
+from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import Shape
 
-fuse("_softmax_backward_data _log_softmax_backward_data _safe_softmax native_layer_norm_backward")
-fuse("_fused_rms_norm_backward")
-
-
-def _exponentials(x: Value, dim: int, to_float: bool) -> tuple[Value, Value, Value, DType]:
-    """The distances from each row's maximum, their exponentials, the sums of those, and the dtype."""
-    require_kinds("softmax", x.dtype, "f")
-    axes, dtype = axes_of(dim, x.ndim), FLOAT32 if to_float else x.dtype
-    shifted = subtract(x, reduce("fmax", x, axes))
-    powers = pointwise(to_precision_of("exp", dtype), shifted)
-    return shifted, powers, reduce("add", powers, axes), dtype
-
-
-@lowering("_softmax", checks_arguments=True)
-def _softmax(x: Value, dim: int, half_to_float: bool) -> Value:
-    _, powers, total, dtype = _exponentials(x, dim, half_to_float)
-    return laid_out(multiply(powers, pointwise("reciprocal", total), dtype=dtype))
-
-
-@lowering("_log_softmax", checks_arguments=True)
-def _log_softmax(x: Value, dim: int, half_to_float: bool) -> Value:
-    shifted, _, total, dtype = _exponentials(x, dim, half_to_float)
-    return laid_out(subtract(shifted, pointwise("log", total), dtype=dtype))
+fuse("native_layer_norm_backward _fused_rms_norm_backward")
 
 
 def _normalized_axes(x: Value, shape: Sequence[int], *parameters: Value | None) -> Shape:

@@ -1,12 +1,10 @@
-"""Batch, group and weight norm. PyTorch makes instance norm of batch norm."""
+"""Batch norm, of which PyTorch also makes instance norm."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from typing import Any
-
-import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
     computed_in,
@@ -15,22 +13,19 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     suggested_order,
     wanted_only,
 )
-from anygfx.compute.frameworks.torch.aten.operators.reductions import mean_and_variance
-from anygfx.compute.frameworks.torch.aten.registry import decomposition, fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
 from anygfx.compute.frameworks.torch.aten.tracer import update
 from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.batch_norm.plan import Backward, BatchNorm, Forward, plan_backward, plan_forward
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import add, divide, multiply, subtract
-from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce
+from anygfx.compute.ops.expressions.arithmetic import add, multiply, subtract
+from anygfx.compute.ops.expressions.graph import cast, pointwise
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.layout import Shape, dense
 
-fuse(
-    """_batch_norm_no_update _batch_norm_with_update _native_batch_norm_legit_no_training batch_norm_backward
-    _weight_norm_interface"""
-)
+fuse("_batch_norm_no_update _batch_norm_with_update _native_batch_norm_legit_no_training")
+fuse("batch_norm_backward")
 
 
 def _per_channel(x: Value, name: str, vector: Value) -> Value:
@@ -46,7 +41,7 @@ def _batch_axes(x: Value) -> Shape:
     return (0, *range(2, x.ndim))
 
 
-def _affine(x: Value, centre: Value, scale: Value, weight: Value | None, bias: Value | None) -> Value:
+def normalize(x: Value, centre: Value, scale: Value, weight: Value | None, bias: Value | None) -> Value:
     scale = scale if weight is None else multiply(scale, cast(weight, scale.dtype))
     y = multiply(subtract(x, centre), scale)
     return y if bias is None else add(y, cast(bias, y.dtype))
@@ -93,7 +88,7 @@ def _batch_norm_functional(
     if not training:
         if centre is None or spread is None:
             raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-        y = _affine(x, cast(centre, wide), pointwise("rsqrt", add(cast(spread, wide), eps)), weight, bias)
+        y = normalize(x, cast(centre, wide), pointwise("rsqrt", add(cast(spread, wide), eps)), weight, bias)
         unsaved = graph.full((0,), 0, wide)
         return in_format_of(x, y), unsaved, unsaved, running_mean, running_var
 
@@ -155,69 +150,3 @@ def _batch_norm_backward(
         planner, operands, dense(x.shape, x.dtype, suggested_order(x)), parameter, parameter
     )
     return wanted_only(wanted, dx, *(views.squeeze(gradient, axes) for gradient in gradients))
-
-
-def _grouped(value: Value, batch: int, channels: int, pixels: int, groups: int) -> Value:
-    if groups < 1 or channels % groups:
-        raise RuntimeError(f"Expected {channels} channels to be divisible by num_groups={groups}")
-    return views.reshape(value, (batch, groups, channels // groups, pixels))
-
-
-@lowering("native_group_norm", checks_arguments=True)
-def _group_norm(
-    x: Value,
-    weight: Value | None,
-    bias: Value | None,
-    batch: int,
-    channels: int,
-    pixels: int,
-    groups: int,
-    eps: float,
-) -> tuple[Value, ...]:
-    require_kinds("group_norm", x.dtype, "f")
-    rows = _grouped(x, batch, channels, pixels, groups)
-    weight, bias = (vector and _grouped(vector, 1, channels, 1, groups) for vector in (weight, bias))
-    centre, variance = mean_and_variance(rows, (2, 3))
-    scale = pointwise("rsqrt", add(variance, eps))
-    y = views.reshape(_affine(rows, centre, scale, weight, bias), x.shape)
-    return in_format_of(x, y), views.squeeze(centre, (2, 3)), views.squeeze(scale, (2, 3))
-
-
-@lowering("native_group_norm_backward", checks_arguments=True)
-def _group_norm_backward(
-    grad: Value,
-    x: Value,
-    mean: Value,
-    inv_std: Value,
-    weight: Value | None,
-    batch: int,
-    channels: int,
-    pixels: int,
-    groups: int,
-    wanted: Sequence[bool],
-) -> tuple[Value | None, ...]:
-    wide, parameter_type = computed_in(x.dtype), (weight or x).dtype
-    rows, dy = (_grouped(value, batch, channels, pixels, groups) for value in (x, grad))
-    centre, scale = (cast(views.reshape(value, (batch, groups, 1, 1)), wide) for value in (mean, inv_std))
-    gain = cast(_grouped(weight, 1, channels, 1, groups), wide) if weight else graph.constant(1, wide)
-
-    def normalised() -> Value:
-        """Each use computes it afresh, which is cheaper than storing it."""
-        return multiply(subtract(rows, centre), scale)
-
-    def group_mean(plane_sums: Value) -> Value:
-        return divide(reduce("add", multiply(plane_sums, gain), (2,)), channels // groups * pixels)
-
-    products, sums = reduce("add", multiply(dy, normalised()), (3,)), reduce("add", dy, (3,))
-    slope, offset = group_mean(products), group_mean(sums)
-    dx = multiply(subtract(multiply(dy, gain), add(multiply(normalised(), slope), offset)), scale)
-    gradients = (
-        views.reshape(cast(reduce("add", planes, (0,)), parameter_type), (channels,))
-        for planes in (products, sums)
-    )
-    return wanted_only(wanted, in_format_of(x, views.reshape(dx, x.shape)), *gradients)
-
-
-@decomposition("_weight_norm_interface_backward")
-def _weight_norm_backward(*arguments: Any) -> Any:
-    return torch.ops.aten._weight_norm_differentiable_backward(*arguments)
