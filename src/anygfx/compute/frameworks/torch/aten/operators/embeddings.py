@@ -60,7 +60,7 @@ def _embedding_backward(gradient: Value, index: Value, count: int, padding: int,
 
 
 @decomposition("embedding_renorm_")
-def _renormalise(weight: Tensor, index: Tensor, most: float, order: float) -> Tensor:
+def _embedding_renorm(weight: Tensor, index: Tensor, most: float, order: float) -> Tensor:
     rows = torch.embedding(weight, index.flatten())
     norms = torch.linalg.vector_norm(rows, order, dim=1, keepdim=True)
     return weight.index_put_(

@@ -14,14 +14,14 @@ from anygfx.compute.runtime.dtypes import is_integer
 from anygfx.compute.runtime.layout import dense
 
 
-def _transformed(name: str, x: Value, axis: int, length: int, normalisation: int) -> Value:
-    """`normalisation` counts the times that the result is divided by the root of the length."""
+def _transformed(name: str, x: Value, axis: int, length: int, normalization: int) -> Value:
+    """`normalization` counts the times that the result is divided by the root of the length."""
     if is_integer(x.dtype) or x.dtype.itemsize < 4:
         raise RuntimeError(f"Unsupported dtype {TORCH_DTYPES[x.dtype]}")
     kind = KINDS[name]
 
     def planner(plan: Plan, signal: Tensor, out: Tensor) -> None:
-        plan_transform(plan, kind, signal, out, axis, length, length ** (-normalisation / 2))
+        plan_transform(plan, kind, signal, out, axis, length, length ** (-normalization / 2))
 
     shape = (*x.shape[:axis], kind.result_length(length), *x.shape[axis + 1 :])
     if not x.size:
@@ -30,21 +30,21 @@ def _transformed(name: str, x: Value, axis: int, length: int, normalisation: int
 
 
 @lowering("_fft_c2c", checks_arguments=True)
-def _complex_to_complex(x: Value, dims: Sequence[int], normalisation: int, forward: bool) -> Value:
+def _complex_to_complex(x: Value, dims: Sequence[int], normalization: int, forward: bool) -> Value:
     for dim in reversed(dims):
-        x = _transformed("fft" if forward else "ifft", x, dim % x.ndim, x.shape[dim], normalisation)
+        x = _transformed("fft" if forward else "ifft", x, dim % x.ndim, x.shape[dim], normalization)
     return x
 
 
 @lowering("_fft_r2c", checks_arguments=True)
-def _real_to_complex(x: Value, dims: Sequence[int], normalisation: int, onesided: bool) -> Value:
+def _real_to_complex(x: Value, dims: Sequence[int], normalization: int, onesided: bool) -> Value:
     *others, last = dims
-    half = _transformed("rfft" if onesided else "fft", x, last % x.ndim, x.shape[last], normalisation)
-    return _complex_to_complex(half, others, normalisation, forward=True)
+    half = _transformed("rfft" if onesided else "fft", x, last % x.ndim, x.shape[last], normalization)
+    return _complex_to_complex(half, others, normalization, forward=True)
 
 
 @lowering("_fft_c2r", checks_arguments=True)
-def _complex_to_real(x: Value, dims: Sequence[int], normalisation: int, length: int) -> Value:
+def _complex_to_real(x: Value, dims: Sequence[int], normalization: int, length: int) -> Value:
     *others, last = dims
-    half = _complex_to_complex(x, others, normalisation, forward=False)
-    return _transformed("irfft", half, last % x.ndim, length, normalisation)
+    half = _complex_to_complex(x, others, normalization, forward=False)
+    return _transformed("irfft", half, last % x.ndim, length, normalization)

@@ -56,9 +56,9 @@ def _bounded(at: Value, length: int, padding: int, align_corners: bool) -> tuple
     return _clamped(at, 0, length - 1), where(logical_and(greater(at, 0), less(at, length - 1)), slope, 0)
 
 
-def _taps(normalised: Value, length: int, axis: int, mode: int, padding: int, align_corners: bool) -> _Taps:
+def _taps(normalized: Value, length: int, axis: int, mode: int, padding: int, align_corners: bool) -> _Taps:
     scale = (length - 1 if align_corners else length) / 2
-    at = multiply(add(normalised, 1), scale)
+    at = multiply(add(normalized, 1), scale)
     at = at if align_corners else subtract(at, 0.5)
     at, slope = _bounded(at, length, ZEROS if mode == BICUBIC else padding, align_corners)
     before, polynomials = pointwise("rint" if mode == NEAREST else "floor", at), _POLYNOMIALS[mode]
