@@ -45,7 +45,8 @@ def register() -> None:
         importlib.import_module(module.name)
     lowered = [name for name, lowering in registry.LOWERINGS.items() if not lowering.only_in_traces]
     named = map(
-        registry.overload_named, {*lowered, *registry.DECOMPOSITIONS, *registry.KERNELS, *registry.FUSED}
+        registry.overload_named,
+        {*lowered, *registry.DECOMPOSITIONS, *registry.KERNELS, *registry.TRACED_DECOMPOSITIONS},
     )
     ops = {op for op in named if op is not None and not op.is_view}
     for op in ops | {in_place for op in ops if (in_place := registry.in_place_of(op))}:

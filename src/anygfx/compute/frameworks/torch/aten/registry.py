@@ -28,7 +28,7 @@ class Lowering(NamedTuple):
 LOWERINGS: dict[str, Lowering] = {}
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {}
 KERNELS: dict[str, Callable[..., Any]] = {}
-FUSED: set[str] = set()
+TRACED_DECOMPOSITIONS: set[str] = set()
 
 
 def lowering(
@@ -73,9 +73,9 @@ def kernel(*names: str) -> Callable[[Function], Function]:
     return add
 
 
-def fuse(names: str) -> None:
+def trace_decompositions(names: str) -> None:
     """Sends these straight to PyTorch's decompositions, past its C++ kernels that call others one by one."""
-    FUSED.update(names.split())
+    TRACED_DECOMPOSITIONS.update(names.split())
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     suggested_order,
     wanted_only,
 )
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.aten.tracer import update
 from anygfx.compute.ops.axes import kept_shape
 from anygfx.compute.ops.batch_norm.plan import Backward, BatchNorm, Forward, plan_backward, plan_forward
@@ -24,8 +24,8 @@ from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.layout import Shape, dense
 
-fuse("_batch_norm_no_update _batch_norm_with_update _native_batch_norm_legit_no_training")
-fuse("batch_norm_backward")
+trace_decompositions("_batch_norm_no_update _batch_norm_with_update _native_batch_norm_legit_no_training")
+trace_decompositions("batch_norm_backward")
 
 
 def _per_channel(x: Value, name: str, vector: Value) -> Value:

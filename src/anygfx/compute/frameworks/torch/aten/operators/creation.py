@@ -18,7 +18,7 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     order_of,
     result_type,
 )
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions import graph, views
@@ -27,7 +27,7 @@ from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
 from anygfx.compute.runtime.layout import Layout, Shape
 
-fuse("eye eye.m linspace logspace")
+trace_decompositions("eye eye.m linspace logspace")
 
 
 def checked_shape(lengths: Sequence[int]) -> Shape:

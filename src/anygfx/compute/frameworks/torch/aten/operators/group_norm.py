@@ -15,13 +15,13 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
 )
 from anygfx.compute.frameworks.torch.aten.operators.batch_norm import normalize
 from anygfx.compute.frameworks.torch.aten.operators.reductions import mean_and_variance
-from anygfx.compute.frameworks.torch.aten.registry import decomposition, fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering, trace_decompositions
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import add, divide, multiply, subtract
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce
 from anygfx.compute.ops.expressions.nodes import Value
 
-fuse("_weight_norm_interface")
+trace_decompositions("_weight_norm_interface")
 
 
 def _grouped(value: Value, batch: int, channels: int, pixels: int, groups: int) -> Value:

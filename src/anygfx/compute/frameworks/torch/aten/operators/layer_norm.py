@@ -8,7 +8,7 @@ import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
 from anygfx.compute.frameworks.torch.aten.operators.reductions import mean, mean_and_variance
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions.arithmetic import add, multiply, square, subtract
 from anygfx.compute.ops.expressions.graph import cast, pointwise
@@ -17,7 +17,7 @@ from anygfx.compute.ops.expressions.views import laid_out
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.compute.runtime.layout import Shape
 
-fuse("native_layer_norm_backward _fused_rms_norm_backward")
+trace_decompositions("native_layer_norm_backward _fused_rms_norm_backward")
 
 
 def _normalized_axes(x: Value, shape: Sequence[int], *parameters: Value | None) -> Shape:

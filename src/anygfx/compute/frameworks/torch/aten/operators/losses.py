@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
-from anygfx.compute.frameworks.torch.aten.registry import decomposition, fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import divide, equal, multiply, negative, not_equal
@@ -16,8 +16,10 @@ from anygfx.compute.runtime.dtypes import INT64, UINT8
 
 NONE, MEAN, SUM = range(3)  # the reductions, as ATen numbers them
 
-fuse("binary_cross_entropy_with_logits huber_loss_backward smooth_l1_loss_backward soft_margin_loss")
-fuse("soft_margin_loss_backward")
+trace_decompositions(
+    "binary_cross_entropy_with_logits huber_loss_backward smooth_l1_loss_backward soft_margin_loss"
+)
+trace_decompositions("soft_margin_loss_backward")
 
 
 class _Targets:

@@ -14,7 +14,7 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     require_kinds,
     result_type,
 )
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.ops.expressions.arithmetic import add, divide, equal, less, multiply, square, subtract
 from anygfx.compute.ops.expressions.graph import cast, pointwise, where
 from anygfx.compute.ops.expressions.nodes import Value
@@ -25,7 +25,7 @@ _COMPLEX_FUNCTIONS = """sin cos tan asin acos atan sinh cosh tanh asinh acosh at
     log1p logaddexp sqrt reciprocal"""
 _REAL_FUNCTIONS = "erf erfc erfinv lgamma digamma atan2 hypot nextafter"
 
-fuse(
+trace_decompositions(
     """addr celu clamp_max clamp_max.Tensor clamp_min clamp_min.Tensor deg2rad elu elu_backward frac
     gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward
     hardtanh hardtanh_backward heaviside isneginf isposinf leaky_relu leaky_relu_backward logit mish

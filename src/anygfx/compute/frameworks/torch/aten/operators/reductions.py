@@ -9,7 +9,7 @@ from functools import partial
 import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import axes_of, computed_in, dtype_or, require_kinds
-from anygfx.compute.frameworks.torch.aten.registry import fuse, kernel, lowering
+from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering, trace_decompositions
 from anygfx.compute.ops.expressions import views
 from anygfx.compute.ops.expressions.arithmetic import add, divide, square, subtract
 from anygfx.compute.ops.expressions.graph import cast, first_extreme, pointwise, reduce
@@ -19,7 +19,7 @@ from anygfx.compute.runtime.layout import Shape
 
 Dims = int | Sequence[int] | None
 
-fuse("aminmax linalg_vector_norm logsumexp nansum std.correction std_mean.correction")
+trace_decompositions("aminmax linalg_vector_norm logsumexp nansum std.correction std_mean.correction")
 
 
 def _shaped(result: Value, axes: Shape, keepdim: bool) -> Value:

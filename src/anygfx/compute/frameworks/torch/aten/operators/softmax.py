@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from anygfx.compute.frameworks.torch.aten.arguments import axes_of, require_kinds
 from anygfx.compute.frameworks.torch.aten.operators.pointwise import to_precision_of
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.ops.expressions.arithmetic import multiply, subtract
 from anygfx.compute.ops.expressions.graph import pointwise, reduce
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.expressions.views import laid_out
 from anygfx.compute.runtime.dtypes import FLOAT32, DType
 
-fuse("_softmax_backward_data _log_softmax_backward_data _safe_softmax")
+trace_decompositions("_softmax_backward_data _log_softmax_backward_data _safe_softmax")
 
 
 def _exponentials(x: Value, dim: int, to_float: bool) -> tuple[Value, Value, Value, DType]:

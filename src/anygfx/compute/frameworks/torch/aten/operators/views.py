@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import axes_of, axis_of, result_type, suggested_order
-from anygfx.compute.frameworks.torch.aten.registry import fuse, lowering
+from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.frameworks.torch.device.dtypes import numpy_dtype
 from anygfx.compute.ops.expressions import graph, views
@@ -18,7 +18,9 @@ from anygfx.compute.ops.expressions.nodes import Reinterpreted, Value
 from anygfx.compute.runtime.dtypes import real_part
 from anygfx.compute.runtime.layout import Layout
 
-fuse("repeat stack select_backward diagonal_backward diag_embed pixel_shuffle pixel_unshuffle")
+trace_decompositions(
+    "repeat stack select_backward diagonal_backward diag_embed pixel_shuffle pixel_unshuffle"
+)
 
 
 @lowering("alias", "detach", "lift_fresh", checks_arguments=True)
