@@ -12,7 +12,7 @@ from torch import Tensor
 
 from anygfx.compute.frameworks.torch.aten.arguments import Operand, converted
 from anygfx.compute.frameworks.torch.aten.dispatch import replaying
-from anygfx.compute.frameworks.torch.aten.operators.gathers import checked
+from anygfx.compute.frameworks.torch.aten.operators.gathers import checked_index
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.ops.algorithms.scatters import accumulate, ravelled
@@ -60,7 +60,7 @@ def _selection(x: Value, indices: Indices, is_checked: bool = True) -> _Selectio
             f"shape mismatch: indexing tensors could not be broadcast together with shapes {shapes}"
         ) from None
     if is_checked and 0 not in spanned:
-        given = {axis: checked(index, x.shape[axis], wraps=True) for axis, index in given.items()}
+        given = {axis: checked_index(index, x.shape[axis], wraps=True) for axis, index in given.items()}
     others = [axis for axis in range(x.ndim) if axis not in given]
     first = min(given) if given and max(given) - min(given) < len(given) else 0
     lengths = [x.shape[axis] for axis in others]

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in
-from anygfx.compute.frameworks.torch.aten.operators.gathers import checked
+from anygfx.compute.frameworks.torch.aten.operators.gathers import checked_index
 from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, repeated, scatter_reduce
@@ -38,12 +38,12 @@ _SUM, _MEAN, _MAX = range(3)  # the modes of embedding_bag
 def _embedding(weight: Value, index: Value, *_: Any) -> Value:
     if weight.ndim != 2:
         raise RuntimeError("'weight' must be 2-D")
-    rows = views.unsqueeze(checked(index, weight.shape[0]), index.ndim)
+    rows = views.unsqueeze(checked_index(index, weight.shape[0]), index.ndim)
     return graph.gather(weight, [rows, graph.arange(weight.shape[1])])
 
 
 def _without_padding(index: Value, count: int, padding: int) -> Value:
-    rows = checked(views.flatten(index), count)
+    rows = checked_index(views.flatten(index), count)
     return graph.where(not_equal(rows, padding), rows, -1)
 
 

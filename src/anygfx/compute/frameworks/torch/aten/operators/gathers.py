@@ -12,7 +12,7 @@ from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT32, INT64
 
 
-def checked(index: Value, length: int, wraps: bool = False) -> Value:
+def checked_index(index: Value, length: int, wraps: bool = False) -> Value:
     if index.dtype not in (INT32, INT64):
         raise RuntimeError(f"Expected dtype int32 or int64 for index, but got {index.dtype}")
     return graph.checked_index(index, length, wraps)
@@ -28,7 +28,7 @@ def _index_select(x: Value, dim: int, index: Value) -> Value:
     axis, source = axis_of(dim, x.ndim), with_axis(x)
     if index.ndim > 1 or (not x.ndim and index.size != 1):
         raise IndexError("index_select(): Index is supposed to be a vector, or one index into a scalar")
-    taken = graph.take(source, checked(with_axis(index), source.shape[axis]), axis)
+    taken = graph.take(source, checked_index(with_axis(index), source.shape[axis]), axis)
     return taken if x.ndim else views.reshape(taken, ())
 
 
@@ -50,10 +50,12 @@ def _gather(x: Value, dim: int, index: Value, **_: Any) -> Value:
     if not index.size:
         return graph.full(index.shape, 0, x.dtype)
     check_index_shape("gather", source, axis, places)
-    return views.reshape(graph.take_along(source, checked(places, source.shape[axis]), axis), index.shape)
+    return views.reshape(
+        graph.take_along(source, checked_index(places, source.shape[axis]), axis), index.shape
+    )
 
 
 @lowering("take", checks_arguments=True)
 def _take(x: Value, index: Value) -> Value:
     source = with_axis(x)
-    return graph.gather(source, unravelled(checked(index, x.size, wraps=True), source.shape))
+    return graph.gather(source, unravelled(checked_index(index, x.size, wraps=True), source.shape))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from anygfx.compute.frameworks.torch.aten.arguments import Operand, axis_of, computed_in, converted
 from anygfx.compute.frameworks.torch.aten.operators.creation import fill_value
-from anygfx.compute.frameworks.torch.aten.operators.gathers import check_index_shape, checked, with_axis
+from anygfx.compute.frameworks.torch.aten.operators.gathers import check_index_shape, checked_index, with_axis
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.scatters import accumulate, repeated, scatter_reduce
 from anygfx.compute.ops.expressions import graph, views
@@ -60,7 +60,7 @@ def _scatter(
         values = _corner(with_axis(source), index)
     else:
         values = views.broadcast_to(fill_value(source, x.dtype), index.shape)
-    indices = graph.along_axis(index.shape, axis, checked(index, base.shape[axis]))
+    indices = graph.along_axis(index.shape, axis, checked_index(index, base.shape[axis]))
     if reduce is None:
         return views.reshape(graph.scatter(base, indices, values), x.shape)
 
@@ -72,7 +72,7 @@ def _scatter(
         labels = index
         for other in others:
             labels = views.sliced(labels, other, range(1))
-        return accumulate(formula, start, axis, checked(labels, base.shape[axis]), terms)
+        return accumulate(formula, start, axis, checked_index(labels, base.shape[axis]), terms)
 
     return views.reshape(_reduced(fold, reduce, base, values, include_self), x.shape)
 
@@ -105,7 +105,7 @@ def _slices(operator: str, x: Value, dim: int, index: Value, source: Value) -> t
             f"dimension, which must have the number of indices. Expected {list(expected)}, but got "
             f"{list(source.shape)}"
         )
-    return axis, checked(with_axis(index), shape[axis]), with_axis(source)
+    return axis, checked_index(with_axis(index), shape[axis]), with_axis(source)
 
 
 @lowering("index_reduce", checks_arguments=True)
@@ -143,7 +143,7 @@ def _index_fill(x: Value, dim: int, index: Value, number: Operand) -> Value:
     axis = axis_of(dim, x.ndim)
     if index.ndim > 1:
         raise RuntimeError("Index has to be a vector/scalar")
-    labels = checked(with_axis(index), with_axis(x).shape[axis], wraps=True)
+    labels = checked_index(with_axis(index), with_axis(x).shape[axis], wraps=True)
     return _with_slices(x, axis, labels, fill_value(number, x.dtype))
 
 
@@ -156,6 +156,6 @@ def _put(x: Value, index: Value, source: Value, adds: bool = False) -> Value:
             f"and {index.size}"
         )
     base, values = views.flatten(x), views.flatten(source)
-    labels = checked(views.flatten(index), x.size, wraps=True)
+    labels = checked_index(views.flatten(index), x.size, wraps=True)
     result = accumulate("add", base, 0, labels, values) if adds else graph.scatter(base, [labels], values)
     return views.reshape(result, x.shape)

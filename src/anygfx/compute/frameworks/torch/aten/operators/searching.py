@@ -6,7 +6,7 @@ from torch import Tensor
 
 from anygfx.compute.frameworks.torch.aten.arguments import Operand, converted, require_kinds, result_type
 from anygfx.compute.frameworks.torch.aten.dispatch import replaying
-from anygfx.compute.frameworks.torch.aten.operators.gathers import checked
+from anygfx.compute.frameworks.torch.aten.operators.gathers import checked_index
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.ops.algorithms.searching import isin, repeated_positions, searchsorted
@@ -47,7 +47,7 @@ def _searchsorted(
     if sorter is not None:
         if sorter.shape != rows.shape:
             raise RuntimeError("torch.searchsorted(): boundary and sorter must have the same size")
-        rows = graph.take_along(rows, checked(sorter, rows.shape[-1]), rows.ndim - 1)
+        rows = graph.take_along(rows, checked_index(sorter, rows.shape[-1]), rows.ndim - 1)
     places = searchsorted(graph.cast(rows, dtype), keys, right or side == "right")
     return graph.cast(places, INT32 if out_int32 else INT64)
 
