@@ -9,6 +9,7 @@ from typing import TypeAlias
 import torch
 
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES, numpy_dtype
+from anygfx.compute.ops.conv.layouts import channels_last_order
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.nodes import Constant, Value
 from anygfx.compute.runtime.dtypes import (
@@ -24,6 +25,7 @@ from anygfx.compute.runtime.dtypes import (
 from anygfx.compute.runtime.layout import Shape
 
 Operand: TypeAlias = Value | complex
+Sizes = Sequence[int]
 
 
 class Number(Constant):
@@ -42,6 +44,11 @@ def dtype_or(given: torch.dtype | None, default: DType) -> DType:
 
 def floating(dtype: DType) -> DType:
     return default_float() if is_integer(dtype) else dtype
+
+
+def total_type(given: torch.dtype | None, terms: DType) -> DType:
+    """The type of a sum or product, running or whole."""
+    return dtype_or(given, INT64 if is_integer(terms) else terms)
 
 
 def _category(dtype: DType) -> int:
@@ -152,13 +159,13 @@ def order_of(memory_format: torch.memory_format | None, like: Value) -> Sequence
     rank = 4 if memory_format == torch.channels_last else 5
     if like.ndim != rank:
         raise RuntimeError(f"required rank {rank} tensor to use {memory_format} format")
-    return (0, *range(2, rank), 1)
+    return channels_last_order(rank)
 
 
 def suggested_order(value: Value) -> Sequence[int] | None:
     """Channels last if the value lies so, as PyTorch's `suggest_memory_format` has it."""
     order = graph.common_order(value.shape, [value]) if value.ndim in (4, 5) else None
-    channels_last = (0, *range(2, value.ndim), 1)
+    channels_last = channels_last_order(value.ndim)
     moving = [axis for axis in order or () if value.shape[axis] > 1]
     return channels_last if order and moving == [axis for axis in channels_last if axis in moving] else None
 
@@ -182,3 +189,14 @@ def wanted_only(output_mask: Sequence[bool], *gradients: Value) -> tuple[Value |
     return tuple(
         value if is_wanted else None for value, is_wanted in zip(gradients, output_mask, strict=True)
     )
+
+
+def with_axis(x: Value) -> Value:
+    """Operators that work along a dimension treat a tensor with none as a vector."""
+    return x if x.ndim else views.unsqueeze(x, 0)
+
+
+def checked_shape(lengths: Sequence[int]) -> Shape:
+    if min(lengths, default=0) < 0:
+        raise RuntimeError(f"Trying to create tensor with negative dimension {min(lengths)}: {list(lengths)}")
+    return tuple(lengths)

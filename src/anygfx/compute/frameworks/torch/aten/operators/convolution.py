@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
+    Sizes,
     per_axis,
     require_kinds,
     suggested_order,
@@ -20,8 +20,6 @@ from anygfx.compute.ops.expressions.arithmetic import add
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.plan import Plan, Tensor
 from anygfx.compute.runtime.layout import Layout, Shape, dense
-
-Sizes = Sequence[int]
 
 
 def _convolved(

@@ -12,6 +12,7 @@ import torch
 from anygfx.compute.frameworks.torch.aten.arguments import (
     Operand,
     check_broadcast,
+    checked_shape,
     computed_in,
     default_float,
     dtype_or,
@@ -25,15 +26,9 @@ from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import add, multiply
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
-from anygfx.compute.runtime.layout import Layout, Shape
+from anygfx.compute.runtime.layout import Layout
 
 trace_decompositions("eye eye.m linspace logspace")
-
-
-def checked_shape(lengths: Sequence[int]) -> Shape:
-    if min(lengths, default=0) < 0:
-        raise RuntimeError(f"Trying to create tensor with negative dimension {min(lengths)}: {list(lengths)}")
-    return tuple(lengths)
 
 
 def fill_value(number: Operand, dtype: DType) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from anygfx.compute.frameworks.torch.aten.arguments import axis_of
+from anygfx.compute.frameworks.torch.aten.arguments import axis_of, with_axis
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.searching import unravelled
 from anygfx.compute.ops.expressions import graph, views
@@ -16,11 +16,6 @@ def checked_index(index: Value, length: int, wraps: bool = False) -> Value:
     if index.dtype not in (INT32, INT64):
         raise RuntimeError(f"Expected dtype int32 or int64 for index, but got {index.dtype}")
     return graph.checked_index(index, length, wraps)
-
-
-def with_axis(x: Value) -> Value:
-    """Operators that work along a dimension treat a tensor with none as a vector."""
-    return x if x.ndim else views.unsqueeze(x, 0)
 
 
 @lowering("index_select", checks_arguments=True)

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
+    Sizes,
     computed_in,
 )
 from anygfx.compute.frameworks.torch.aten.bands import (
@@ -26,8 +26,6 @@ from anygfx.compute.ops.expressions.arithmetic import (
 from anygfx.compute.ops.expressions.graph import cast, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64
-
-Sizes = Sequence[int]
 
 
 @lowering("fractional_max_pool2d", "fractional_max_pool3d")

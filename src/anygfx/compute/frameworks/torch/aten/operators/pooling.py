@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
+    Sizes,
     computed_in,
     in_format_of,
     per_axis,
@@ -39,8 +40,6 @@ from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64, is_integer
 from anygfx.compute.runtime.layout import Shape, dense_strides
-
-Sizes = Sequence[int]
 
 
 class _Slide(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
     Operand,
+    checked_shape,
     computed_in,
     default_float,
     dtype_or,
@@ -16,7 +17,6 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     require_kinds,
     result_type,
 )
-from anygfx.compute.frameworks.torch.aten.operators.creation import checked_shape
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.aten.tracer import random_words, update
 from anygfx.compute.ops.expressions.arithmetic import (

@@ -8,7 +8,13 @@ from functools import partial
 
 import torch
 
-from anygfx.compute.frameworks.torch.aten.arguments import axes_of, computed_in, dtype_or, require_kinds
+from anygfx.compute.frameworks.torch.aten.arguments import (
+    axes_of,
+    computed_in,
+    dtype_or,
+    require_kinds,
+    total_type,
+)
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering, trace_decompositions
 from anygfx.compute.ops.expressions import views
 from anygfx.compute.ops.expressions.arithmetic import add, divide, square, subtract
@@ -29,7 +35,7 @@ def _shaped(result: Value, axes: Shape, keepdim: bool) -> Value:
 def _total(
     formula: str, x: Value, dims: Dims = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
 ) -> Value:
-    axes, result = axes_of(dims, x.ndim), dtype_or(dtype, INT64 if is_integer(x.dtype) else x.dtype)
+    axes, result = axes_of(dims, x.ndim), total_type(dtype, x.dtype)
     return _shaped(cast(reduce(formula, cast(x, result), axes), result), axes, keepdim)
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from anygfx.compute.frameworks.torch.aten.arguments import computed_in, in_format_of
+from anygfx.compute.frameworks.torch.aten.arguments import Sizes, computed_in, in_format_of
 from anygfx.compute.frameworks.torch.aten.bands import Band, read, weighted_sums
 from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
 from anygfx.compute.frameworks.torch.aten.tracer import table
@@ -21,7 +21,6 @@ from anygfx.compute.ops.expressions.arithmetic import greater_equal, logical_and
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import FLOAT32, INT32, DType, is_integer
 
-Sizes = Sequence[int]
 Floats = NDArray[np.floating[Any]]
 
 

@@ -6,14 +6,18 @@ from functools import partial
 
 import torch
 
-from anygfx.compute.frameworks.torch.aten.arguments import axis_of, dtype_or, require_kinds
-from anygfx.compute.frameworks.torch.aten.operators.gathers import with_axis
+from anygfx.compute.frameworks.torch.aten.arguments import (
+    axis_of,
+    require_kinds,
+    total_type,
+    with_axis,
+)
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import equal, logical_or, not_equal
 from anygfx.compute.ops.expressions.nodes import Value
-from anygfx.compute.runtime.dtypes import FLOAT32, FLOAT64, INT64, DType, is_integer
+from anygfx.compute.runtime.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 
 def _along(formula: str, x: Value, dim: int, dtype: DType | None = None) -> Value:
@@ -21,7 +25,7 @@ def _along(formula: str, x: Value, dim: int, dtype: DType | None = None) -> Valu
 
 
 def _running_total(formula: str, x: Value, dim: int, *, dtype: torch.dtype | None = None) -> Value:
-    return _along(formula, x, dim, dtype_or(dtype, INT64 if is_integer(x.dtype) else x.dtype))
+    return _along(formula, x, dim, total_type(dtype, x.dtype))
 
 
 def _running_extreme(formula: str, x: Value, dim: int) -> tuple[Value, Value]:

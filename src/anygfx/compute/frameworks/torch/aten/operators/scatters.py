@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from anygfx.compute.frameworks.torch.aten.arguments import Operand, axis_of, computed_in, converted
+from anygfx.compute.frameworks.torch.aten.arguments import Operand, axis_of, computed_in, converted, with_axis
 from anygfx.compute.frameworks.torch.aten.operators.creation import fill_value
-from anygfx.compute.frameworks.torch.aten.operators.gathers import check_index_shape, checked_index, with_axis
+from anygfx.compute.frameworks.torch.aten.operators.gathers import check_index_shape, checked_index
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.scatters import accumulate, repeated, scatter_reduce
 from anygfx.compute.ops.expressions import graph, views

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from anygfx.compute.frameworks.torch.aten.arguments import axis_of, require_kinds
-from anygfx.compute.frameworks.torch.aten.operators.gathers import with_axis
+from anygfx.compute.frameworks.torch.aten.arguments import axis_of, require_kinds, with_axis
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.algorithms.sorting import sort, top_k
