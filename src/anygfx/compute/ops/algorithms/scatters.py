@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+from anygfx.compute.ops.algorithms.positions import ravelled
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import add, logical_and, multiply
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.groups import plan_accumulation
 from anygfx.compute.runtime.dtypes import INT64, DType
@@ -30,16 +30,6 @@ def accumulate(formula: str, base: Value, axis: int, labels: Value, values: Valu
 def repeated(shape: Shape, number: complex, dtype: DType) -> Value:
     """Like `graph.full`, but it takes the room of one element when a planner needs it in memory."""
     return views.broadcast_to(views.laid_out(graph.constant(number, dtype)), shape)
-
-
-def ravelled(indices: Sequence[Value], lengths: Shape) -> Value:
-    """The flat positions of coordinates, or -1 where any is out of range."""
-    flat = graph.cast(indices[0], INT64)
-    for index, length in zip(indices[1:], lengths[1:], strict=True):
-        index = graph.cast(index, INT64)
-        is_inside = logical_and(graph.pointwise("greater_equal", flat, 0), graph.in_range(index, length))
-        flat = graph.where(is_inside, add(multiply(flat, length), index), -1)
-    return flat
 
 
 def scatter_reduce(formula: str, base: Value, indices: Sequence[Value], values: Value) -> Value:

@@ -13,7 +13,7 @@ from anygfx.compute.ops.expressions.arithmetic import equal, minimum
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.runtime.dtypes import BOOL, INT64, UINT8
-from anygfx.compute.runtime.layout import Shape, dense, dense_strides
+from anygfx.compute.runtime.layout import dense
 
 _THREADS = 256
 _MOST_COMPARED = 128  # more candidates are sorted and searched
@@ -56,12 +56,3 @@ def repeated_positions(counts: Value, total: int) -> Value:
     Of a mask, these are the positions at which it is true.
     """
     return searchsorted(scan("add", views.flatten(counts), 0, INT64), graph.arange(total), right=True)
-
-
-def unravelled(positions: Value, shape: Shape) -> list[Value]:
-    """The coordinates of flat positions, which are not negative."""
-    coordinates = []
-    for axis, (length, stride) in enumerate(zip(shape, dense_strides(shape), strict=True)):
-        steps = positions if stride == 1 else graph.pointwise("truncated_divide", positions, stride)
-        coordinates.append(graph.pointwise("fmod", steps, length) if axis else steps)
-    return coordinates

@@ -10,6 +10,7 @@ from anygfx.compute.array.data_types import result_type
 from anygfx.compute.array.dispatch import require_values
 from anygfx.compute.ops.algorithms import searching
 from anygfx.compute.ops.algorithms.distinct import Runs, find_runs, firsts_and_lengths, run_numbers
+from anygfx.compute.ops.algorithms.positions import unravelled
 from anygfx.compute.ops.composite import composite, value_of
 from anygfx.compute.ops.compress import true_positions
 from anygfx.compute.ops.elementwise import functions as elementwise
@@ -30,12 +31,12 @@ def nonzero(x: Any, /, *, stream: Stream | None = None) -> tuple[Array, ...]:
     if not array.ndim:
         raise BadValue("x has no axes; expected at least one")
     positions = true_positions(reshaped(array, (array.size,), stream), stream)
-    return (positions,) if array.ndim == 1 else _unravelled(positions, array.shape, stream=stream)
+    return (positions,) if array.ndim == 1 else _coordinates(positions, array.shape, stream=stream)
 
 
 @fuse
-def _unravelled(positions: Array, shape: Shape) -> tuple[Array, ...]:
-    return tuple(map(Traced, searching.unravelled(value_of(positions), tuple(shape))))
+def _coordinates(positions: Array, shape: Shape) -> tuple[Array, ...]:
+    return tuple(map(Traced, unravelled(value_of(positions), tuple(shape))))
 
 
 @composite("x1", numbers=("x2", "sorter"))

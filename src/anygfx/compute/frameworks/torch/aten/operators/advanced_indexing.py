@@ -15,7 +15,8 @@ from anygfx.compute.frameworks.torch.aten.dispatch import replaying
 from anygfx.compute.frameworks.torch.aten.operators.gathers import checked_index
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
-from anygfx.compute.ops.algorithms.scatters import accumulate, ravelled
+from anygfx.compute.ops.algorithms.positions import ravelled
+from anygfx.compute.ops.algorithms.scatters import accumulate
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import add
 from anygfx.compute.ops.expressions.nodes import Value

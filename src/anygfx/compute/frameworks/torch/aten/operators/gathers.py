@@ -6,7 +6,7 @@ from typing import Any
 
 from anygfx.compute.frameworks.torch.aten.arguments import axis_of, with_axis
 from anygfx.compute.frameworks.torch.aten.registry import lowering
-from anygfx.compute.ops.algorithms.searching import unravelled
+from anygfx.compute.ops.algorithms.positions import unravelled
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT32, INT64

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds, wanted_only
 from anygfx.compute.frameworks.torch.aten.bands import index_type, read
 from anygfx.compute.frameworks.torch.aten.registry import lowering
-from anygfx.compute.ops.algorithms.scatters import accumulate, ravelled, repeated
+from anygfx.compute.ops.algorithms.positions import ravelled
+from anygfx.compute.ops.algorithms.scatters import accumulate, repeated
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import add, greater, less, logical_and, multiply, subtract
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where

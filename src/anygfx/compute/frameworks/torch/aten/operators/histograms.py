@@ -13,7 +13,8 @@ from torch import Tensor
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, require_kinds
 from anygfx.compute.frameworks.torch.aten.planned import planned
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering
-from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, ravelled, repeated
+from anygfx.compute.ops.algorithms.positions import ravelled
+from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, repeated
 from anygfx.compute.ops.algorithms.searching import searchsorted
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import (

@@ -11,8 +11,9 @@ from torch import Tensor
 from anygfx.compute.frameworks.torch.aten.arguments import check_broadcast
 from anygfx.compute.frameworks.torch.aten.planned import planned
 from anygfx.compute.frameworks.torch.aten.registry import kernel, lowering
+from anygfx.compute.ops.algorithms.positions import unravelled
 from anygfx.compute.ops.algorithms.scans import scan
-from anygfx.compute.ops.algorithms.searching import repeated_positions, unravelled
+from anygfx.compute.ops.algorithms.searching import repeated_positions
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import less, less_equal, logical_and, subtract
 from anygfx.compute.ops.expressions.nodes import Value

@@ -7,8 +7,9 @@ from typing import Any
 
 from anygfx.compute.frameworks.torch.aten.arguments import axis_of, computed_in, require_kinds
 from anygfx.compute.frameworks.torch.aten.registry import lowering
+from anygfx.compute.ops.algorithms.positions import ravelled
 from anygfx.compute.ops.algorithms.scans import scan
-from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, ravelled, repeated
+from anygfx.compute.ops.algorithms.scatters import accumulate, count_labels, repeated
 from anygfx.compute.ops.algorithms.searching import searchsorted
 from anygfx.compute.ops.expressions import graph, views
 from anygfx.compute.ops.expressions.arithmetic import (
