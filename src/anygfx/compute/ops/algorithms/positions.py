@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from anygfx.compute.ops.expressions import graph
-from anygfx.compute.ops.expressions.arithmetic import add, logical_and, multiply
+from anygfx.compute.ops.expressions.arithmetic import add, greater_equal, logical_and, multiply
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64
 from anygfx.compute.runtime.layout import Shape, dense_strides
@@ -16,7 +16,7 @@ def ravelled(indices: Sequence[Value], lengths: Shape) -> Value:
     flat = graph.cast(indices[0], INT64)
     for index, length in zip(indices[1:], lengths[1:], strict=True):
         index = graph.cast(index, INT64)
-        is_inside = logical_and(graph.pointwise("greater_equal", flat, 0), graph.in_range(index, length))
+        is_inside = logical_and(greater_equal(flat, 0), graph.in_range(index, length))
         flat = graph.where(is_inside, add(multiply(flat, length), index), -1)
     return flat
 

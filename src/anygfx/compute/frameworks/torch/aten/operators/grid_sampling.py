@@ -16,7 +16,15 @@ from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.positions import ravelled
 from anygfx.compute.ops.algorithms.scatters import accumulate, repeated
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import add, greater, less, logical_and, multiply, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    add,
+    equal,
+    greater,
+    less,
+    logical_and,
+    multiply,
+    subtract,
+)
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where
 from anygfx.compute.ops.expressions.nodes import Value
 
@@ -68,7 +76,7 @@ def _taps(normalized: Value, length: int, axis: int, mode: int, padding: int, al
     def coefficient(place: int) -> Value:
         chosen = graph.constant(polynomials[0][place], at.dtype)
         for number, polynomial in enumerate(polynomials[1:], start=1):
-            chosen = where(pointwise("equal", tap, number), polynomial[place], chosen)
+            chosen = where(equal(tap, number), polynomial[place], chosen)
         return chosen
 
     fraction, weights, derivatives = subtract(at, before), coefficient(0), graph.constant(0, at.dtype)

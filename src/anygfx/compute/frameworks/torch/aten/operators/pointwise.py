@@ -15,7 +15,19 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     result_type,
 )
 from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
-from anygfx.compute.ops.expressions.arithmetic import add, divide, equal, less, multiply, square, subtract
+from anygfx.compute.ops.expressions.arithmetic import (
+    add,
+    divide,
+    equal,
+    greater_equal,
+    less,
+    logical_or,
+    maximum,
+    multiply,
+    negative,
+    square,
+    subtract,
+)
 from anygfx.compute.ops.expressions.graph import cast, pointwise, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import BOOL, INT32, DType, is_integer, real_part
@@ -187,7 +199,7 @@ def _pow(base: Operand, exponent: Operand) -> Value:
     if dtype.kind != "i":
         return power
     # A negative power of an integer is 0, unless the base is 1 or -1.
-    return where(pointwise("logical_or", equal(_abs(x), 1), pointwise("greater_equal", y, 0)), power, 0)
+    return where(logical_or(equal(_abs(x), 1), greater_equal(y, 0)), power, 0)
 
 
 def _real_formula_or(name: str, of_complex: Callable[[Value], Value]) -> None:
@@ -198,7 +210,7 @@ def _real_formula_or(name: str, of_complex: Callable[[Value], Value]) -> None:
 
 _real_formula_or("exp2", lambda z: pointwise("exp", multiply(z, math.log(2))))
 _real_formula_or("rsqrt", lambda z: divide(1, pointwise("sqrt", z)))
-_real_formula_or("sigmoid", lambda z: divide(1, add(pointwise("exp", pointwise("negative", z)), 1)))
+_real_formula_or("sigmoid", lambda z: divide(1, add(pointwise("exp", negative(z)), 1)))
 
 
 @lowering("abs", checks_arguments=True)
@@ -263,7 +275,7 @@ def _clamp(x: Value, least: Operand | None = None, most: Operand | None = None) 
 @lowering("relu", checks_arguments=True)
 def _relu(x: Value) -> Value:
     require_kinds("relu", x.dtype, "if")
-    return pointwise("maximum", x, 0)
+    return maximum(x, 0)
 
 
 def to_precision_of(formula: str, dtype: DType) -> str:

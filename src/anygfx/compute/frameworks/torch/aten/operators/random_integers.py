@@ -23,8 +23,10 @@ from anygfx.compute.ops.expressions.arithmetic import (
     add,
     divide,
     greater_equal,
+    less,
     logical_and,
     multiply,
+    not_equal,
 )
 from anygfx.compute.ops.expressions.graph import cast, pointwise
 from anygfx.compute.ops.expressions.nodes import Value
@@ -53,7 +55,7 @@ def _random_between(x: Value, low: int, high: int | None, **_: Any) -> Value:
     drawn = cast(cast(add(steps, low), INT64), x.dtype)
     if low >= whole.start and high <= whole.stop:
         return drawn
-    return graph.where(pointwise("less", drawn, high), drawn, low)  # rounding can reach the upper end
+    return graph.where(less(drawn, high), drawn, low)  # rounding can reach the upper end
 
 
 @lowering("random_", "random_.to", "random", "random.to", checks_arguments=True)
@@ -74,11 +76,11 @@ def _checked_weights(weights: Value) -> Value:
     weights = cast(weights, computed_in(weights.dtype))
     least, most = (graph.reduce(formula, weights, [weights.ndim - 1]) for formula in ("minimum", "maximum"))
     are_numbers = graph.checked(
-        logical_and(greater_equal(least, 0), pointwise("less", most, math.inf)),
+        logical_and(greater_equal(least, 0), less(most, math.inf)),
         "probability tensor contains either `inf`, `nan` or element < 0.",
     )
     has_mass = graph.checked(
-        pointwise("not_equal", most, 0), "invalid multinomial distribution (sum of probabilities <= 0)."
+        not_equal(most, 0), "invalid multinomial distribution (sum of probabilities <= 0)."
     )
     return graph.where(logical_and(are_numbers, has_mass), divide(weights, most), 1)
 

@@ -14,6 +14,7 @@ from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decomp
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.frameworks.torch.device.dtypes import numpy_dtype
 from anygfx.compute.ops.expressions import graph, views
+from anygfx.compute.ops.expressions.arithmetic import negative
 from anygfx.compute.ops.expressions.nodes import Reinterpreted, Value
 from anygfx.compute.runtime.dtypes import real_part
 from anygfx.compute.runtime.layout import Layout
@@ -136,7 +137,7 @@ def _conj(x: Value) -> Value:
 
 @lowering("_neg_view", checks_arguments=True)
 def _neg_view(x: Value) -> Value:
-    return graph.pointwise("negative", x)
+    return negative(x)
 
 
 @lowering("flip", checks_arguments=True)
