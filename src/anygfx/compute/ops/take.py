@@ -196,9 +196,7 @@ def _taken(x: Value, indices: Value, axis: int, mode: str) -> Value:
 def _taken_along_axis(x: Value, indices: Value, axis: int) -> Value:
     _shape_along_axis(x, indices, axis)
     index = index_in_range(indices, x.shape[axis], "raise")
-    return graph.gather(
-        x, [index if other == axis else graph.coordinate(x.shape, other) for other in range(x.ndim)]
-    )
+    return graph.gather(x, graph.along_axis(x.shape, axis, index))
 
 
 def _shape_along_axis(x: Tensor | Value, indices: Tensor | Value, axis: int) -> Shape:

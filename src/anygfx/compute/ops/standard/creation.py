@@ -14,6 +14,7 @@ from anygfx.compute.ops.elementwise.functions import floor, where
 from anygfx.compute.ops.expressions import arithmetic, graph
 from anygfx.compute.ops.fusing import fuse
 from anygfx.compute.ops.operands import inspectable, numbered, on_common_device
+from anygfx.compute.ops.standard.views import require_matrices
 from anygfx.compute.ops.tracing import Traced
 from anygfx.compute.runtime.dtypes import COMPLEX128, FLOAT64, INT64, is_integer
 from anygfx.compute.runtime.layout import Shape, as_integer, checked_shape
@@ -146,8 +147,7 @@ def triu(x: Any, /, *, k: int = 0) -> Array:
 
 def _diagonal_numbers(x: Array) -> Array:
     """Each element's column minus its row."""
-    if x.ndim < 2:
-        raise BadValue(f"x has shape {x.shape}; expected at least 2 axes")
+    require_matrices(x)
     rows, columns = (Traced(graph.coordinate(x.shape[-2:], axis)) for axis in (0, 1))
     return columns - rows
 

@@ -19,7 +19,7 @@ from anygfx.compute.ops.reduce.functions import Axes
 from anygfx.compute.ops.standard.creation import eye
 from anygfx.compute.ops.standard.manipulation import stack
 from anygfx.compute.ops.standard.statistics import count_nonzero, floating, squared_magnitude
-from anygfx.compute.ops.standard.views import moveaxis
+from anygfx.compute.ops.standard.views import moveaxis, require_matrices
 from anygfx.compute.ops.tracing import Traced
 from anygfx.compute.runtime.dtypes import real_part, widened
 from anygfx.compute.runtime.layout import as_integer, as_integers
@@ -94,7 +94,7 @@ def tensordot(x1: Any, x2: Any, /, *, axes: int | Sequence[Any] = 2) -> Array:
 @composite("x")
 def diagonal(x: Any, /, *, offset: int = 0) -> Array:
     """A copy of each matrix's diagonal that is `offset` above the main one."""
-    _require_matrices(x)
+    require_matrices(x)
     return Traced(views.diagonal(value_of(x), x.ndim - 2, x.ndim - 1, as_integer("offset", offset)))
 
 
@@ -107,7 +107,7 @@ def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
 @composite("x")
 def matrix_power(x: Any, n: int, /) -> Array:
     """Each square matrix, multiplied by itself to the power `n`, which is not negative."""
-    _require_matrices(x)
+    require_matrices(x)
     if x.shape[-1] != x.shape[-2]:
         raise BadValue(f"x has shape {x.shape}; expected square matrices")
     if (n := as_integer("n", n)) < 0:
@@ -141,7 +141,7 @@ def vector_norm(x: Any, /, *, axis: Axes = None, keepdims: bool = False, ord: fl
 @composite("x")
 def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") -> Array:
     """Each matrix's Frobenius norm, or its greatest or least sum of a column (1, -1) or a row (inf, -inf)."""
-    _require_matrices(x)
+    require_matrices(x)
     if ord == "fro":
         return vector_norm(x, axis=(-2, -1), keepdims=keepdims)
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
@@ -150,8 +150,3 @@ def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: float | str = "fro") 
         )
     sums = vector_norm(x, axis=-2 if abs(ord) == 1 else -1, keepdims=True, ord=1)
     return vector_norm(sums, axis=(-2, -1), keepdims=keepdims, ord=math.copysign(math.inf, ord))
-
-
-def _require_matrices(x: Array) -> None:
-    if x.ndim < 2:
-        raise BadValue(f"x has shape {x.shape}; expected at least 2 axes")

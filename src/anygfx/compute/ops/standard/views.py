@@ -104,3 +104,8 @@ def axes_of(x: Array, axis: Axes) -> Shape:
 
 def part_along(x: Array, axis: int, part: slice) -> Array:
     return x[(*[_ALL] * axis, part)]
+
+
+def require_matrices(x: Array) -> None:
+    if x.ndim < 2:
+        raise BadValue(f"x has shape {x.shape}; expected at least 2 axes")
