@@ -23,10 +23,7 @@ from anygfx.compute.frameworks.torch.aten.tracer import (
     flattened,
     functional_options,
 )
-from anygfx.compute.frameworks.torch.device.internals import untraced
-from anygfx.compute.frameworks.torch.device.library import implement
-
-_ALL_OPERATORS = torch.library.Library("_", "IMPL")
+from anygfx.compute.frameworks.torch.device.library import implement, implement_fallback
 
 
 class _Running(threading.local):
@@ -51,7 +48,7 @@ def register() -> None:
     ops = {op for op in named if op is not None and not op.is_view}
     for op in ops | {in_place for op in ops if (in_place := registry.in_place_of(op))}:
         implement(name_of(op), kernel_for(op))
-    _ALL_OPERATORS.fallback(untraced(_fallback), "PrivateUse1")
+    implement_fallback(_fallback)
 
 
 def _fallback(op: Overload, /, *args: Any, **kwargs: Any) -> Any:

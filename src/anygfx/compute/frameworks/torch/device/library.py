@@ -28,6 +28,11 @@ def implements(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+def implement_fallback(kernel: Callable[..., Any]) -> None:
+    """Registers the kernel of each operator that has none on the device. It takes the operator first."""
+    _ALL_OPERATORS.fallback(untraced(kernel), "PrivateUse1")
+
+
 def fall_through_by_default(key: str) -> None:
     _ALL_OPERATORS.fallback(torch.library.fallthrough_kernel, key)
 
