@@ -106,12 +106,12 @@ def flip(value: Value, axes: Sequence[int]) -> Value:
     return value
 
 
-def windows(value: Value, axis: int, length: int, step: int = 1, dilation: int = 1) -> Value:
+def windows(value: Value, axis: int, length: int, step: int) -> Value:
     """`axis` counts the sliding windows that fit, and a new last axis runs through each."""
-    count = (value.shape[axis] - (length - 1) * dilation - 1) // step + 1
+    count = (value.shape[axis] - length) // step + 1
 
     def restride(strides: Shape) -> tuple[Shape, int]:
-        return (*_replaced(strides, axis, strides[axis] * step), strides[axis] * dilation), 0
+        return (*_replaced(strides, axis, strides[axis] * step), strides[axis]), 0
 
     return View(value, (*_replaced(value.shape, axis, count), length), restride)
 

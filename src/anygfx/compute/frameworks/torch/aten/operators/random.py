@@ -39,21 +39,21 @@ from anygfx.compute.runtime.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, UINT6
 _LEAST_HALF = 2.0**-24
 
 
-def words_like(like: Value) -> Value:
+def _words_like(like: Value) -> Value:
     """They are numbered in the order of the value's memory, so that a thread's run is one block of Philox."""
     return random_words(like.shape, packed_like(like).strides)
 
 
 def long_words_like(like: Value) -> Value:
-    high, low = (cast(words_like(like), UINT64) for _ in range(2))
+    high, low = (cast(_words_like(like), UINT64) for _ in range(2))
     return pointwise("bitwise_or", pointwise("left_shift", high, 32), low)
 
 
-def unit_uniform(like: Value, dtype: DType = FLOAT32) -> Value:
+def _unit_uniform(like: Value, dtype: DType) -> Value:
     """In [0, 1), with every bit of a float32 or float64 random."""
 
     def fraction(bits: int) -> Value:
-        return multiply(cast(pointwise("right_shift", words_like(like), 32 - bits), dtype), 2.0**-bits)
+        return multiply(cast(pointwise("right_shift", _words_like(like), 32 - bits), dtype), 2.0**-bits)
 
     return add(fraction(27), multiply(fraction(26), 2.0**-27)) if dtype == FLOAT64 else fraction(24)
 
@@ -61,22 +61,22 @@ def unit_uniform(like: Value, dtype: DType = FLOAT32) -> Value:
 def standard_exponential(like: Value, dtype: DType) -> Value:
     """Never 0. Small values keep all of a word's resolution, since a minimum of many depends on them."""
     if dtype == FLOAT64:
-        uniform = add(unit_uniform(like, dtype), 2.0**-55)
+        uniform = add(_unit_uniform(like, dtype), 2.0**-55)
     else:
-        uniform = minimum(multiply(add(cast(words_like(like), dtype), 0.5), 2.0**-32), 1 - 2.0**-24)
+        uniform = minimum(multiply(add(cast(_words_like(like), dtype), 0.5), 2.0**-32), 1 - 2.0**-24)
     return negative(pointwise("log1p", negative(uniform)))
 
 
-def standard_normal(like: Value, dtype: DType) -> Value:
+def _standard_normal(like: Value, dtype: DType) -> Value:
     """By Box and Muller's transform."""
-    radius = pointwise("sqrt", multiply(pointwise("log", subtract(1, unit_uniform(like, dtype))), -2))
-    return multiply(radius, pointwise("cos", multiply(unit_uniform(like, dtype), 2 * math.pi)))
+    radius = pointwise("sqrt", multiply(pointwise("log", subtract(1, _unit_uniform(like, dtype))), -2))
+    return multiply(radius, pointwise("cos", multiply(_unit_uniform(like, dtype), 2 * math.pi)))
 
 
-def coin(like: Value, probability: float) -> Value:
+def _coin(like: Value, probability: float) -> Value:
     if not 0 <= probability <= 1:
         raise RuntimeError(f"expected a probability in [0, 1], but got p={probability}")
-    return less(words_like(like), int(probability * 2**32)) if probability < 1 else full(like.shape, 1, BOOL)
+    return less(_words_like(like), int(probability * 2**32)) if probability < 1 else full(like.shape, 1, BOOL)
 
 
 def _by_parts(x: Value, draw: Callable[[DType], Value]) -> Value:
@@ -86,7 +86,7 @@ def _by_parts(x: Value, draw: Callable[[DType], Value]) -> Value:
 
 
 def _uniform_between(like: Value, low: float, high: float, dtype: DType) -> Value:
-    values = cast(add(multiply(unit_uniform(like, computed_in(dtype)), high - low), low), dtype)
+    values = cast(add(multiply(_unit_uniform(like, computed_in(dtype)), high - low), low), dtype)
     return where(less(values, high), values, low)  # rounding can reach the upper end
 
 
@@ -105,7 +105,7 @@ def _normal(x: Value, mean: float = 0, deviation: float = 1, **_: Any) -> Value:
         raise RuntimeError(f"normal expects std >= 0.0, but found std {deviation}")
     scale = deviation * math.sqrt(0.5) if x.dtype.kind == "c" else deviation
     return _by_parts(
-        x, lambda dtype: cast(add(multiply(standard_normal(x, computed_in(dtype)), scale), mean), dtype)
+        x, lambda dtype: cast(add(multiply(_standard_normal(x, computed_in(dtype)), scale), mean), dtype)
     )
 
 
@@ -129,11 +129,11 @@ def _normal_of_tensors(mean: Operand, deviation: Operand = 1, **_: Any) -> Value
 @lowering("bernoulli_.float", "bernoulli_.Tensor", "bernoulli.p", "bernoulli.Tensor", checks_arguments=True)
 def _bernoulli(x: Value, p: Value | float = 0.5, **_: Any) -> Value:
     if not isinstance(p, Value):
-        return cast(coin(x, p), x.dtype)
+        return cast(_coin(x, p), x.dtype)
     require_kinds("bernoulli", p.dtype, "f")
     is_valid = checked(logical_and(greater_equal(p, 0), less_equal(p, 1)), "Expected p_in >= 0 && p_in <= 1.")
     chances = broadcast_to(where(is_valid, p, 0), x.shape)
-    return cast(less(unit_uniform(x, computed_in(p.dtype)), chances), x.dtype)
+    return cast(less(_unit_uniform(x, computed_in(p.dtype)), chances), x.dtype)
 
 
 @lowering("bernoulli", checks_arguments=True)
@@ -146,7 +146,7 @@ def _cauchy(x: Value, median: float = 0, scale: float = 1, **_: Any) -> Value:
     require_kinds("cauchy_", x.dtype, "f")
     if not scale > 0:
         raise RuntimeError(f"cauchy_ expects sigma > 0.0, but found sigma={scale}")
-    angles = multiply(unit_uniform(x, computed_in(x.dtype)), math.pi)
+    angles = multiply(_unit_uniform(x, computed_in(x.dtype)), math.pi)
     return cast(add(multiply(pointwise("tan", angles), scale), median), x.dtype)
 
 
@@ -180,7 +180,7 @@ def _exponential(x: Value, rate: float = 1, **_: Any) -> Value:
 @lowering("native_dropout", checks_arguments=True)
 def _dropout(x: Value, p: float, train: bool | None) -> tuple[Value, Value]:
     p = 0 if train is False else p
-    kept = coin(x, 1 - p)
+    kept = _coin(x, 1 - p)
     return multiply(multiply(cast(kept, x.dtype), x), 1 / (1 - p) if p < 1 else 0), kept
 
 
