@@ -23,7 +23,7 @@ from anygfx.compute.ops.gemm.tiles import WARPGROUP_ROWS, Tile, Tiling, default_
 from anygfx.compute.ops.opinfo import suites
 from anygfx.compute.ops.plan import Tensor
 from anygfx.compute.ops.program import MODULES
-from anygfx.compute.ops.reduce.functions import POSITION, REDUCE, REDUCED
+from anygfx.compute.ops.reduce.functions import PLAIN_REDUCE, POSITION, REDUCE
 from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.dtypes import FLOAT32, as_dtype
@@ -161,7 +161,7 @@ def test_no_workspace_passes_the_largest_operand_or_64_mb():
             (MATMUL, [dense((m, k), FLOAT32), dense((k, n), FLOAT32), None], [None]),
             (REDUCE, [x, None], ["max", (0, 2), False, None, True, False, False, False]),
             (REDUCE, [x, None], ["add", (1,), False, None, False, False, False, False]),
-            (REDUCED, [x, None], ["add", (1,), False, None]),
+            (PLAIN_REDUCE, [x, None], ["add", (1,), False, None]),
             (POSITION, [x, None], ["max", (0, 2), False]),
             (TRAIN, [x, *[None] * 5], [True, "spatial", 1, True]),
             (TRAIN_BACKWARD, [x, x, *[None] * 4], [True, "spatial", 1]),

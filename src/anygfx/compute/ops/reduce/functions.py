@@ -152,7 +152,7 @@ def _reduce(
     x: Any, name: str, axis: Axes, keepdims: bool, dtype: Any, out: Any, stream: Stream | None
 ) -> Array:
     options = (name, _axes(axis), bool(keepdims), None if dtype is None else as_dtype("dtype", dtype))
-    return REDUCED((x, out), (), options, stream)[0]
+    return PLAIN_REDUCE((x, out), (), options, stream)[0]
 
 
 def _axes(axis: Axes) -> Shape | None:
@@ -169,10 +169,10 @@ def _plan(
     axis: Shape | None,
     keepdims: bool,
     dtype: DType | None,
-    wants_indices: bool,
-    ignore_nan: bool,
-    has_alpha: bool,
-    has_beta: bool,
+    wants_indices: bool = False,
+    ignore_nan: bool = False,
+    has_alpha: bool = False,
+    has_beta: bool = False,
 ) -> tuple[Tensor, ...]:
     operation, axes = OPERATIONS[name], reduced_axes(name, x.shape, axis)
     if wants_indices and not operation.selects:
@@ -206,11 +206,10 @@ def _plan(
     return tuple(result for result in (values, indices) if result)
 
 
-def _plan_reduced(plan: Plan, x: Tensor, out: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
+def _plan_plain(plan: Plan, x: Tensor, out: Tensor | None, *options: Any) -> tuple[Tensor, ...]:
     """The hand-written kernel is built for its shape, which on a large array is worth the compiling."""
     if x.layout.size >= _LEAST_FOR_OWN_KERNEL:
-        name, axis, keepdims, dtype = options
-        return _plan(plan, x, out, 1.0, 0.0, name, axis, keepdims, dtype, False, False, False, False)
+        return _plan(plan, x, out, 1.0, 0.0, *options)
     return Operation.of(reduced, "x").planner(plan, x, out, *options)
 
 
@@ -235,7 +234,7 @@ def _with_all_axes(x: Tensor, axes: Shape, keepdims: bool, result: Tensor | None
 
 
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)
-REDUCED = Operation(_plan_reduced, ("x", "out"), required=1, expression=reduced)
+PLAIN_REDUCE = Operation(_plan_plain, ("x", "out"), required=1, expression=reduced)
 POSITION = Operation(_plan_position, ("x", "out"), required=1, expression=position_of_extreme)
 
 
