@@ -63,9 +63,8 @@ def _lengths_and_axes(a: Array, s: Integers, axes: Integers) -> tuple[Shape, Sha
     lengths = (-1,) * len(axes) if given is None else given
     if not axes or len(lengths) != len(axes):
         raise BadValue(f"s is {s} and axes is {axes}; expected at least one axis, and a length for each")
-    return tuple(
-        a.shape[axis] if length == -1 else length for length, axis in zip(lengths, axes, strict=True)
-    ), axes
+    pairs = zip(lengths, axes, strict=True)
+    return tuple(a.shape[axis] if length == -1 else length for length, axis in pairs), axes
 
 
 @composite("a")

@@ -55,9 +55,8 @@ def _empty_laid_out_like(operand: Tensor, size: int) -> Tensor:
 
 def _fake_forward(query: Tensor, key: Tensor, value: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
     sum_type = torch.promote_types(query.dtype, torch.float32)
-    return _empty_laid_out_like(query, value.shape[-1]), query.new_empty(
-        (*query.shape[:-1], 2), dtype=sum_type
-    )
+    out = _empty_laid_out_like(query, value.shape[-1])
+    return out, query.new_empty((*query.shape[:-1], 2), dtype=sum_type)
 
 
 def _fake_backward(*arguments: Any) -> list[Tensor]:

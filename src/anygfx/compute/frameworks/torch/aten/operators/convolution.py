@@ -67,7 +67,9 @@ def _geometry(
         raise RuntimeError(
             f"{given}, expected weight to be divisible by groups at dimension 0, and not empty"
         )
-    inputs, outputs = (weight.shape[1] * groups, weight.shape[0])[:: -1 if transposed else 1]
+    inputs, outputs = weight.shape[1] * groups, weight.shape[0]
+    if transposed:
+        inputs, outputs = outputs, inputs
     if x.shape[1] != inputs:
         raise RuntimeError(
             f"{given}, expected input{list(x.shape)} to have {inputs} channels, but got {x.shape[1]} "

@@ -7,22 +7,12 @@ from typing import Any
 
 import torch
 
-from anygfx.compute.frameworks.torch.aten.arguments import (
-    Sizes,
-    computed_in,
-)
-from anygfx.compute.frameworks.torch.aten.bands import (
-    read,
-)
+from anygfx.compute.frameworks.torch.aten.arguments import Sizes, computed_in
+from anygfx.compute.frameworks.torch.aten.bands import read
 from anygfx.compute.frameworks.torch.aten.operators.pooling import maximum_and_index
 from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import (
-    add,
-    equal,
-    multiply,
-    subtract,
-)
+from anygfx.compute.ops.expressions.arithmetic import add, equal, multiply, subtract
 from anygfx.compute.ops.expressions.graph import cast, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64

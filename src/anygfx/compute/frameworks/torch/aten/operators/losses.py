@@ -63,9 +63,8 @@ def _nll_loss(
     if reduction == NONE and x.ndim > 1:
         return views.laid_out(cast(losses, x.dtype)), graph.constant(0, x.dtype)
     total, total_weight = (reduce("add", terms, axes, keepdims=False) for terms in (losses, targets.weights))
-    return cast(divide(total, total_weight) if reduction == MEAN else total, x.dtype), cast(
-        total_weight, x.dtype
-    )
+    loss = divide(total, total_weight) if reduction == MEAN else total
+    return cast(loss, x.dtype), cast(total_weight, x.dtype)
 
 
 @lowering("nll_loss_backward", "nll_loss2d_backward", checks_arguments=True)

@@ -294,6 +294,7 @@ def _gelu(x: Value, *, approximate: str = "none") -> Value:
     require_kinds("gelu", x.dtype, "f")
     if approximate == "tanh":
         # (1 + tanh(u)) / 2 is sigmoid(2u), which loses nothing to cancellation.
+        # Here u is sqrt(2 / pi) * (x + 0.044715 * x**3).
         doubled = multiply(x, add(multiply(square(x), 0.07135481627260025), 1.5957691216057308))
         return multiply(x, pointwise(to_precision_of("sigmoid", x.dtype), doubled))
     if approximate != "none":

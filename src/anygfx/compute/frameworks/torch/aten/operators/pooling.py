@@ -27,15 +27,7 @@ from anygfx.compute.frameworks.torch.aten.bands import (
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.aten.tracer import table
 from anygfx.compute.ops.expressions import graph, views
-from anygfx.compute.ops.expressions.arithmetic import (
-    add,
-    divide,
-    equal,
-    less,
-    logical_or,
-    multiply,
-    negative,
-)
+from anygfx.compute.ops.expressions.arithmetic import add, divide, equal, less, logical_or, multiply, negative
 from anygfx.compute.ops.expressions.graph import cast, pointwise, reduce, where
 from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import INT64, is_integer

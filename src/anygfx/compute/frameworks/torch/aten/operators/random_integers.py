@@ -9,10 +9,7 @@ import numpy as np
 import torch
 
 from anygfx.compute.frameworks.torch.aten.arguments import computed_in, dtype_or, require_kinds
-from anygfx.compute.frameworks.torch.aten.operators.random import (
-    long_words_like,
-    standard_exponential,
-)
+from anygfx.compute.frameworks.torch.aten.operators.random import long_words_like, standard_exponential
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.algorithms.scans import scan

@@ -79,9 +79,8 @@ def _var_mean(
     require_kinds("var", x.dtype, "fc")
     axes = axes_of(dims, x.ndim)
     centre, variance = mean_and_variance(x, axes, 1 if correction is None else correction)
-    return _shaped(cast(variance, real_part(x.dtype)), axes, keepdim), _shaped(
-        cast(centre, x.dtype), axes, keepdim
-    )
+    variance = _shaped(cast(variance, real_part(x.dtype)), axes, keepdim)
+    return variance, _shaped(cast(centre, x.dtype), axes, keepdim)
 
 
 @lowering("var.correction", checks_arguments=True)

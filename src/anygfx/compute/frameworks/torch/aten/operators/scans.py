@@ -6,12 +6,7 @@ from functools import partial
 
 import torch
 
-from anygfx.compute.frameworks.torch.aten.arguments import (
-    axis_of,
-    require_kinds,
-    total_type,
-    with_axis,
-)
+from anygfx.compute.frameworks.torch.aten.arguments import axis_of, require_kinds, total_type, with_axis
 from anygfx.compute.frameworks.torch.aten.registry import lowering
 from anygfx.compute.ops.algorithms.scans import scan
 from anygfx.compute.ops.expressions import graph, views
