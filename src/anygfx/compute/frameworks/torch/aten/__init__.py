@@ -1,5 +1,11 @@
 """ATen's operators on the device.
 
-A few have *lowerings* to the expression compiler, in `operators`. The rest are traced through PyTorch's own
-decompositions down to those, so each operator becomes one fused plan, which is kept and replayed.
+A few have *lowerings* to the expression compiler. The rest are traced through PyTorch's own decompositions
+down to those, so each operator becomes one fused plan, which is kept and replayed.
+
+- `operators` has the operators, by subject. They enter `registry`, and `dispatch` hands them to PyTorch.
+- `tracer` runs them on `traced` tensors, and `replay` keeps and runs the plans.
+- `arguments`, `bands`, `planned` and `storage_types` are helpers for writing operators.
+- `flash_attention` and `quantized_linear` are operators that ATen lacks, defined through `own_operators`.
+- `missing` deals with a call that nothing here provides.
 """
