@@ -38,23 +38,19 @@ _MOST_STEPS_PUT_OFF = 8  # a call that waits for its epilogue keeps its operands
 
 
 def plan_values(
-    plan: Plan,
-    results: Sequence[Value],
-    updates: Sequence[tuple[Tensor, Value]] = (),
-    may_alias: bool = False,
+    plan: Plan, results: Sequence[Value], updates: Sequence[tuple[Tensor, Value]] = ()
 ) -> list[Tensor]:
     """Computes `results` into new dense arrays, and writes each update's value, of its shape, to its tensor.
 
-    An updated tensor may be an input too, but must not overlap any other. With `may_alias`, a result may be
-    a view of an input or of another result.
+    An updated tensor may be an input too, but must not overlap any other.
     """
     updates = [(tensor, cast(value, tensor.dtype)) for tensor, value in updates]
     schedule = _Schedule(plan, results, updates)
-    accesses = [schedule.result(value, may_alias) for value in results]
+    accesses = [schedule.result(value) for value in results]
     schedule.update(updates)
     schedule.emit()
     return [
-        tensor_at(access, value.shape) if may_alias else access.source.tensor.viewed(packed_like(value))
+        access.source.tensor.viewed(packed_like(value))
         for access, value in zip(accesses, results, strict=True)
     ]
 
@@ -90,12 +86,11 @@ class _Schedule:
             else:
                 self._terms[node] = self._term_of(node)
 
-    def result(self, value: Value, may_alias: bool) -> Access:
-        access = self._memory_of(value) if may_alias else self._terms[value].detail
-        if not may_alias:
-            layout = packed_like(value)
-            if not (self._fills_own_allocation(access, layout) and access.source not in self._returned):
-                access = self._stored(self._terms[value], layout).detail
+    def result(self, value: Value) -> Access:
+        access: Access = self._terms[value].detail
+        layout = packed_like(value)
+        if not self._fills_own_allocation(access, layout) or access.source in self._returned:
+            access = self._stored(self._terms[value], layout).detail
         access.source.is_needed = True
         self._returned.add(access.source)
         return access

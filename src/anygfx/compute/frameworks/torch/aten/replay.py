@@ -39,7 +39,9 @@ _PLAIN_TYPES = frozenset({type(None), str, torch.dtype, torch.device, torch.layo
 _UNTRACEABLE = "untraceable"
 _MOST_LAUNCHES_OF_A_SHORT_PLAN = 4  # which takes all its memory at once
 
-_replays: PlanCache[Replay | str] = PlanCache(most_plans=16384)
+_replays: PlanCache[Replay | str] = PlanCache(
+    most_plans=16384, bytes_of=lambda replay: 0 if isinstance(replay, str) else replay.table_bytes
+)
 on_switch(_replays.clear)
 
 
@@ -198,6 +200,7 @@ class Replay:
         self._is_single = callable(self._makers)
         is_long = sum(bool(launch.workgroups) for launch in plan.launches) > _MOST_LAUNCHES_OF_A_SHORT_PLAN
         self._program = LongProgram(device, plan, kept, owned) if is_long else Program(device, plan)
+        self.table_bytes = self._program.table_bytes
         self._stream, self.draws = device.default_stream, tracer.draws
         written = {tensor.slot for tensor, _ in updates}
         # For each argument in memory: its slot, its length in bytes, and whether it is written.
