@@ -193,3 +193,13 @@ def test_what_cannot_be_written_or_kept_is_refused(gpu):
     anygfx.fuse(kept.append)(x)
     with pytest.raises(TypeError, match="used afterwards"):
         kept[0] + 1
+
+
+def test_the_maximum_of_halves_is_found_among_their_stored_copies(gpu):
+    @anygfx.fuse
+    def function(x):
+        squares = x * x
+        return squares, anygfx.argmax(squares)
+
+    x = normal(100_000, dtype=np.float16)  # long enough for the search to take a second kernel
+    assert function(anygfx.asarray(x, gpu))[1].numpy() == (x * x).argmax()

@@ -6,7 +6,15 @@ import math
 from typing import NamedTuple
 
 from anygfx.compute.ops.axes import kept_shape
-from anygfx.compute.ops.expressions.terms import Access, Allocation, Term, leaf, restrided, with_leaves
+from anygfx.compute.ops.expressions.terms import (
+    Access,
+    Allocation,
+    Term,
+    as_stored,
+    leaf,
+    restrided,
+    with_leaves,
+)
 from anygfx.compute.runtime.dtypes import BOOL
 from anygfx.compute.runtime.layout import Layout, Shape
 
@@ -102,7 +110,8 @@ class Group:
                 is_partial = earlier.term.formula == "reduce" and self.split and self.split.parts > 1
                 if access != earlier.target.detail or is_partial:
                     return None
-                forwarded[access] = earlier.term
+                # Other kernels may load the same element, and all must agree on it.
+                forwarded[access] = as_stored(earlier.term, access.dtype)
         term = with_leaves(store.term, lambda access: forwarded.get(access) or leaf(access), {})
         group = Group(self.shape, [*self.stores, Store(term, store.target)], self.split or split)
         reads, reductions = group.reads, {made.term for made in group.stores if made.term.formula == "reduce"}

@@ -1,7 +1,7 @@
 """The functions that build an expression graph. They know no library's type rules: callers cast first.
 
-Arithmetic on 16-bit floats happens in float32, and is rounded only by a cast or a store. So such values
-and float32 values may be mixed in one formula.
+Arithmetic on 16-bit floats happens in float32, and is rounded only by a cast, a store, or a test whose
+operands are all of that type. So such values and float32 values may be mixed in one formula.
 """
 
 from __future__ import annotations

@@ -18,6 +18,7 @@ from anygfx.compute.ops.expressions.terms import (
     Access,
     Allocation,
     Term,
+    as_stored,
     leaf,
     normalised,
     restrided,
@@ -26,6 +27,7 @@ from anygfx.compute.ops.expressions.terms import (
     with_leaves,
 )
 from anygfx.compute.ops.plan import Plan, Tensor
+from anygfx.compute.runtime.dtypes import BOOL
 from anygfx.compute.runtime.layout import Layout, Shape, dense
 
 # A term is computed again by each of its users only up to this cost.
@@ -170,9 +172,7 @@ class _Schedule:
         if not node.size:
             return leaf(whole(Allocation(packed_like(node))))
         if isinstance(node, nodes.Pointwise):
-            operands = tuple([self._terms[operand] for operand in node.operands])
-            term = operands[0] if node.formula == "copy" else Term(node.formula, node.dtype, operands)
-            return self._stored_if_worthwhile(node, term)
+            return self._stored_if_worthwhile(node, self._applied(node))
         if isinstance(node, nodes.View):
             return self._viewed(node)
         if isinstance(node, nodes.Constant):
@@ -208,6 +208,15 @@ class _Schedule:
             return self._stored(term, node.layout)
         return term
 
+    def _applied(self, node: nodes.Pointwise) -> Term:
+        operands = [self._terms[operand] for operand in node.operands]
+        if node.formula == "copy":
+            return operands[0]
+        if node.dtype == BOOL and len({operand.dtype for operand in operands}) == 1:
+            # A value must equal its stored copy, and its maximum, or the gradient of a maximum is 0 / 0.
+            operands = [as_stored(operand, operand.dtype) for operand in operands]
+        return Term(node.formula, node.dtype, tuple(operands))
+
     def _viewed(self, node: nodes.View) -> Term:
         (source,) = node.operands
         term = self._terms[source]
@@ -237,7 +246,15 @@ class _Schedule:
         (source,) = node.operands
         term = self._terms[source]
         if term.formula != "load" or term.detail.strides != normalised(source.shape, source.strides):
-            term = self._stored(term, source.layout)
+            # The strides may be a view's, which leave gaps.
+            low, high = source.layout.extent()
+            span, strides = (
+                Allocation(dense((high - low,), source.dtype)),
+                normalised(source.shape, source.strides),
+            )
+            store = Store(term, leaf(Access("load", span, strides, -low, source.dtype)))
+            self._place(source.shape, store)
+            term = store.target
         offset = term.detail.offset * source.dtype.itemsize // node.dtype.itemsize + node.offset
         return leaf(
             Access("load", term.detail.source, normalised(node.shape, node.strides), offset, node.dtype)
@@ -280,8 +297,10 @@ class _Schedule:
         home, base = self._homes.get(node), node.writes[0].value
         if home is None or [reader for reader in self._inputs if reader.tensor == home] != [base]:
             return False
+        if self._uses[base] > 1 or node.operands.count(base) > 1:
+            return False
         alike = normalised(home.shape, home.strides) == normalised(node.shape, node.strides)
-        return self._uses[base] == 1 and base.shape == node.shape and (alike or bool(node.writes[-1].indices))
+        return base.shape == node.shape and (alike or bool(node.writes[-1].indices))
 
     def _call(self, node: nodes.Call) -> None:
         operands = [self._memory_of(operand) for operand in node.operands]

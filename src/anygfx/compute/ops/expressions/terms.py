@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from anygfx.compute.ops.expressions.nodes import Restride
 from anygfx.compute.ops.plan import Tensor
-from anygfx.compute.runtime.dtypes import DType
+from anygfx.compute.runtime.dtypes import DType, is_integer, widened
 from anygfx.compute.runtime.layout import Layout, Shape
 
 # Rough numbers of instructions. Any other formula counts as a transcendental function.
@@ -28,6 +28,7 @@ _COSTS = {
     **dict.fromkeys(["gamma_quantile_slope", "beta_quantile_slope"], 1000),
 }
 _TRANSCENDENTAL_COST = 40
+_ROUNDED = frozenset({"cast", "constant", "load", "gather"})
 
 
 def own_cost(formula: str) -> int:
@@ -83,6 +84,12 @@ class Term:
 
 def leaf(access: Access) -> Term:
     return Term(access.kind, access.dtype, (), access)
+
+
+def as_stored(term: Term, dtype: DType) -> Term:
+    """What an array of `dtype` would hold. Arithmetic leaves a 16-bit float with the precision of float32."""
+    is_exact = is_integer(dtype) or widened(dtype) == dtype or term.formula in _ROUNDED
+    return term if is_exact and term.dtype == dtype else Term("cast", dtype, (term,))
 
 
 def normalised(shape: Shape, strides: Shape) -> Shape:
