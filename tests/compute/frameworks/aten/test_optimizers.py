@@ -125,3 +125,12 @@ def test_a_long_list_takes_few_launches(function, most):
     with launches() as counts:
         check(function, [normal(9 + place, 150) for place in range(30)])
     assert sum(counts) <= most
+
+
+def test_a_tensor_that_occurs_twice_in_a_list_is_updated_in_turn():
+    def function(x, y):
+        torch._foreach_add_([x, x], 1.0)
+        torch._foreach_add_([x, y], [y, x])
+        return x, y
+
+    check(function, normal(8), normal(8) + 1)

@@ -106,6 +106,29 @@ def test_inputs_are_changed_in_place():
     check(compiled(function), normal(5, 4), normal(6, 4), torch.tensor([3]), normal(1, 4))
 
 
+def test_an_input_that_is_scattered_into_itself():
+    function = compiled(lambda x, places: x.copy_(x.index_copy(0, places, x)))
+    check(function, normal(5000), torch.arange(5000).flip(0))
+
+
+def test_the_bits_of_a_computed_view_that_has_gaps():
+    check(compiled(lambda x: (x * 2)[::4].view(torch.int32) + 1), normal(4000), tolerance=0)
+
+
+def test_as_strided_counts_from_the_start_of_the_storage():
+    function = compiled(lambda x: x.as_strided((3,), (1,), 0) * 2)
+    check(lambda x: function(x[4:]), normal(12))
+
+
+def test_comparisons_see_halves_as_they_are_stored():
+    def function(x):
+        scaled = x * 1.1
+        return scaled == scaled.amax(1, keepdim=True), (x * 60000).isinf()
+
+    check(compiled(function), normal(4, 9, dtype=torch.float16))
+    check(with_gradients(compiled(lambda x: (x * 1.1).amax(1))), normal(4, 9, dtype=torch.float16))
+
+
 def test_arguments_that_share_memory():
     def function(x, y):
         x.add_(1)

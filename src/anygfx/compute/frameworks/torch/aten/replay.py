@@ -46,11 +46,12 @@ on_switch(_replays.clear)
 
 
 def replayed(
-    trace: Traceable, otherwise: Callable[..., Any], takes_numbers: bool = False
+    trace: Traceable, otherwise: Callable[..., Any], takes_numbers: bool = False, in_turn: bool = False
 ) -> Callable[..., Any]:
     """A function that runs what `trace` does as one plan. Where it can't be traced, `otherwise` is called.
 
     With `takes_numbers`, the integers and floats among its arguments are traced as `Number`s.
+    With `in_turn`, later writes must see earlier ones, so arguments that overlap also go to `otherwise`.
     """
     default_dtype = torch.get_default_dtype
 
@@ -65,6 +66,8 @@ def replayed(
         key = tuple(signature)
         replay = _replays.recent.get(key) or _prepared(key, trace, args, kwargs, takes_numbers)
         if type(replay) is Replay and replay.spans and replay.overlaps(values):
+            if in_turn:
+                return otherwise(*args, **kwargs)
             replay = _prepared((key, "detour"), trace, args, kwargs, takes_numbers, detour=True)
         if isinstance(replay, str):
             return otherwise(*args, **kwargs)
@@ -158,6 +161,8 @@ def _prepared(
         return _replays.add(key, Replay(trace, args, kwargs, takes_numbers, detour))
     except Untraceable:
         return _replays.add(key, _UNTRACEABLE)
+    except OutOfMemory as error:  # for a table
+        raise out_of_memory(error) from None
 
 
 class Replay:

@@ -116,7 +116,9 @@ class Tracer(TorchDispatchMode):
         name = name_of(op)
         check_index(kwargs.get("device"))
         if name == "as_strided":
-            return _as_strided(*args)
+            # A user counts offsets in a real storage, and a decomposition counts them in a traced one.
+            is_absolute = all(name_of(outer).startswith("as_strided") for outer in self._decomposing)
+            return _as_strided(is_absolute, *args)
         if lowering := registry.LOWERINGS.get(name):
             return self._lower(op, lowering, args, kwargs)
         if name in registry.KERNELS or torch.Tag.inplace_view in op.tags:
@@ -251,10 +253,13 @@ def _views(base: Traced, results: Any, view: Callable[[Value], Any]) -> Any:
     return [part(place) for place in range(len(results))]
 
 
-def _as_strided(x: Traced, shape: Sequence[int], strides: Sequence[int], offset: int | None = None) -> Traced:
+def _as_strided(
+    is_absolute: bool, x: Traced, shape: Sequence[int], strides: Sequence[int], offset: int | None = None
+) -> Traced:
     original, layout = x.contents.original, Layout(tuple(shape), tuple(strides), x.value.dtype)
     # An input's own offset in its storage is not known here.
-    if not original.layout.is_dense() or original.dtype != layout.dtype or (offset and not original.operands):
+    needs_offset = not original.operands and offset is not None and (is_absolute or offset > 0)
+    if needs_offset or not original.layout.is_dense() or original.dtype != layout.dtype:
         raise Untraceable("as_strided depends on a tensor's storage")
     start = x.storage_offset() if offset is None else offset
     if start + layout.extent()[1] > original.size or min(strides, default=0) < 0:

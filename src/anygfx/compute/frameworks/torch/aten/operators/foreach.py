@@ -63,7 +63,8 @@ def _register(op: Overload, single: Overload) -> None:
             return op._op_dk(torch.DispatchKey.CompositeExplicitAutograd, *args, **kwargs)
 
     lowering = LOWERINGS.get(name_of(single))
-    whole = replayed(partial(_trace, op, single), one_by_one, bool(lowering and lowering.takes_numbers))
+    takes_numbers = bool(lowering and lowering.takes_numbers)
+    whole = replayed(partial(_trace, op, single), one_by_one, takes_numbers, in_turn=True)
 
     def run(*args: Any, **kwargs: Any) -> Any:
         try:
