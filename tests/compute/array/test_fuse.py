@@ -203,3 +203,18 @@ def test_the_maximum_of_halves_is_found_among_their_stored_copies(gpu):
 
     x = normal(100_000, dtype=np.float16)  # long enough for the search to take a second kernel
     assert function(anygfx.asarray(x, gpu))[1].numpy() == (x * x).argmax()
+
+
+def test_views_follow_an_arrays_layout_and_not_that_of_what_was_written_to_it(gpu):
+    def function(xp, x, y, row):
+        xp.negative(y.T, out=x)
+        x[1:].reshape(-1)[0] = 7
+        xp.negative(row, out=y)
+        y[1:][0] = 8
+
+    expected = [normal(4, 4), normal(4, 4) + 1, normal(4)]
+    arrays = [anygfx.asarray(array, gpu) for array in expected]
+    function(np, *expected)
+    anygfx.fuse(function)(anygfx, *arrays)
+    for array, wanted in zip(arrays, expected, strict=True):
+        np.testing.assert_array_equal(array.numpy(), wanted)

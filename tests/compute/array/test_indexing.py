@@ -46,6 +46,12 @@ def test_reading_and_writing_follow_numpy(gpu, key):
         np.testing.assert_array_equal(ours.numpy(), host)
 
 
+def test_a_value_may_have_spare_axes_of_length_one(gpu):
+    ours = anygfx.asarray(np.arange(4), gpu)
+    ours[[3, 0, 2, 1]] = np.array([[[5, 6, 7, 8]]])
+    assert ours.numpy().tolist() == [6, 8, 7, 5]
+
+
 def test_a_value_or_an_index_may_overlap_its_target(gpu):
     host = np.array([2, 0, 3, 1])
     ours = anygfx.asarray(host, gpu)

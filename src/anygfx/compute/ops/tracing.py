@@ -55,13 +55,16 @@ class Traced(Array):
         def region(whole: Value) -> Value:
             return View(whole, viewed.shape, restride)
 
-        return _TracedView(self, region, lambda part: graph.updated(self.value, region, part))
+        return _TracedView(self, viewed, region, lambda part: graph.updated(self.value, region, part))
 
     def _reshaped(self, shape: Shape) -> Array:
-        if self._layout.reshaped(shape) is None:
+        if (layout := self._layout.reshaped(shape)) is None:
             return Traced(views.reshape(self.value, shape))
         return _TracedView(
-            self, lambda whole: views.reshape(whole, shape), lambda part: views.reshape(part, self.shape)
+            self,
+            layout,
+            lambda whole: views.reshape(whole, shape),
+            lambda part: views.reshape(part, self.shape),
         )
 
 
@@ -71,10 +74,15 @@ class _TracedView(Traced):
     __slots__ = ("_base", "_region", "_seen", "_with_part")
 
     def __init__(
-        self, base: Traced, region: Callable[[Value], Value], with_part: Callable[[Value], Value]
+        self,
+        base: Traced,
+        layout: Layout,
+        region: Callable[[Value], Value],
+        with_part: Callable[[Value], Value],
     ) -> None:
         self._base, self._region, self._with_part, self._seen = base, region, with_part, base.value
         super().__init__(region(self._seen))
+        self._layout = layout  # the value has the strides of whatever was last written to the base
 
     @property
     def value(self) -> Value:

@@ -248,10 +248,8 @@ class _Schedule:
         if term.formula != "load" or term.detail.strides != normalised(source.shape, source.strides):
             # The strides may be a view's, which leave gaps.
             low, high = source.layout.extent()
-            span, strides = (
-                Allocation(dense((high - low,), source.dtype)),
-                normalised(source.shape, source.strides),
-            )
+            span = Allocation(dense((high - low,), source.dtype))
+            strides = normalised(source.shape, source.strides)
             store = Store(term, leaf(Access("load", span, strides, -low, source.dtype)))
             self._place(source.shape, store)
             term = store.target

@@ -50,6 +50,8 @@ def assign_selected(x: Array, key: Any, value: Any) -> None:
     if device_of(value) is None:
         value = asarray(value, x.device, dtype=x.dtype)
     _, value = on_common_device({"x": x, "value": value}, None, None)
+    while value.shape[:1] == (1,):  # NumPy allows more of these axes than the selection has
+        value = value.reshape(value.shape[1:])
     if (mask := _lone_mask(x, parts)) is not None and value.ndim <= x.ndim - mask.ndim:
         # Every chosen slice gets the same value, so their number doesn't matter.
         stretched = mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
