@@ -205,7 +205,7 @@ class Replay:
         self._is_single = callable(self._makers)
         is_long = sum(bool(launch.workgroups) for launch in plan.launches) > _MOST_LAUNCHES_OF_A_SHORT_PLAN
         self._program = LongProgram(device, plan, kept, owned) if is_long else Program(device, plan)
-        self.table_bytes = self._program.table_bytes
+        self.table_bytes: int = self._program.table_bytes
         self._stream, self.draws = device.default_stream, tracer.draws
         written = {tensor.slot for tensor, _ in updates}
         # For each argument in memory: its slot, its length in bytes, and whether it is written.
