@@ -64,6 +64,23 @@ def test_numbers_and_host_scalars_need_no_new_plan():
     assert torch.signbit((x.abs().to("anygfx") * -0.0).cpu()).all()
 
 
+def test_ranges_of_integers_convert_their_bounds_as_on_the_cpu():
+    def ranges(like):
+        options = {"dtype": torch.int64, "device": like.device}
+        return torch.arange(0, 8, 4.5, **options), torch.linspace(4.3, -3, 50, **options)
+
+    check(ranges, normal(1))
+
+
+@pytest.mark.parametrize("function", [F.softshrink, F.hardshrink])
+def test_shrinking_has_a_gradient(function):
+    check(with_gradients(function), normal(5, 7))
+
+
+def test_a_product_of_bytes_sums_in_int32():
+    check(torch._int_mm, *((normal(*shape) * 40).char() for shape in ((32, 40), (40, 8))))
+
+
 def test_floats_wrap_into_narrow_integers():
     check(lambda x: (x.byte(), x.char(), x.short()), torch.tensor([-3.5, 300.0, 7e4]))
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._decomp import decomposition_table
 
 from anygfx.compute.frameworks.torch.aten.arguments import (
     Operand,
@@ -19,7 +20,7 @@ from anygfx.compute.frameworks.torch.aten.arguments import (
     order_of,
     result_type,
 )
-from anygfx.compute.frameworks.torch.aten.registry import lowering, trace_decompositions
+from anygfx.compute.frameworks.torch.aten.registry import decomposition, lowering, trace_decompositions
 from anygfx.compute.frameworks.torch.aten.traced import Untraceable
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES
 from anygfx.compute.ops.expressions import graph, views
@@ -28,7 +29,7 @@ from anygfx.compute.ops.expressions.nodes import Value
 from anygfx.compute.runtime.dtypes import BOOL, FLOAT64, INT64, DType, is_integer
 from anygfx.compute.runtime.layout import Layout
 
-trace_decompositions("eye eye.m linspace logspace")
+trace_decompositions("eye eye.m logspace")
 
 
 def fill_value(number: Operand, dtype: DType) -> Value:
@@ -110,6 +111,8 @@ def _masked_fill(x: Value, mask: Value, number: Operand) -> Value:
 
 @lowering("arange", "arange.start", "arange.start_step", checks_arguments=True)
 def _arange(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> Value:
+    if dtype == torch.int64 and all(map(math.isfinite, bounds)):
+        bounds = tuple(map(int, bounds))  # PyTorch counts the elements in this one type
     start, end, step = (*((0, *bounds) if len(bounds) == 1 else bounds), 1)[:3]
     if not step or not math.isfinite(end - start) or (end - start) * step < 0:
         raise RuntimeError(f"arange can't go from {start} to {end} in steps of {step}")
@@ -124,6 +127,14 @@ def _arange(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> Value
         return graph.cast(graph.arange(count, INT64, int(start), int(step)), result)
     values = add(multiply(graph.cast(graph.arange(count), FLOAT64), step), start)
     return graph.cast(graph.cast(values, computed_in(result)), result)
+
+
+@decomposition("linspace")
+def _linspace(start: complex, end: complex, steps: int, **options: Any) -> torch.Tensor:
+    """PyTorch's kernels convert the ends to an integer type first, and its decomposition doesn't."""
+    if is_integer(dtype_or(options.get("dtype"), default_float())):
+        start, end = int(start.real), int(end.real)
+    return decomposition_table[torch.ops.aten.linspace.default](start, end, steps, **options)
 
 
 @lowering("lift_fresh_copy", checks_arguments=True)

@@ -278,6 +278,11 @@ def _relu(x: Value) -> Value:
     return maximum(x, 0)
 
 
+@lowering("hardshrink_backward", "softshrink_backward", checks_arguments=True)
+def _shrink_backward(gradient: Value, x: Value, bound: float) -> Value:
+    return where(pointwise("less_equal", _abs(x), bound), 0, gradient)
+
+
 def to_precision_of(formula: str, dtype: DType) -> str:
     """A result of 16 bits can't tell the short form of a function from the accurate one."""
     return f"fast_{formula}" if dtype.itemsize == 2 else formula

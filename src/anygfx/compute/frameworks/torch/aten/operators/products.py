@@ -67,6 +67,11 @@ lowering("addmm", "addmm.dtype", checks_arguments=True)(partial(_product, 2))
 lowering("baddbmm", "baddbmm.dtype", checks_arguments=True)(partial(_product, 3))
 
 
+@lowering("_int_mm")
+def _int_mm(a: Value, b: Value) -> Value:
+    return _product(2, None, a, b, torch.int32)
+
+
 @lowering("dot")
 def _dot(x: Value, y: Value) -> Value:
     return graph.reduce("add", multiply(*for_arithmetic(x.dtype, x, y)), (0,), keepdims=False)
