@@ -132,9 +132,11 @@ def _arange(*bounds: float, dtype: torch.dtype | None = None, **_: Any) -> Value
 @decomposition("linspace")
 def _linspace(start: complex, end: complex, steps: int, **options: Any) -> torch.Tensor:
     """PyTorch's kernels convert the ends to an integer type first, and its decomposition doesn't."""
-    if is_integer(dtype_or(options.get("dtype"), default_float())):
-        start, end = int(start.real), int(end.real)
-    return decomposition_table[torch.ops.aten.linspace.default](start, end, steps, **options)
+    spaced = decomposition_table[torch.ops.aten.linspace.default]
+    if not is_integer(dtype_or(options.get("dtype"), default_float())):
+        return spaced(start, end, steps, **options)
+    exact = spaced(int(start.real), int(end.real), steps, **options | {"dtype": torch.float64})
+    return exact.to(options["dtype"])
 
 
 @lowering("lift_fresh_copy", checks_arguments=True)
