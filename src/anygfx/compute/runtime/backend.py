@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from anygfx.targets import Target
+from anygfx.targets import Feature, Target
 
 if TYPE_CHECKING:
     from anygfx.compiler.base import Builder
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 Dim3 = tuple[int, int, int]
 Launcher = Callable[[bytes, Any], None]  # takes the packed arguments and a stream handle
+
+_FIRST_WITH_MMA = 80
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Chip:
     lds_bytes: int
     target: Target | None  # None on NVIDIA
     compute_capability: int = 0  # on NVIDIA: 90 for sm_90
+
+    @property
+    def has_matrix_unit(self) -> bool:
+        """Whether a wave has a matrix instruction for 16-bit floats."""
+        if self.target is None:
+            return self.compute_capability >= _FIRST_WITH_MMA
+        return not self.target.features.isdisjoint({Feature.MFMA, Feature.WMMA})
 
     @property
     def has_warpgroups(self) -> bool:

@@ -15,7 +15,6 @@ from anygfx.compute.runtime.layout import WIDEST_ACCESS
 from anygfx.targets import Feature, Generation
 
 FEW_ROWS = 16  # up to this many, a workgroup's time goes to loading keys and values
-_FIRST_WITH_MMA = 80
 # Of 256, by our estimate, which leaves out addresses.
 _MOST_AMD_REGISTERS, _MOST_NVIDIA_REGISTERS = 206, 244
 
@@ -100,11 +99,7 @@ def _has(chip: Chip, feature: Feature) -> bool:
 
 
 def _has_matrix_unit(form: Form) -> bool:
-    chip = form.chip
-    has_one = (
-        chip.compute_capability >= _FIRST_WITH_MMA or _has(chip, Feature.MFMA) or _has(chip, Feature.WMMA)
-    )
-    return has_one and form.dtype.itemsize == 2
+    return form.chip.has_matrix_unit and form.dtype.itemsize == 2
 
 
 def dot_length(form: Form) -> int:

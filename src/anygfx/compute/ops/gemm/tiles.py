@@ -15,7 +15,6 @@ STATIC_LDS_BYTES = 48 * 1024  # on NVIDIA, more must be asked for at the launch
 WARPGROUP, WARPGROUP_ROWS = 128, 64  # the threads that share Hopper's matrix instruction, and its rows
 LINE_BYTES = 128  # of a swizzled line in LDS
 STREAM_K_MARK = "-among"  # in a tiling's stored name, "/split-among80" is Stream-K with 80 workgroups
-_FIRST_WITH_MMA = 80
 _DOT_FEATURES = {"float16": Feature.DOT2_F16, "int8": Feature.DOT4_I8}
 
 
@@ -187,7 +186,7 @@ def _matrix_tiles(chip: Chip, source: DType) -> tuple[Tile, ...]:
     if chip.target is None:
         tiles: tuple[Tile, ...] = _MMA[1:] if is_bytes else _BUFFERED_MMA + _MMA
         tiles = tuple(tile for tile in tiles if tile.padded_lds_bytes(dtypes.FLOAT16) <= chip.lds_bytes)
-        return tiles if chip.compute_capability >= _FIRST_WITH_MMA else ()
+        return tiles if chip.has_matrix_unit else ()
     features = chip.target.features
     if Feature.MFMA in features:
         return _MFMA

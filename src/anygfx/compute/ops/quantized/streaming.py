@@ -15,7 +15,6 @@ from anygfx.compute.runtime.backend import Chip
 from anygfx.compute.runtime.dtypes import DType
 from anygfx.targets.features import Feature
 
-_FIRST_WITH_MMA = 80
 _TILE = 16  # the rows and columns of a matrix instruction
 _MOST_VECTOR_ROWS, _MOST_MATRIX_ROWS = 4, 32  # of one workgroup
 _MOST_PASSES = 3  # over the weights; with more rows, unpacking them once for the GEMM costs less
@@ -41,7 +40,7 @@ def streaming_for(chip: Chip, rows: int, dtype: DType, weights: Weights) -> Stre
     """None where there are too many rows."""
     # One row wastes most of a matrix instruction, which is still the cheapest way where there is no dot2.
     has_dot2 = chip.target is not None and Feature.DOT2_F16 in chip.target.features
-    if _has_matrix_unit(chip) and dtype.itemsize == 2 and (rows > 1 or not has_dot2):
+    if chip.has_matrix_unit and dtype.itemsize == 2 and (rows > 1 or not has_dot2):
         held = min(max(power_of_two_above(rows), _TILE // 2), _MOST_MATRIX_ROWS)
         streaming = Streaming(held, waves=1, matrix_tiles=1 if rows <= 2 else 2)  # two share each load of x
     else:
@@ -59,12 +58,6 @@ def _waves(chip: Chip, streaming: Streaming, weights: Weights) -> int:
     useful = weights.inputs // _LEAST_INPUTS_PER_WAVE
     most_threads = 512 if streaming.matrix_tiles == 1 else 256  # more would leave too few registers
     return min(power_of_two_above(min(wanted, useful)), most_threads // chip.wave_size)
-
-
-def _has_matrix_unit(chip: Chip) -> bool:
-    if chip.target is None:
-        return chip.compute_capability >= _FIRST_WITH_MMA
-    return not chip.target.features.isdisjoint({Feature.MFMA, Feature.WMMA})
 
 
 def plan_streaming(
