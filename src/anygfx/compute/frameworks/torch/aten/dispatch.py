@@ -22,6 +22,8 @@ from anygfx.compute.frameworks.torch.aten.tracer import (
     check_writable,
     flattened,
     functional_options,
+    returned_by,
+    targets_of,
 )
 from anygfx.compute.frameworks.torch.device.library import implement, implement_fallback
 
@@ -119,10 +121,10 @@ def _untraced(op: Overload, /, *args: Any, **kwargs: Any) -> Any:
 
 def _written(op: Overload, functional: Overload, args: Any, kwargs: dict[str, Any]) -> Any:
     names = registry.out_names(op)
-    targets = [kwargs[name] for name in names] if names else [args[0]]
+    targets = targets_of(op, args, kwargs)
     results = kernel_for(functional)(*args, **functional_options(op, functional, kwargs))
     with below_autograd():
         for target, result in zip(flattened(targets), flattened(results), strict=True):
             check_writable(target, result, is_in_place=not names)
             (target if target.shape == result.shape else target.resize_(result.shape)).copy_(result)
-    return None if not op._schema.returns else targets[0] if len(targets) == 1 else tuple(targets)
+    return returned_by(op, targets)

@@ -175,7 +175,7 @@ class Tracer(TorchDispatchMode):
     def _write(self, op: Overload, functional: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """An in-place or `out=` form."""
         names = registry.out_names(op)
-        targets = [kwargs[name] for name in names] if names else [args[0]]
+        targets = targets_of(op, args, kwargs)
         results = self.apply(functional, args, functional_options(op, functional, kwargs))
         results = [results] if len(targets) == 1 else results
         for target, result in zip(flattened(targets), flattened(results), strict=True):
@@ -187,7 +187,7 @@ class Tracer(TorchDispatchMode):
             raise NeedsResize(shapes)
         for target, result in zip(flattened(targets), flattened(results), strict=True):
             target.assign(result.value)
-        return None if not op._schema.returns else targets[0] if len(targets) == 1 else tuple(targets)
+        return returned_by(op, targets)
 
 
 @contextlib.contextmanager
@@ -199,6 +199,17 @@ def below_autograd() -> Iterator[None]:
         torch._C.DisableTorchFunction(),
     ):
         yield
+
+
+def targets_of(op: Overload, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that an in-place or `out=` form writes."""
+    return [kwargs[name] for name in registry.out_names(op)] or [args[0]]
+
+
+def returned_by(op: Overload, targets: list[Any]) -> Any:
+    if not op._schema.returns:
+        return None
+    return targets[0] if len(targets) == 1 else tuple(targets)
 
 
 def functional_options(op: Overload, functional: Overload, kwargs: dict[str, Any]) -> dict[str, Any]:
