@@ -210,7 +210,7 @@ def _plan_plain(plan: Plan, x: Tensor, out: Tensor | None, *options: Any) -> tup
     """The hand-written kernel is built for its shape, which on a large array is worth the compiling."""
     if x.layout.size >= _LEAST_FOR_OWN_KERNEL:
         return _plan(plan, x, out, 1.0, 0.0, *options)
-    return Operation.of(reduced, "x").planner(plan, x, out, *options)
+    return _BY_EXPRESSION.planner(plan, x, out, *options)
 
 
 def _plan_position(
@@ -233,6 +233,7 @@ def _with_all_axes(x: Tensor, axes: Shape, keepdims: bool, result: Tensor | None
     return result and result.indexed(*key)
 
 
+_BY_EXPRESSION = Operation.of(reduced, "x")
 REDUCE = Operation(_plan, ("x", "out"), required=1, scalars=2)
 PLAIN_REDUCE = Operation(_plan_plain, ("x", "out"), required=1, expression=reduced)
 POSITION = Operation(_plan_position, ("x", "out"), required=1, expression=position_of_extreme)
