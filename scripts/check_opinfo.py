@@ -107,7 +107,8 @@ def evaluate(op: Any, sample: Any, device: str, gradients: bool) -> list[Any]:
 
 
 def compare(op: Any, sample: Any, expected: list[Any], draws: bool, options: argparse.Namespace) -> None:
-    got = evaluate(op, sample, "anygfx", options.gradients)
+    for _ in range(3 if options.repeated else 1):
+        got = evaluate(op, sample, "anygfx", options.gradients)
     if draws or matches(op.full_name, UNWRITTEN):
         forms = [[(x.shape, x.dtype) if torch.is_tensor(x) else x for x in side] for side in (got, expected)]
         if forms[0] != forms[1]:
@@ -203,6 +204,9 @@ def main() -> None:
     parser.add_argument("--device", default="virtual:gfx1031")
     parser.add_argument("--dtype", default=torch.float32, type=lambda name: getattr(torch, name))
     parser.add_argument("--gradients", action="store_true", help="compare gradients too")
+    parser.add_argument(
+        "--repeated", action="store_true", help="judge a sample's third call, which C replays"
+    )
     parser.add_argument("--results", type=Path, help="a JSON file; operators that passed in it aren't rerun")
     parser.add_argument("--shard", default="1/1", help="such as 2/8")
     parser.add_argument("--seconds", type=float, default=600, help="the limit for one operator")

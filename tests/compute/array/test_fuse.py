@@ -18,9 +18,9 @@ def launches(monkeypatch):
     """The number of launches of each plan that is made."""
     counts, make = [], Program.__init__
 
-    def counting(self, device, plan):
+    def counting(self, device, plan, *options):
         counts.append(len(plan.launches))
-        make(self, device, plan)
+        make(self, device, plan, *options)
 
     monkeypatch.setattr(Program, "__init__", counting)
     return counts

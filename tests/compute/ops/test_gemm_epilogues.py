@@ -14,9 +14,9 @@ def kernels(monkeypatch):
     """The names of the kernels in the latest plan."""
     names, program = [], call.Program
 
-    def noting(device, plan):
+    def noting(device, plan, *options):
         names[:] = [launch.kernel.name for launch in plan.launches if launch.workgroups]
-        return program(device, plan)
+        return program(device, plan, *options)
 
     monkeypatch.setattr(call, "Program", noting)
     return names

@@ -41,12 +41,12 @@ def test_an_array_from_the_host_starts_afresh_at_each_replay(gpu, x):
 
 
 def test_a_graphs_temporaries_are_reused_only_inside_it(gpu, x):
-    used = gpu._allocator.used_bytes
+    used = gpu._allocator.usage.used
     with gpu.capture() as graph:
         y = x
         for _ in range(10):
             y = -y
-    assert gpu._allocator.used_bytes - used <= 2 * 512
+    assert gpu._allocator.usage.used - used <= 2 * 512
     later = [x + x for _ in range(4)]
     graph.replay()
     assert_array_equal([array.numpy() for array in later], [2 * VALUES] * 4)
@@ -57,12 +57,12 @@ def test_a_graphs_temporaries_are_reused_only_inside_it(gpu, x):
 
 
 def test_a_result_outlives_its_graph_and_keeps_only_its_own_memory(gpu, x):
-    used = gpu._allocator.used_bytes
+    used = gpu._allocator.usage.used
     with gpu.capture() as graph:
         y = -(x + x)
     graph.replay()
     del graph
-    assert gpu._allocator.used_bytes - used <= 512
+    assert gpu._allocator.usage.used - used <= 512
     later = [x + x for _ in range(4)]
     assert_array_equal(y.numpy(), -later[0].numpy())
 

@@ -126,3 +126,18 @@ def test_a_bad_source_is_an_error_and_no_fallback(aborting_hiprtc):
     with pytest.raises(anygfx.CompileError, match=r"k\.hip:1"):
         compiler.build("nonsense", "k.hip")
     assert compiler.name == "hiprtc"
+
+
+def test_repeated_calls_reach_their_own_gpu():
+    program = """
+from anygfx.compute.runtime.hip_api import hip
+arrays = [anygfx.ones(3, device=anygfx.device(f"hip:{ordinal}")) for ordinal in (0, 1)]
+for current in (0, 1):
+    hip().call("hipSetDevice", current)
+    for _ in range(2):
+        arrays = [x + x for x in arrays]
+print([x.numpy().tolist() for x in arrays])
+"""
+    command = stack("forky").python("-c", "import anygfx\n" + program)
+    done = run_on("gfx1031", command, "--gpu", "gfx1100", "--together")
+    assert done.out.strip() == str([[16.0] * 3] * 2), done.err

@@ -123,9 +123,8 @@ class Operation:
             return prepared
         plan, results = self.plan(chip_of(device), layouts, options, detour)
         places = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
-        prepared = _Prepared(
-            Program(device, plan), [(places.get(result.slot), result.layout) for result in results]
-        )
+        program = Program(device, plan, {result.slot for result in results})
+        prepared = _Prepared(program, [(places.get(result.slot), result.layout) for result in results])
         return PROGRAMS[device].add(key, prepared)
 
     def _overlaps_an_input(self, out: Buffer, operands: Sequence[Buffer | None]) -> bool:

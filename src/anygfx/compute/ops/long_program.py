@@ -11,6 +11,7 @@ from anygfx.compute.ops.program import Program
 from anygfx.compute.runtime import index_errors
 from anygfx.compute.runtime.device import Device
 from anygfx.compute.runtime.memory import Memory
+from anygfx.compute.runtime.native.program import Stage
 from anygfx.compute.runtime.stream import Stream, direct_handle
 
 
@@ -25,7 +26,7 @@ class LongProgram(Program):
         owned: Sequence[int] = (),
         in_background: bool = False,
     ) -> None:
-        super().__init__(device, plan, in_background)
+        super().__init__(device, plan, kept, in_background)
         first: dict[int, int] = {}
         last: dict[int, int] = {}
         for step, launch in enumerate(launch for launch in plan.launches if launch.workgroups):
@@ -49,9 +50,12 @@ class LongProgram(Program):
 
         self._operand_offsets = [(slot, base) for slot, base in self._offsets if base in offsets]
         self._blanks = [0] * len(plan.allocations) + self._constants
-        self._stages = [(taken[step], freed[step], dropped[step]) for step in range(self.launch_count)]
+        self._python_stages = [(taken[step], freed[step], dropped[step]) for step in range(self.launch_count)]
 
-    def run(self, values: list[Any], stream: Stream, owners: Any = None) -> list[Memory]:
+    def _stages(self) -> list[Stage]:
+        return [Stage([entry[0] for entry in taken], *rest) for taken, *rest in self._python_stages]
+
+    def _run_in_python(self, values: list[Any], stream: Stream, owners: Any) -> list[Memory]:
         """`owners` keep the operands alive. Each leaves that list after the last launch to need it."""
         memories: list[Any] = [None] * len(self._suppliers)
         values += self._blanks
@@ -59,7 +63,7 @@ class LongProgram(Program):
             values[slot] += values[base]
         handle = direct_handle(stream)
         steps, handle = self._held(stream) if handle is None or self.loading else (self._steps, handle)
-        for step, (taken, freed, dropped) in zip(steps, self._stages, strict=True):
+        for step, (taken, freed, dropped) in zip(steps, self._python_stages, strict=True):
             for place, slot, supply, offsets in taken:
                 memories[place] = supply(stream)
                 values[slot] = address = memories[place].address

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import operator
+import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -23,12 +24,13 @@ from anygfx.compute.ops.plan import (
     Words,
 )
 from anygfx.compute.runtime import index_errors
-from anygfx.compute.runtime.backend import Function
+from anygfx.compute.runtime.backend import DriverLaunch, Function
 from anygfx.compute.runtime.buffer import Buffer, memory_of, upload
 from anygfx.compute.runtime.device import Device, allocator_of, backend_of
 from anygfx.compute.runtime.graph import outside_capture
 from anygfx.compute.runtime.memory import Memory
 from anygfx.compute.runtime.module import function_of
+from anygfx.compute.runtime.native.program import NativeProgram, Patched, Stage, program_library
 from anygfx.compute.runtime.stream import Stream, backlog_of, capture_of, direct_handle, handle_of
 
 _WORKGROUPS_PER_GRID_ROW = 1 << 20  # as in kernels/thread/axes.h
@@ -37,9 +39,17 @@ Step = Callable[[list[Any], Any], None]  # launches one kernel, given the slots'
 
 
 class Program:
-    """With `in_background`, runs don't wait for the kernels to compile, but join the stream's backlog."""
+    """`kept` has the slots of what outlives a run, which is by default every allocation.
 
-    def __init__(self, device: Device, plan: Plan, in_background: bool = False) -> None:
+    With `in_background`, runs don't wait for the kernels to compile, but join the stream's backlog.
+    """
+
+    def __init__(
+        self, device: Device, plan: Plan, kept: Collection[int] | None = None, in_background: bool = False
+    ) -> None:
+        self._allocations = [
+            (tensor.layout.nbytes, kept is None or tensor.slot in kept) for tensor in plan.allocations
+        ]
         self._suppliers = [allocator_of(device).supplier(tensor.layout.nbytes) for tensor in plan.allocations]
         self._constants: list[Any] = []
         self._first_constant = plan.slots
@@ -51,7 +61,9 @@ class Program:
         self._device, self._checks_indices, self._in_background = device, False, in_background
         self._unbound = [(launch, *self._fields(launch)) for launch in plan.launches if launch.workgroups]
         self.launch_count = len(self._unbound)
-        self._steps: list[Step] = []
+        self._steps: list[_BoundLaunch] = []
+        self._native: NativeProgram | None = None
+        self.has_run = False
         self.loading: Loading | None = loading  # until the steps are made
         if not (in_background and backlog_of(device.default_stream).is_open) or loading.is_ready:
             self.wait()
@@ -65,14 +77,57 @@ class Program:
         unbound, loading = self._unbound, self.loading  # in this order, since another thread may clear them
         if loading:
             loading.wait()
-            self._steps = [_step(self._device, *launch) for launch in unbound]
+            self._steps = [_BoundLaunch(self._device, *launch) for launch in unbound]
             self.loading, self._unbound = None, []
 
     def run(self, values: list[Any], stream: Stream, owners: Any = None) -> list[Memory]:
         """`values` holds the operands' addresses, then the scalars. Returns the plan's allocations.
 
-        Only a `LongProgram` has a use for `owners`.
+        Those that are not kept may be None. Only a `LongProgram` has a use for `owners`.
         """
+        native = self._native or (self.has_run and self.native())  # many run only once
+        if native and (handle := direct_handle(stream)) is not None:
+            return native.run(values, stream, handle, owners)
+        self.has_run = True
+        return self._run_in_python(values, stream, owners)
+
+    def native(self) -> NativeProgram | None:
+        """The program as C runs it, once its kernels are loaded."""
+        if self._native is None and not self.loading and (library := program_library()):
+            codes = ["-"] * (self._first_constant - len(self._allocations))
+            launches = [self._patched(step, codes) for step in self._steps]
+            after = partial(index_errors.after_launch, self._device) if self._checks_indices else None
+            self._native = NativeProgram(
+                library,
+                allocator_of(self._device),
+                "".join(codes),
+                self._allocations,
+                zip(launches or [Patched(DriverLaunch(), None, b"", ())], self._stages(), strict=True),
+                after,
+            )
+        return self._native
+
+    def _stages(self) -> list[Stage]:
+        places = range(len(self._allocations))
+        stages = [Stage((), (), ())] * max(self.launch_count, 1)
+        stages[0] = stages[0]._replace(taken=places)
+        stages[-1] = stages[-1]._replace(freed=[place for place in places if not self._allocations[place][1]])
+        return stages
+
+    def _patched(self, launch: _BoundLaunch, codes: list[str]) -> Patched:
+        """Notes in `codes` how the launch takes each value."""
+        bases, fixed, patches = dict(self._offsets), [], []
+        for slot, (offset, code) in zip(launch.slots, launch.fields(), strict=True):
+            constant = self._constants[slot - self._first_constant] if slot >= self._first_constant else 0
+            fixed.append(0 if slot in bases else constant)
+            if (source := bases.get(slot, slot)) < self._first_constant:
+                patches.append((offset, source, constant))
+            if source < len(codes):
+                assert codes[source] in ("-", code)
+                codes[source] = code
+        return Patched(launch.driver_launch(), launch.queue, launch.pack(*fixed), patches)
+
+    def _run_in_python(self, values: list[Any], stream: Stream, owners: Any) -> list[Memory]:
         memories = []
         for supply in self._suppliers:
             memory = supply(stream)
@@ -89,7 +144,7 @@ class Program:
             index_errors.after_launch(self._device, stream)
         return memories
 
-    def _held(self, stream: Stream) -> tuple[list[Step], Any]:
+    def _held(self, stream: Stream) -> tuple[Sequence[Step], Any]:
         """Steps that hand their launches to a graph or to the stream's backlog, and not to the driver."""
         capture = capture_of(stream)
         if capture:
@@ -142,13 +197,30 @@ class Program:
         return self._first_constant + len(self._constants) - 1
 
 
-def _step(device: Device, launch: Launch, codes: list[str], slots: list[int]) -> Step:
-    function = function_of(MODULES[device][launch.kernel].kernel(launch.kernel.name))
-    width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
-    grid = (width, divide_up(launch.workgroups, width), 1)
-    queue = backend_of(device).launcher(function, grid, (launch.threads, 1, 1), launch.shared_bytes)
-    pack, pick = _packer(function, codes).pack, operator.itemgetter(*slots)
-    return lambda values, handle: queue(pack(*pick(values)), handle)
+class _BoundLaunch:
+    """A `Step`. `codes` has each argument's `struct` codes, and `slots` the slot of each field among them."""
+
+    def __init__(self, device: Device, launch: Launch, codes: list[str], slots: list[int]) -> None:
+        self._function = function_of(MODULES[device][launch.kernel].kernel(launch.kernel.name))
+        width = min(launch.workgroups, _WORKGROUPS_PER_GRID_ROW)
+        grid = (width, divide_up(launch.workgroups, width), 1)
+        backend, call = (
+            backend_of(device),
+            (self._function, grid, (launch.threads, 1, 1), launch.shared_bytes),
+        )
+        self.queue, self.driver_launch = backend.launcher(*call), partial(backend.driver_launch, *call)
+        self.pack, self._pick = _packer(self._function, codes).pack, operator.itemgetter(*slots)
+        self._codes, self.slots = codes, slots
+
+    def __call__(self, values: list[Any], handle: Any) -> None:
+        self.queue(self.pack(*self._pick(values)), handle)
+
+    def fields(self) -> Iterator[tuple[int, str]]:
+        """Each one's offset and code."""
+        for codes, (offset, _, _) in zip(self._codes, self._function.parameters, strict=True):
+            for code in re.findall(r"\d*\D", codes):
+                yield offset, code
+                offset += struct.calcsize(code)
 
 
 def _code_of(argument: Any) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -75,6 +76,19 @@ class Function:
     starts_early: bool = False  # it waits for the stream's earlier kernels itself
 
 
+class DriverLaunch(ctypes.Structure):
+    """What native/program.c needs to hand a kernel to a driver. Zeros leave that to the `Launcher`."""
+
+    CUDA, HIP = 1, 2
+    _fields_ = (
+        ("driver", ctypes.c_uint32),
+        ("sizes", ctypes.c_uint32 * 7),  # the grid, the block and the dynamic LDS
+        *((name, ctypes.c_void_p) for name in ("launch", "function", "attributes", "get_device")),
+        ("attribute_count", ctypes.c_uint32),
+        ("ordinal", ctypes.c_int32),
+    )
+
+
 class Backend(ABC):
     spec: str  # such as "cuda:0"
     name: str
@@ -132,6 +146,10 @@ class Backend(ABC):
 
     @abstractmethod
     def launcher(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> Launcher: ...
+
+    def driver_launch(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> DriverLaunch:
+        """What `launcher` does, as data."""
+        return DriverLaunch()
 
     def estimating(self) -> AbstractContextManager[list[Estimate]]:
         """On a virtual GPU, collects the timing model's estimate of each launch that this thread makes."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from anygfx._support.errors import DeviceError, Error, KernelFault, LaunchError, LoadError, OutOfMemory
 from anygfx.compiler.nvrtc import Nvrtc
-from anygfx.compute.runtime.backend import Chip, Dim3, Function, Launcher, Parameter, Traversal
+from anygfx.compute.runtime.backend import Chip, Dim3, DriverLaunch, Function, Launcher, Parameter, Traversal
 from anygfx.compute.runtime.dlpack import CUDA
 from anygfx.compute.runtime.driver import (
     FATAL,
@@ -102,7 +102,7 @@ class CudaBackend(DriverBackend):
         self._context = _call(driver.cuDevicePrimaryCtxRetain, gpu)
         self._staging = Staging(end_mark=0)
         address, _ = _call(driver.cuGetProcAddress, b"cuLaunchKernelEx", _LAUNCH_VERSION, 0)
-        self._launch_kernel = unconverted(int(address))
+        self._launch_address = int(address)
         self._early_start = _early_start()
 
     def _status(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -186,10 +186,9 @@ class CudaBackend(DriverBackend):
             self._do(
                 driver.cuFuncSetAttribute, function.handle, limit, self.chip.lds_bytes - function.lds_bytes
             )
-        attributes = (self._early_start.getPtr(), 1) if function.starts_early else (0, 0)
-        sizes = (*grid, *block, shared_bytes)
+        attributes, sizes = self._attributes(function), (*grid, *block, shared_bytes)
         on_default = _LAUNCH_CONFIG.pack(*sizes, 0, *attributes)
-        launch_kernel, handle = self._launch_kernel, pointer(int(function.handle))
+        launch_kernel, handle = unconverted(self._launch_address), pointer(int(function.handle))
         staging, size = self._staging, size_prefix(function)
 
         def launch(arguments: bytes, stream: Any) -> None:
@@ -204,6 +203,16 @@ class CudaBackend(DriverBackend):
                     raise _failure(_Status(status), f"launching {function.name}", LaunchError)
 
         return launch
+
+    def driver_launch(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> DriverLaunch:
+        sizes, (attributes, count) = (*grid, *block, shared_bytes), self._attributes(function)
+        return DriverLaunch(
+            DriverLaunch.CUDA, sizes, self._launch_address, int(function.handle), attributes, None, count
+        )
+
+    def _attributes(self, function: Function) -> tuple[int, int]:
+        """Their address, and how many there are."""
+        return (self._early_start.getPtr(), 1) if function.starts_early else (0, 0)
 
     def begin_capture(self, stream: Any) -> None:
         mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED

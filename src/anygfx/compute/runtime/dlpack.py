@@ -28,7 +28,7 @@ _TYPE_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by NumPy's kin
 _TYPE_FAMILIES = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
 
 
-class _Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", ctypes.c_size_t),
         ("device_type", ctypes.c_int32),
@@ -47,7 +47,7 @@ _Deleter = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 
 
 class _Managed(ctypes.Structure):
-    _fields_ = (("tensor", _Tensor), ("context", ctypes.c_void_p), ("deleter", _Deleter))
+    _fields_ = (("tensor", DLTensor), ("context", ctypes.c_void_p), ("deleter", _Deleter))
     flags = 0
 
 
@@ -58,7 +58,7 @@ class _ManagedVersioned(ctypes.Structure):
         ("context", ctypes.c_void_p),
         ("deleter", _Deleter),
         ("flags", ctypes.c_uint64),
-        ("tensor", _Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -99,16 +99,27 @@ def element_type(capsule: Any) -> tuple[int, int, int]:
     return tensor.code, tensor.bits, tensor.lanes
 
 
-def capsule_maker(
+def exchange_api(kind: type) -> int | None:
+    """The address of the C functions through which a library shows and makes such arrays, in version 1."""
+    capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
+    address: int | None = capsule and _capsule_pointer(capsule, b"dlpack_exchange_api")
+    return address if address and ctypes.c_uint32.from_address(address).value == 1 else None
+
+
+def unplaced(
     device_type: int, element: tuple[int, int, int], shape: Sequence[int], strides: Sequence[int]
-) -> Callable[[int, Callable[[Any], Any]], Any]:
-    """A function that shows an address to a consumer, in a short-lived capsule that owns nothing."""
+) -> DLTensor:
+    """A tensor that has all but its address."""
     axes = [(ctypes.c_int64 * len(values))(*values) for values in (shape, strides)]
-    template = _Tensor(0, device_type, 0, len(shape), *element, *axes)
-    after_address = bytes(template)[_Tensor.device_type.offset :]
+    return DLTensor(0, device_type, 0, len(shape), *element, *axes)
+
+
+def capsule_maker(template: DLTensor) -> Callable[[int, Callable[[Any], Any]], Any]:
+    """A function that shows an address to a consumer, in a short-lived capsule that owns nothing."""
+    after_address = bytes(template)[DLTensor.device_type.offset :]
     fill = struct.Struct(f"P{len(after_address)}s").pack_into
 
-    def show(address: int, consume: Callable[[Any], Any], _keep_alive: object = axes) -> Any:
+    def show(address: int, consume: Callable[[Any], Any], _keep_alive: object = template) -> Any:
         try:
             descriptor = _idle_descriptors.pop()
         except IndexError:
@@ -123,7 +134,7 @@ def capsule_maker(
 
 def _new_descriptor() -> tuple[Any, Any]:
     pointer = _allocate_zeros(1, ctypes.sizeof(_Managed))
-    contents = (ctypes.c_char * ctypes.sizeof(_Tensor)).from_address(pointer)
+    contents = (ctypes.c_char * ctypes.sizeof(DLTensor)).from_address(pointer)
     return ctypes.byref(contents), contents
 
 
@@ -227,7 +238,7 @@ def _capsule_of(source: Any, **ordering: int) -> Any:
         return source.__dlpack__(**ordering)
 
 
-def _read_tensor(name: str, tensor: _Tensor) -> tuple[int, Layout]:
+def _read_tensor(name: str, tensor: DLTensor) -> tuple[int, Layout]:
     type_name = f"{_TYPE_FAMILIES.get(tensor.code)}{tensor.bits}".replace("bool8", "bool")
     if type_name not in dtypes.KERNEL_TYPE or tensor.lanes != 1:
         raise BadType(f"{name} has an unsupported dtype; expected one of {', '.join(dtypes.KERNEL_TYPE)}")

@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Callable
-from ctypes import byref, c_float, c_int, c_size_t, c_void_p
+from ctypes import byref, c_float, c_int, c_size_t, c_void_p, cast
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from anygfx._support.errors import AnygfxWarning, DeviceError, Error, LaunchErro
 from anygfx.compiler.choice import WithFallback
 from anygfx.compiler.unlisted import resolve_target
 from anygfx.compute.runtime.amd_loader import checked_code_object, describe
-from anygfx.compute.runtime.backend import Chip, Dim3, Function, Launcher
+from anygfx.compute.runtime.backend import Chip, Dim3, DriverLaunch, Function, Launcher
 from anygfx.compute.runtime.dlpack import ROCM
 from anygfx.compute.runtime.driver import DriverBackend, Staging, pointer, size_prefix
 from anygfx.compute.runtime.hip_api import INTEGRATED, MULTIPROCESSORS, WARP_SIZE, hip
@@ -204,6 +204,17 @@ class HipBackend(DriverBackend):
                 raise self._hip.failure(status, f"launching {function.name}", LaunchError)
 
         return launch
+
+    def driver_launch(self, function: Function, grid: Dim3, block: Dim3, shared_bytes: int) -> DriverLaunch:
+        library = self._hip.library
+        return DriverLaunch(
+            DriverLaunch.HIP,
+            (*grid, *block, shared_bytes),
+            cast(library.hipModuleLaunchKernel, c_void_p),
+            function.handle,
+            get_device=cast(library.hipGetDevice, c_void_p) if self._has_siblings else None,
+            ordinal=self._ordinal,
+        )
 
     def begin_capture(self, stream: Any) -> None:
         self._do("hipStreamBeginCapture", stream, _RELAXED_CAPTURE)

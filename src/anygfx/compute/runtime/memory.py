@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import sys
 from collections.abc import Callable
@@ -16,6 +17,9 @@ from anygfx.compute.runtime.stream import Stream, capture_of, handle_of, refuse_
 
 _SMALLEST_BLOCK = 512
 _SIZES_PER_DOUBLING_LOG2 = 3  # rounding then wastes at most an eighth
+
+# By the id of the stream that used them last. Only its idle blocks keep a dropped stream alive.
+_IdleBlocks = dict[int, list[tuple[int, Stream]]]
 
 
 class Memory:
@@ -65,6 +69,12 @@ class Memory:
             self.release(self)
 
 
+class Usage(ctypes.Structure):
+    """The bytes in the blocks that are not idle. native/pool.c counts them too."""
+
+    _fields_ = (("used", ctypes.c_int64), ("peak", ctypes.c_int64))
+
+
 def _block_size(nbytes: int) -> int:
     step = max(_SMALLEST_BLOCK, 1 << nbytes.bit_length() >> _SIZES_PER_DOUBLING_LOG2 + 1)
     return -(-nbytes // step) * step
@@ -80,10 +90,8 @@ class Allocator:
     def __init__(self, backend: Backend, default_stream: Stream) -> None:
         self._backend, self._default_stream = backend, default_stream
         self._pooling = backend.pools_memory
-        # By size, then by the last stream's id. Only its idle blocks keep a dropped stream alive.
-        self._idle: dict[int, dict[int, list[tuple[int, Stream]]]] = {}
-        self.used_bytes = 0  # in the blocks that are not idle
-        self.peak_used_bytes = 0
+        self._idle: dict[int, _IdleBlocks] = {}  # by size
+        self.usage = Usage()
         self.reserved_bytes = 0  # in all the blocks that the driver gave
         self.peak_reserved_bytes = 0
 
@@ -107,15 +115,20 @@ class Allocator:
         return self._counted(Memory(address, size, stream, self._keep))
 
     def _counted(self, memory: Memory) -> Memory:
-        self.used_bytes += memory.nbytes
-        if self.used_bytes > self.peak_used_bytes:
-            self.peak_used_bytes = self.used_bytes
+        usage = self.usage
+        usage.used += memory.nbytes
+        if usage.used > usage.peak:
+            usage.peak = usage.used
         return memory
+
+    def pool_of(self, nbytes: int) -> tuple[int, _IdleBlocks, Callable[[Memory], None]]:
+        """The size of the blocks that serve `nbytes`, the idle ones, and the `release` that adds to them."""
+        size = _block_size(nbytes)
+        return size, self._idle.setdefault(size, {}), self._keep
 
     def supplier(self, nbytes: int) -> Callable[[Stream], Memory]:
         """`allocate` for a size that is asked for again and again."""
-        size, keep = _block_size(nbytes), self._keep
-        by_stream = self._idle.setdefault(size, {})
+        (size, by_stream, keep), usage = self.pool_of(nbytes), self.usage
 
         def supply(stream: Stream) -> Memory:
             if stream._lender or stream._captures:
@@ -126,9 +139,9 @@ class Allocator:
                 address = 0
             if not address:  # outside the handler, which an OutOfMemory would name as its cause
                 return self.allocate(nbytes, stream)
-            self.used_bytes += size
-            if self.used_bytes > self.peak_used_bytes:
-                self.peak_used_bytes = self.used_bytes
+            usage.used = used = usage.used + size
+            if used > usage.peak:
+                usage.peak = used
             return Memory(address, size, stream, keep)
 
         return supply
@@ -173,10 +186,10 @@ class Allocator:
             blocks = by_stream.setdefault(id(stream), [])
             release_with(stream, by_stream.pop, id(stream), None)
         blocks.append((memory.address, stream))
-        self.used_bytes -= memory.nbytes
+        self.usage.used -= memory.nbytes
 
     def _free(self, memory: Memory) -> None:
-        self.used_bytes -= memory.nbytes
+        self.usage.used -= memory.nbytes
         self._to_driver(memory.address, memory.nbytes)
 
     def _to_driver(self, address: int, nbytes: int) -> None:
@@ -202,7 +215,7 @@ class Allocator:
         return sum(size * len(blocks) for size, blocks in self._idle_lists())
 
     def reset_peaks(self) -> None:
-        self.peak_used_bytes, self.peak_reserved_bytes = self.used_bytes, self.reserved_bytes
+        self.usage.peak, self.peak_reserved_bytes = self.usage.used, self.reserved_bytes
 
     def trim(self) -> None:
         """Hands every idle block back to the driver."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, Any
 
 from anygfx._support.errors import BadType, BadValue, GraphError
@@ -103,6 +103,11 @@ def handle_of(stream: Stream) -> Any:
 def direct_handle(stream: Stream) -> Any:
     """The backend's handle, or None while a launch may have to join a capture or the backlog."""
     return None if stream._backlog or stream._captures else stream._handle
+
+
+def direct_state(stream: Stream) -> tuple[Any, Sized, Sized]:
+    """For C: the backend's handle, and the two collections that `direct_handle` needs to be empty."""
+    return stream._handle, stream._backlog, stream._captures
 
 
 def backlog_of(stream: Stream) -> Backlog:

@@ -6,7 +6,7 @@ from unittest import mock
 import torch
 from torch.utils._pytree import tree_map_only
 
-from anygfx.compute.ops.long_program import LongProgram
+from anygfx.compute.frameworks.torch.aten import replay
 from anygfx.compute.ops.program import Program
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -45,16 +45,15 @@ def with_gradients(function):
 @contextlib.contextmanager
 def launches():
     """Gives a list, which gains the number of kernels in each plan that runs."""
-    counts = []
+    counts, run = [], Program.run
 
-    def counting(kind):
-        run = kind.run
+    def count(program, *arguments):
+        counts.append(program.launch_count)
+        return run(program, *arguments)
 
-        def count(program, *arguments):
-            counts.append(program.launch_count)
-            return run(program, *arguments)
-
-        return mock.patch.object(kind, "run", count)
-
-    with counting(Program), counting(LongProgram):
+    replay._replays.clear()  # the shortcut would run a program unseen
+    with (
+        mock.patch.object(Program, "run", count),
+        mock.patch.object(replay.Replay, "shortcut", return_value=None),
+    ):
         yield counts

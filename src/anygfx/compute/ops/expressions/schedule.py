@@ -36,6 +36,7 @@ _MOST_BROADCAST_COST = 24
 # A term beyond these is stored, and its user starts afresh.
 _MOST_LOADS, _MOST_LEAVES, _MOST_COST, _MOST_DEPTH = 8, 16, 600, 40
 _LEAST_SPARSITY = 8  # a gather that takes fewer than one element in this many computes just those
+_MOST_LAUNCH_BOUND_ELEMENTS = 4096  # such as running statistics, which take less time than a launch
 _MOST_STEPS_PUT_OFF = 8  # a call that waits for its epilogue keeps its operands in memory
 
 
@@ -105,7 +106,8 @@ class _Schedule:
                 continue
             # Every old element is read before any is written. The copy that this takes usually fuses away.
             if len(updates) > 1 or overwrites_what_it_reads(store.term.leaves, store):
-                store = store._replace(term=self._stored(store.term, packed_like(value)))
+                is_small_pair = len(updates) == 2 and value.size <= _MOST_LAUNCH_BOUND_ELEMENTS
+                store = store._replace(term=self._stored(store.term, packed_like(value), is_small_pair))
             stores.append((value.shape, store))
         for shape, store in stores:
             self._place(shape, store)
@@ -324,13 +326,23 @@ class _Schedule:
             and access.source.layout.nbytes == layout.nbytes
         )
 
-    def _stored(self, term: Term, layout: Layout) -> Term:
+    def _stored(self, term: Term, layout: Layout, joins_last: bool = False) -> Term:
         target = leaf(whole(Allocation(layout)))
-        self._place(layout.shape, Store(term, target))
+        self._place(layout.shape, Store(term, target), joins_last=joins_last)
         return target
 
-    def _place(self, shape: Shape, store: Store, split: Split | None = None, may_join: bool = True) -> None:
-        """Adds the store to a group that makes or reads its operands, or else to a new one."""
+    def _place(
+        self,
+        shape: Shape,
+        store: Store,
+        split: Split | None = None,
+        may_join: bool = True,
+        joins_last: bool = False,
+    ) -> None:
+        """Adds the store to a group that makes or reads its operands, or else to a new one.
+
+        With `joins_last`, the last group will do too, though they share nothing.
+        """
         if 0 in shape:
             return
         alone, written = Group(shape, [store], split), store.allocation
@@ -339,6 +351,7 @@ class _Schedule:
         # Sharing one number, such as a gradient's scale, is no reason for large stores to share a kernel.
         shared = [allocation for allocation in read if allocation.layout.size > 1]
         near = {earliest, *(step for allocation in shared for step in allocation.readers)} if may_join else ()
+        near = {*near, len(self._steps) - 1} if joins_last else near
         for step in sorted(step for step in near if step >= max(earliest, 0)):
             group = self._steps[step]
             if isinstance(group, Group) and (joined := group.joined(alone)):

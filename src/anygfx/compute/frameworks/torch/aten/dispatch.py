@@ -73,18 +73,19 @@ def kernel_for(op: Overload) -> Callable[..., Any]:
 
 
 @functools.cache
-def replaying(name: str) -> Callable[..., Any]:
-    """The operator's traced form, even where it has a kernel of its own."""
-    return _replaying(registry.overload_named(name))
+def replaying(name: str, diverted: Callable[..., Any] | None = None) -> Callable[..., Any]:
+    """The operator's traced form, even where it has a kernel of its own. `diverted` is as for `replayed`."""
+    return _replaying(registry.overload_named(name), diverted)
 
 
-def _replaying(op: Overload) -> Callable[..., Any]:
+def _replaying(op: Overload, diverted: Callable[..., Any] | None = None) -> Callable[..., Any]:
     source = op if registry.is_own(op) else registry.functional_of(op) or op
     lowering = registry.LOWERINGS.get(name_of(source))
     return replayed(
         lambda tracer, args, kwargs: tracer.apply(op, args, kwargs),
         functools.partial(_untraced, op),
         takes_numbers=lowering is not None and lowering.takes_numbers,
+        diverted=diverted,
     )
 
 

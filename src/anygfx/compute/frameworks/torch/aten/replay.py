@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 
 from anygfx._support.errors import OutOfMemory
 from anygfx.compute.frameworks.torch.aten.arguments import Number
+from anygfx.compute.frameworks.torch.aten.results import Argument, NewTensor, maker
+from anygfx.compute.frameworks.torch.aten.shortcut import Shortcuts, described
 from anygfx.compute.frameworks.torch.aten.signature import WORD, Overlaps, are_factors, describe
 from anygfx.compute.frameworks.torch.aten.traced import Traced, Untraceable, fresh
 from anygfx.compute.frameworks.torch.aten.tracer import Tracer, flattened, mapped
@@ -17,7 +20,7 @@ from anygfx.compute.frameworks.torch.device.current import NAME, gpu, on_switch
 from anygfx.compute.frameworks.torch.device.dtypes import TORCH_DTYPES, numpy_dtype
 from anygfx.compute.frameworks.torch.device.errors import out_of_memory
 from anygfx.compute.frameworks.torch.device.random import next_philox
-from anygfx.compute.frameworks.torch.device.tensors import layout_of, memory_of, span, tensor_maker
+from anygfx.compute.frameworks.torch.device.tensors import layout_of, memory_of, span
 from anygfx.compute.ops import plan as planning
 from anygfx.compute.ops.copy import plan_copy
 from anygfx.compute.ops.expressions import graph
@@ -28,34 +31,42 @@ from anygfx.compute.ops.plan import Bits, Plan
 from anygfx.compute.ops.plan_cache import PlanCache
 from anygfx.compute.ops.program import Program
 from anygfx.compute.runtime.device import chip_of
-from anygfx.compute.runtime.dtypes import FLOAT64, INT64
+from anygfx.compute.runtime.dtypes import FLOAT64, INT64, UINT8
 from anygfx.compute.runtime.stream import backlog_of, capture_of, direct_handle
 
 # Called with a Tracer, and with the positional and keyword arguments, whose tensors are traced.
 Traceable = Callable[[Tracer, Sequence[Any], dict[str, Any]], Any]
 
-Maker = Callable[[Any, Any], Any]  # makes a result from a run's allocations and its tensor arguments
-
 _UNTRACEABLE = "untraceable"
 _MOST_LAUNCHES_OF_A_SHORT_PLAN = 4  # which takes all its memory at once
 
-_replays: PlanCache[Replay | str] = PlanCache(
-    most_plans=16384, bytes_of=lambda replay: 0 if isinstance(replay, str) else replay.table_bytes
+# Each replay is here under its signature and, once the shortcut knows it, under the shortcut's.
+_replays: PlanCache[Any] = PlanCache(
+    most_plans=32768, bytes_of=lambda replay: replay.table_bytes if isinstance(replay, Replay) else 0
 )
+_shortcuts = Shortcuts(_replays.recent)
 on_switch(_replays.clear)
 
 
 def replayed(
-    trace: Traceable, otherwise: Callable[..., Any], takes_numbers: bool = False, in_turn: bool = False
+    trace: Traceable,
+    otherwise: Callable[..., Any],
+    takes_numbers: bool = False,
+    in_turn: bool = False,
+    diverted: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
     """A function that runs what `trace` does as one plan. Where it can't be traced, `otherwise` is called.
 
     With `takes_numbers`, the integers and floats among its arguments are traced as `Number`s.
     With `in_turn`, later writes must see earlier ones, so arguments that overlap also go to `otherwise`.
+    `diverted` may take a call over, or return NotImplemented. It must decide by what a signature knows.
     """
     default_dtype = torch.get_default_dtype
 
-    def run(*args: Any, **kwargs: Any) -> Any:
+    def run(unknown: bytes | None, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Any:
+        kwargs = kwargs or {}
+        if diverted and (results := diverted(*args, **kwargs)) is not NotImplemented:
+            return results
         signature: list[Hashable] = [trace, default_dtype()]
         values: list[Any] = []
         tensors: list[Tensor] = []
@@ -65,6 +76,8 @@ def replayed(
             describe(kwargs.values(), signature, values, tensors, takes_numbers)
         key = tuple(signature)
         replay = _replays.recent.get(key) or _prepared(key, trace, args, kwargs, takes_numbers)
+        if unknown and type(replay) is Replay and (shortcut := replay.shortcut(values)):
+            _replays.add(unknown, shortcut)
         if type(replay) is Replay and replay.overlaps and replay.overlaps.among(values):
             if in_turn:
                 return otherwise(*args, **kwargs)
@@ -73,7 +86,29 @@ def replayed(
             return otherwise(*args, **kwargs)
         return replay.run(values, tensors, _generator_among(args, kwargs) if replay.draws else None)
 
-    return run
+    return _shortcuts.before(run, takes_numbers)
+
+
+def allocating(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Speeds up a function of no tensors, which only makes an unwritten tensor on a storage of its own."""
+
+    def run(unknown: bytes | None, args: Sequence[Any], kwargs: dict[str, Any] | None) -> Tensor:
+        tensor = function(*args, **kwargs or {})
+        if unknown and _replays.recent.get((unknown,)):
+            _replays.add(unknown, _allocation_like(tensor))
+        elif unknown:  # many shapes come only once
+            _replays.add((unknown,), True)
+        return tensor
+
+    return _shortcuts.before(run, takes_numbers=False)
+
+
+def _allocation_like(tensor: Tensor) -> object:
+    device = gpu()
+    plan = Plan(chip_of(device))
+    plan.result((tensor.untyped_storage().nbytes(),), UINT8)
+    result = NewTensor(0, (tuple(tensor.shape), tensor.stride(), tensor.dtype))
+    return described(Program(device, plan), device.default_stream, (), None, (), result)
 
 
 def _generator_among(args: Sequence[Any], kwargs: dict[str, Any]) -> torch.Generator | None:
@@ -137,27 +172,26 @@ class Replay:
         owned, kept = [tensor.slot for _, tensor, _ in inputs.tensors], set[int]()
         allocations = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
 
-        def maker(result: Any) -> Maker:
+        def placed(result: Any) -> Any:
             if isinstance(result, list | tuple):
-                kind, parts = list if isinstance(result, list) else tuple, [maker(part) for part in result]
-                return lambda memories, tensors: kind([make(memories, tensors) for make in parts])
+                return (list if isinstance(result, list) else tuple)(map(placed, result))
             if not isinstance(result, Traced):
-                return lambda memories, tensors: result
+                return result
             if (place := places.get(id(result))) is not None:
                 kept.add(owned[place])
-                return lambda memories, tensors: tensors[place]
+                return Argument(place)
             tensor = next(made)
             kept.add(tensor.slot)
-            make = tensor_maker(tensor.shape, tensor.strides, TORCH_DTYPES[tensor.dtype])
-            allocation = allocations[tensor.slot]
-            return lambda memories, tensors: make(memories[allocation])
+            layout = (tensor.shape, tensor.strides, TORCH_DTYPES[tensor.dtype])
+            return NewTensor(allocations[tensor.slot], layout)
 
-        self._make = maker(returned)
+        self._results = placed(returned)
+        self._make = maker(self._results)
         is_long = sum(bool(launch.workgroups) for launch in plan.launches) > _MOST_LAUNCHES_OF_A_SHORT_PLAN
         self._program = (
             LongProgram(device, plan, kept, owned, in_background=True)
             if is_long
-            else Program(device, plan, in_background=True)
+            else Program(device, plan, kept, in_background=True)
         )
         self.table_bytes: int = self._program.table_bytes
         self._stream, self.draws = device.default_stream, tracer.draws
@@ -168,11 +202,16 @@ class Replay:
         ]
         self.overlaps = Overlaps(spans) if len(spans) > 1 else None
 
+    def shortcut(self, values: list[Any]) -> object:
+        if not self._program.has_run:  # many run only once
+            return None
+        draw = partial(_drawn, self.draws, None) if self.draws else None
+        extents = self.overlaps.spans if self.overlaps else ()
+        return described(self._program, self._stream, values, draw, extents, self._results)
+
     def run(self, values: list[Any], tensors: list[Tensor], generator: torch.Generator | None) -> Any:
         if self.draws:
-            seed, first, state = next_philox(self.draws, generator)
-            for offset in range(first, first + self.draws):
-                values += (seed, offset & WORD, state)
+            values += _drawn(self.draws, generator)
         stream, is_shared = self._stream, False
         if direct_handle(stream) is None or self._program.loading:
             is_shared = any(memory_of(tensor).shared_at for tensor in tensors)
@@ -185,6 +224,11 @@ class Replay:
         if is_shared:  # the other library may look at once
             backlog_of(stream).flush()
         return self._make(memories, tensors)
+
+
+def _drawn(count: int, generator: torch.Generator | None) -> list[int]:
+    seed, first, state = next_philox(count, generator)
+    return [word for offset in range(first, first + count) for word in (seed, offset & WORD, state)]
 
 
 class _Inputs:

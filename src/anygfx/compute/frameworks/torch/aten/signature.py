@@ -73,12 +73,12 @@ class Overlaps:
 
     def __init__(self, spans: list[tuple[int, int, bool]]) -> None:
         """Each span has an argument's slot, its length in bytes, and whether it is written."""
-        self._spans = [span for span in spans if span[1]]
+        self.spans = [span for span in spans if span[1]]
         self._pairs: list[tuple[int, int, int, int]] | None = None
         if len(spans) * sum(is_written for _, _, is_written in spans) <= self._MOST_PAIRS:
             self._pairs = [
                 (*first[:2], *second[:2])
-                for first, second in itertools.combinations(self._spans, 2)
+                for first, second in itertools.combinations(self.spans, 2)
                 if first[2] or second[2]
             ]
 
@@ -89,7 +89,7 @@ class Overlaps:
                     return True
             return False
         end = written_end = 0
-        spans = [(values[slot], nbytes, is_written) for slot, nbytes, is_written in self._spans]
+        spans = [(values[slot], nbytes, is_written) for slot, nbytes, is_written in self.spans]
         for start, nbytes, is_written in sorted(spans):
             if start < (end if is_written else written_end):
                 return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -21,8 +22,19 @@ _KEY = "AutocastPrivateUse1"
 _NEVER_CAST = frozenset({type(None), bool, int, float})
 _without_autocast = internals.key_excluder(_KEY)
 
+# These take the arguments of the overloads that they are named for, and are quicker to call.
+_BINDINGS = {
+    **{name: getattr(torch, name) for name in ("conv1d", "conv2d", "conv3d", "matmul", "layer_norm")},
+    "linear": torch._C._nn.linear,
+}
+
 # Each holds a weight, its version when it was cast, and the cast.
 _cast_weights: dict[Hashable, tuple[Tensor, int, Tensor]] = {}
+
+
+@functools.cache
+def _device() -> torch.device:
+    return torch.device(NAME, 0)
 
 
 def _is_eligible(argument: Any) -> bool:
@@ -30,7 +42,7 @@ def _is_eligible(argument: Any) -> bool:
         isinstance(argument, Tensor)
         and argument.is_floating_point()
         and argument.dtype is not torch.float64
-        and argument.device.type == NAME
+        and argument.device == _device()
     )
 
 
@@ -38,7 +50,7 @@ def _cast(argument: Any, dtype: torch.dtype) -> Any:
     if isinstance(argument, Tensor):
         if argument.dtype is dtype or not _is_eligible(argument):
             return argument
-        return _cast_weight(argument, dtype) if _is_weight(argument) else argument.to(dtype)
+        return _cast_weight(argument, dtype) if _is_weight(argument) else argument.to(dtype=dtype)
     if isinstance(argument, list) and argument and isinstance(argument[0], Tensor):
         return [_cast(tensor, dtype) for tensor in argument]
     return argument
@@ -60,7 +72,7 @@ def _cast_weight(weight: Tensor, dtype: torch.dtype) -> Tensor:
     key = (id(weight), dtype, torch.is_grad_enabled(), capture_of(gpu().default_stream))
     kept = _cast_weights.get(key)
     if kept is None or kept[1] != weight._version:
-        kept = _cast_weights[key] = (weight, weight._version, weight.to(dtype))
+        kept = _cast_weights[key] = (weight, weight._version, weight.to(dtype=dtype))
     return kept[2]
 
 
@@ -92,7 +104,7 @@ def _overload(name: str) -> Any:
 
 
 def _casting(name: str, choose: Callable[[tuple[Any, ...]], torch.dtype]) -> Kernel:
-    overload = _overload(name)
+    overload = _BINDINGS.get(name) or _overload(name)
 
     def kernel(*arguments: Any, **options: Any) -> Any:
         dtype = choose(arguments)

@@ -12,7 +12,6 @@ from torch import Tensor
 from anygfx._support.errors import OutOfMemory
 from anygfx.compute.frameworks.torch.device.current import check_index, gpu, on_switch
 from anygfx.compute.frameworks.torch.device.errors import out_of_memory
-from anygfx.compute.frameworks.torch.device.library import implements
 from anygfx.compute.frameworks.torch.device.tensors import span, tensor_maker
 from anygfx.compute.runtime.device import allocator_of
 from anygfx.compute.runtime.layout import Shape
@@ -20,12 +19,10 @@ from anygfx.compute.runtime.layout import Shape
 _LAYOUTS_KEPT = 8192
 
 
-@implements("empty.memory_format")
 def empty(size: Sequence[int], *, memory_format: torch.memory_format | None = None, **options: Any) -> Tensor:
     return empty_strided(size, strides_for(tuple(size), memory_format), **options)
 
 
-@implements("empty_strided")
 def empty_strided(
     size: Sequence[int],
     stride: Sequence[int],

@@ -7,7 +7,6 @@ from anygfx.compute.frameworks.torch.device import (  # noqa: F401 (some only re
     autocast,
     autograd,
     exchange,
-    factories,
     generator,
     guard,
     hugging_face,

@@ -13,8 +13,8 @@ def memory_stats(device: Any = None) -> dict[str, int]:
         return {}
     allocator = allocator_of(gpu())
     return {
-        "allocated_bytes.all.current": allocator.used_bytes,
-        "allocated_bytes.all.peak": allocator.peak_used_bytes,
+        "allocated_bytes.all.current": allocator.usage.used,
+        "allocated_bytes.all.peak": allocator.usage.peak,
         "reserved_bytes.all.current": allocator.reserved_bytes,
         "reserved_bytes.all.peak": allocator.peak_reserved_bytes,
     }

@@ -28,6 +28,7 @@ __all__ = [
     "TORCH_DTYPES",
     "allocate",
     "array_of",
+    "dlpack_layout",
     "gpu",
     "layout_of",
     "memory_of",
@@ -54,7 +55,7 @@ def tensor_maker(
         return lambda memory: internals.reinterpret(whole(memory), shape, strides, storage_offset)
 
     # DLPack is the quickest way from an address to a tensor: PyTorch builds it in one call, undispatched.
-    capsule_at = dlpack.capsule_maker(dlpack.EXTENSION, _dlpack_type(dtype), shape, strides)
+    capsule_at = dlpack.capsule_maker(dlpack_layout(shape, strides, dtype))
     from_capsule = internals.tensor_from_capsule
 
     def make(memory: Memory) -> Tensor:
@@ -63,6 +64,10 @@ def tensor_maker(
         return tensor
 
     return make
+
+
+def dlpack_layout(shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> dlpack.DLTensor:
+    return dlpack.unplaced(dlpack.EXTENSION, _dlpack_type(dtype), shape, strides)
 
 
 @functools.cache

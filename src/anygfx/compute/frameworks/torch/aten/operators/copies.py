@@ -10,16 +10,15 @@ from torch import Tensor
 from anygfx.compute.frameworks.torch.aten.dispatch import replaying
 from anygfx.compute.frameworks.torch.aten.storage_types import BITS, narrowed, widened
 from anygfx.compute.frameworks.torch.device import transfers
-from anygfx.compute.frameworks.torch.device.library import implements
-
-_copy, _convert = replaying("copy_"), replaying("_to_copy")
+from anygfx.compute.frameworks.torch.device.library import implement
 
 
-@implements("copy_")
-def _copy_into(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+def _unusual_copy(destination: Tensor, source: Tensor, non_blocking: bool = False) -> Any:
     if destination.device != source.device:
         return transfers.copy_from(source, destination)
     dtype = destination.dtype
+    if dtype not in BITS and source.dtype not in BITS:
+        return NotImplemented
     if source.dtype in BITS and source.dtype != dtype:
         source = widened(source, torch.complex64 if dtype in BITS else dtype)
     if dtype not in BITS:
@@ -29,15 +28,14 @@ def _copy_into(destination: Tensor, source: Tensor, non_blocking: bool = False) 
     return destination
 
 
-@implements("_to_copy")
-def _to_copy(tensor: Tensor, *, device: torch.device | None = None, **options: Any) -> Tensor:
-    dtype = options.get("dtype")
+def _unusual_conversion(tensor: Tensor, *, device: torch.device | None = None, **options: Any) -> Any:
     stays = (device is None or device == tensor.device) and options.get("layout") in (None, torch.strided)
-    if stays and tensor.dtype not in BITS and dtype not in BITS:
-        return _convert(tensor, dtype=dtype, memory_format=options.get("memory_format"))
+    if stays and tensor.dtype not in BITS and options.get("dtype") not in BITS:
+        return NotImplemented
     return transfers.to_copy(tensor, device=device, **options)
 
 
-@implements("clone")
-def _clone(tensor: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
-    return _to_copy(tensor, memory_format=memory_format)
+_copy = replaying("copy_", _unusual_copy)
+implement("copy_", _copy)
+for _name in ("_to_copy", "clone"):
+    implement(_name, replaying(_name, _unusual_conversion))
