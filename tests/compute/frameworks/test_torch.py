@@ -67,9 +67,15 @@ def assert_matches_pytorch(model, x, gpu, home, tolerance=2e-5):
         for each in (*model.parameters(), *model.buffers()):
             if each.is_floating_point():
                 each += torch.rand_like(each) / 4
-    expected = one_step(copy.deepcopy(model).double(), x.double())
-    results = one_step(anygfx.torch.convert(model.to(home), gpu), x.to(home))
-    assert_near(results, expected, tolerance)
+    reference, converted = copy.deepcopy(model).double(), anygfx.torch.convert(model.to(home), gpu)
+    for scale in (
+        1,
+        -0.5,
+        1.5,
+        0.75,
+    ):  # a first call is checked, a second recorded, and the others repeat that
+        expected, results = one_step(reference, x.double() * scale), one_step(converted, x.to(home) * scale)
+        assert_near(results, expected, tolerance)
     return results
 
 
@@ -105,8 +111,36 @@ def test_cudnn_benchmark_asks_for_a_search(gpu, home, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     layer, x = nn.Conv1d(2, 2, 2, groups=2).to(home), torch.randn(1, 2, 7, device=home)
     expected = layer(x)
-    assert_near({"y": anygfx.torch.convert(layer, gpu)(x)}, {"y": expected})
+    for _ in range(3):
+        assert_near({"y": anygfx.torch.convert(layer, gpu)(x)}, {"y": expected})
     assert list(tmp_path.iterdir())
+
+
+def test_a_repeated_call_tells_its_operands_apart(gpu, home):
+    x, weight = torch.randn(2, 8, 8, device=home)
+    for first, second in [(x, x)] * 3 + [(x, weight)] * 3 + [(x, x), (weight, x), (x.T, weight)]:
+        assert_near({"y": ops.linear(first, second, None, device_label(gpu))}, {"y": first @ second.T})
+
+
+def test_modes_and_lazy_bits_still_act_on_a_repeated_call(gpu, home):
+    layer, seen = anygfx.torch.convert(nn.Linear(8, 8, bias=False).to(home), gpu), []
+    x = torch.randn(8, 8, device=home)
+
+    class Watching(torch.utils._python_dispatch.TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op)
+            return op(*args, **(kwargs or {}))
+
+    def gradient(y, seed):
+        return torch.autograd.grad(y, layer.weight, seed)[0]
+
+    for _ in range(3):
+        y, expected = layer(x), gradient(layer(x), x)
+    assert torch.equal(layer(torch._neg_view(x)), -y)
+    assert torch.equal(gradient(layer(x), torch._neg_view(x)), -expected)
+    with Watching():
+        gradient(y, layer(x).detach())
+    assert seen.count(ops.linear.default) == 2
 
 
 def test_an_empty_batch(gpu, home):

@@ -25,9 +25,9 @@ from anygfx.compute.runtime.device import Device, chip_of
 from anygfx.compute.runtime.layout import Layout
 from anygfx.compute.runtime.stream import Stream
 
-# Kernels stay loaded when their plans are dropped.
-PROGRAMS: defaultdict[Device, PlanCache[_Prepared]] = defaultdict(
-    lambda: PlanCache(bytes_of=lambda prepared: prepared.program.table_bytes)
+# Holds each `Prepared`, and whatever else must go when a choice changes. Kernels stay loaded.
+PROGRAMS: defaultdict[Device, PlanCache[Any]] = defaultdict(
+    lambda: PlanCache(bytes_of=lambda prepared: prepared.table_bytes)
 )
 
 
@@ -99,7 +99,7 @@ class Operation:
         out = operands[-1]
         detour = not is_plain and out is not None and self._overlaps_an_input(out, operands)
         key = (self, detour, options, *layouts)
-        prepared = PROGRAMS[device].recent.get(key) or self._prepare(device, key, layouts, options, detour)
+        prepared = PROGRAMS[device].recent.get(key) or self.prepared(device, layouts, options, detour)
         if not is_plain:
             self._order_streams(operands, stream)
         values += scalars
@@ -111,21 +111,19 @@ class Operation:
             )
         return results
 
-    def _prepare(
-        self,
-        device: Device,
-        key: Hashable,
-        layouts: Sequence[Layout | None],
-        options: Sequence[Any],
-        detour: bool,
-    ) -> _Prepared:
-        if prepared := PROGRAMS[device].find(key):
+    def prepared(
+        self, device: Device, layouts: Sequence[Layout | None], options: Sequence[Any], detour: bool = False
+    ) -> Prepared:
+        key = (self, detour, options, *layouts)
+        prepared: Prepared | None = PROGRAMS[device].find(key)
+        if prepared:
             return prepared
         plan, results = self.plan(chip_of(device), layouts, options, detour)
         places = {tensor.slot: place for place, tensor in enumerate(plan.allocations)}
         program = Program(device, plan, {result.slot for result in results})
-        prepared = _Prepared(program, [(places.get(result.slot), result.layout) for result in results])
-        return PROGRAMS[device].add(key, prepared)
+        prepared = Prepared(program, [(places.get(result.slot), result.layout) for result in results])
+        PROGRAMS[device].add(key, prepared)
+        return prepared
 
     def _overlaps_an_input(self, out: Buffer, operands: Sequence[Buffer | None]) -> bool:
         for place, operand in enumerate(operands[:-1]):
@@ -187,9 +185,13 @@ def common_device(names: Sequence[str], operands: Sequence[Any], stream: Stream 
     return stream.device if isinstance(stream, Stream) else creation.chosen_device(None)
 
 
-class _Prepared(NamedTuple):
+class Prepared(NamedTuple):
     program: Program
     results: list[tuple[int | None, Layout]]  # each one's place among the allocations; None for `out`
+
+    @property
+    def table_bytes(self) -> int:
+        return self.program.table_bytes
 
 
 def real_number(name: str, given: Any) -> float:

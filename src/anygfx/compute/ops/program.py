@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 import re
 import struct
@@ -90,6 +91,16 @@ class Program:
             return native.run(values, stream, handle, owners)
         self.has_run = True
         return self._run_in_python(values, stream, owners)
+
+    @property
+    def allocated_bytes(self) -> list[int]:
+        return [nbytes for nbytes, _ in self._allocations]
+
+    def on_given_memory(self) -> Program:
+        """The same launches, for a caller who appends the addresses of the allocations to the values."""
+        twin = copy.copy(self)
+        twin._allocations, twin._suppliers, twin._native = [], [], None
+        return twin
 
     def native(self) -> NativeProgram | None:
         """The program as C runs it, once its kernels are loaded."""

@@ -29,6 +29,7 @@ def test_declared_operators_take_the_devices_tensors(device):
 
 def test_dynamo_does_not_trace_the_kernels(device):
     graphs = []
+    torch.compiler.reset()
 
     def record(graph, inputs):
         graphs.append(graph)

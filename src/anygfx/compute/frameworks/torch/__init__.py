@@ -11,6 +11,7 @@ The device "anygfx":
 - `linear`, `convolution` and `batch_norm` have the operators that those layers call.
 - `declared` makes each of anygfx's declared functions an operator too.
 - `registration` puts both kinds in `torch.ops.anygfx`, and `placement` decides where their kernels run.
+- `repeats` makes the layers' later calls quick.
 """
 
 from anygfx.compute.frameworks import require

@@ -47,7 +47,7 @@ class BatchNormTraining(Operator):
     def backward(context: Any, saved: Saved, grad: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
         if grad is None:
             return ()
-        gradients = batch_norm_backward(grad, *saved, *context.options)
+        gradients = context.kernel_of(batch_norm_backward)(grad, *saved, *context.options)
         return tuple(
             gradient if is_needed else None
             for gradient, is_needed in zip(gradients, context.needs_input_grad, strict=False)

@@ -44,10 +44,11 @@ class Convolution(Operator):
     @staticmethod
     def backward(context: Any, saved: Saved, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needs, settings = saved, context.needs_input_grad, context.settings
+        (x_shape, weight_shape), kernel_of = context.shapes, context.kernel_of
         return (
-            convolution_backward_input(grad, weight, context.shapes[0], *settings) if needs[0] else None,
-            convolution_backward_weight(grad, x, context.shapes[1], *settings) if needs[1] else None,
-            channel_sum(grad, settings[-1]) if needs[2] else None,
+            kernel_of(convolution_backward_input)(grad, weight, x_shape, *settings) if needs[0] else None,
+            kernel_of(convolution_backward_weight)(grad, x, weight_shape, *settings) if needs[1] else None,
+            kernel_of(channel_sum)(grad, settings[-1]) if needs[2] else None,
         )
 
 

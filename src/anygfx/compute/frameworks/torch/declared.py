@@ -89,7 +89,8 @@ def _operator(name: str, function: Declared) -> type[Operator]:
 
     listed = ", ".join([*map(_in_schema, parameters.values()), "str? device=None"])
     schema = f"{name}({listed}) -> {'Tensor' if function.gives_one else 'Tensor[]'}"
-    return type(name, (Operator,), {"schema": schema, "run": run, "backward": backward})
+    parts = {"schema": schema, "is_one_operation": False, "run": run, "backward": backward}
+    return type(name, (Operator,), parts)
 
 
 class _Namespace(torch._ops._OpNamespace):

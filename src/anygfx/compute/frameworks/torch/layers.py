@@ -112,9 +112,9 @@ def _autocast(x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Any, ...]
     if not torch.is_autocast_enabled(kind):
         return x, weight, bias
     dtype = torch.get_autocast_dtype(kind)
-    return tuple(
-        tensor.to(dtype)
-        if tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
-        else tensor
-        for tensor in (x, weight, bias)
-    )
+    return _cast(x, dtype), _cast(weight, dtype), None if bias is None else _cast(bias, dtype)
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    stays = tensor.dtype in (dtype, torch.float64) or not tensor.is_floating_point()
+    return tensor if stays else tensor.to(dtype=dtype)

@@ -49,10 +49,11 @@ class Linear(Operator):
     @staticmethod
     def backward(context: Any, saved: Saved, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), needs, device = saved, context.needs_input_grad, context.device
+        product = context.kernel_of(linear)
         return (
-            linear(grad, weight.t(), None, device) if needs[0] else None,
-            linear(grad.t(), x.t(), None, device) if needs[1] else None,
-            channel_sum(grad, device) if needs[2] else None,
+            product(grad, weight.t(), None, device) if needs[0] else None,
+            product(grad.t(), x.t(), None, device) if needs[1] else None,
+            context.kernel_of(channel_sum)(grad, device) if needs[2] else None,
         )
 
 

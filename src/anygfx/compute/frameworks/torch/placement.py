@@ -38,14 +38,14 @@ class Shared:
 
     def __init__(self, device: Device, ordinal: int, stream_handle: int) -> None:
         self.stream = Stream(device, stream_handle, lender=self._allocate)
-        self._device = device
+        self.device = device
         self._ordinal = ordinal
         self._home = torch.device("cpu") if ordinal == _CPU else torch.device("cuda", ordinal)
         self._borrow = backend_of(device).borrow
         self._release = self._give_back if device.is_virtual else None
 
     def array(self, tensor: Tensor | None) -> Any:
-        """Built from the pointer, since DLPack is slower than most kernels. It does not own the tensor."""
+        """Built from the pointer, since DLPack is slower than most kernels."""
         if tensor is None:
             return None
         if tensor.get_device() != self._ordinal or not (tensor.is_cuda or tensor.is_cpu):
@@ -53,8 +53,9 @@ class Shared:
         pointer = tensor.data_ptr()
         layout, nbytes = _layout(tensor.shape, tensor.stride(), tensor.dtype, pointer % WIDEST_ACCESS)
         address = self._borrow(pointer, nbytes) if nbytes else 0
-        memory = Memory(address, nbytes, self.stream, self._release if nbytes else None)
-        return Array(self._device, memory, address, layout)
+        memory = _TensorMemory(address, nbytes, self.stream, self._release if nbytes else None)
+        memory.tensor = tensor
+        return Array(self.device, memory, address, layout)
 
     def vector(self, array: Array) -> Tensor:
         """A result of one axis that an operation allocated itself."""
@@ -70,7 +71,14 @@ class Shared:
         return memory
 
     def _give_back(self, memory: Memory) -> None:
-        backend_of(self._device).give_back(memory.address)
+        backend_of(self.device).give_back(memory.address)
+
+
+def tensor_under(array: Array) -> Tensor:
+    """The tensor of which `Shared.array` made this array."""
+    memory = memory_of(array)
+    assert isinstance(memory, _TensorMemory)
+    return memory.tensor
 
 
 class Copied:

@@ -5,14 +5,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from anygfx.compute.frameworks.torch.device.internals import untraced
+from anygfx.compute.frameworks.torch.repeats import repeating
 
 _LIBRARY = torch.library.Library("anygfx", "DEF")
+
+_BACKENDS = ("CPU", "CUDA", "PrivateUse1")
+_KERNELS: dict[Any, Callable[..., Any]] = {}  # by overload
+_plain_keys: dict[int, bool] = {}
+
+
+def _only(key: str) -> torch.DispatchKeySet:
+    return torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+
+
+_PASSED_THROUGH = _only("BackendSelect") | _only("ADInplaceOrView")
 
 Saved = tuple[Any, ...]  # tensors, or None for those that no gradient needs
 
@@ -21,6 +34,7 @@ class Operator:
     """An operator's four parts. All but `backward` take the schema's arguments."""
 
     schema: ClassVar[str]
+    is_one_operation: ClassVar[bool] = True  # as `repeating` needs
 
     @staticmethod
     def fake(*arguments: Any, **options: Any) -> Any:
@@ -37,7 +51,10 @@ class Operator:
 
     @staticmethod
     def backward(*arguments: Any, **options: Any) -> tuple[Tensor | None, ...]:
-        """From the context, its saved tensors and the results' gradients, the first few arguments'."""
+        """From the context, its saved tensors and the results' gradients, the first few arguments'.
+
+        `context.kernel_of(operator)` is the quickest right way to call another operator.
+        """
         raise NotImplementedError
 
 
@@ -45,20 +62,26 @@ def register(operator: type[Operator]) -> Any:
     is_traceable = operator.fake is not Operator.fake  # `torch.compile` breaks its graph at the others
     name = _LIBRARY.define(operator.schema, tags=(torch.Tag.pt2_compliant_tag,) if is_traceable else ())
     overload = getattr(torch.ops.anygfx, name).default
-    argument_count = len(overload._schema.arguments)
+    argument_count = len(overload._schema.arguments) + 1
+    run = _KERNELS[overload] = repeating(operator.run) if operator.is_one_operation else operator.run
 
-    def below_autograd(*arguments: Any) -> Any:
+    def below_autograd(is_plain: bool, *arguments: Any) -> Any:
         with torch._C._AutoDispatchBelowAutograd():
-            return overload(*arguments)
+            return run(*arguments) if is_plain else overload(*arguments)
 
-    def forward(context: Any, *arguments: Any) -> Any:
-        results = below_autograd(*arguments)
+    def forward(context: Any, *given: Any) -> Any:
+        *arguments, context.is_plain = given
+        results = below_autograd(context.is_plain, *arguments)
         operator.save(context, results, *arguments)
         return tuple(results) if isinstance(results, list) else results  # autograd doesn't see into a list
 
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         saved = context.saved_tensors  # a checkpoint runs its forward again here, and needs autograd
-        if _is_differentiating():
+        is_differentiating = _is_differentiating()
+        is_plain = context.is_plain and not is_differentiating and _are_plain(*saved, *gradients)
+        # A profile names only what goes through the dispatcher.
+        context.kernel_of = _KERNELS.get if is_plain and not torch.autograd._profiler_enabled() else _itself
+        if is_differentiating:
             given = operator.backward(context, saved, *gradients)
         else:  # spares each operator in it a trip through Python
             with torch._C._AutoDispatchBelowAutograd():
@@ -68,15 +91,40 @@ def register(operator: type[Operator]) -> Any:
     methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
     function: Any = type(f"Anygfx{operator.__name__}", (torch.autograd.Function,), methods)
 
-    def with_autograd(*arguments: Any) -> Any:
-        return function.apply(*arguments) if _is_differentiating() else below_autograd(*arguments)
+    apply_plainly = super(torch.autograd.Function, function).apply  # without the steps for functorch
 
-    for key in ("CPU", "CUDA", "PrivateUse1"):
-        _LIBRARY.impl(name, untraced(operator.run), key)
-    _LIBRARY.impl(name, untraced(with_autograd), "Autograd")
+    def with_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
+        is_plain = _is_plain(keys)
+        if not _is_differentiating():
+            return below_autograd(is_plain, *arguments)
+        return (apply_plainly if is_plain else function.apply)(*arguments, is_plain)
+
+    for key in _BACKENDS:
+        _LIBRARY.impl(name, untraced(run), key)
+    _LIBRARY.impl(name, untraced(with_autograd), "Autograd", with_keyset=True)
     if is_traceable:
         torch.library.register_fake(overload, operator.fake, lib=_LIBRARY)
     return overload
+
+
+def _itself(overload: Any) -> Any:
+    return overload
+
+
+def _is_plain(keys: torch.DispatchKeySet) -> bool:
+    """Whether the dispatcher would go from autograd straight to our kernel, past no mode or subclass."""
+    bits = keys.raw_repr()
+    if bits not in _plain_keys:
+        below = (keys & torch._C._after_autograd_keyset) - _PASSED_THROUGH
+        _plain_keys[bits] = any(below.raw_repr() == _only(backend).raw_repr() for backend in _BACKENDS)
+    return _plain_keys[bits]
+
+
+def _are_plain(*tensors: Tensor | None) -> bool:
+    return (
+        all(tensor is None or _is_plain(torch._C._dispatch_keys(tensor)) for tensor in tensors)
+        and torch._C._dispatch_tls_local_include_set().raw_repr() == _PASSED_THROUGH.raw_repr()
+    )
 
 
 def _is_differentiating() -> bool:
