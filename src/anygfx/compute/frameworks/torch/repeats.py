@@ -12,9 +12,10 @@ from torch import Tensor
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.dispatch import TRACE
 from anygfx.compute.frameworks.torch.placement import Shared, placement, tensor_under
+from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.call import PROGRAMS, Operation, Prepared
 from anygfx.compute.runtime.buffer import address_of, layout_of
-from anygfx.compute.runtime.layout import WIDEST_ACCESS
+from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape
 
 _searches = torch._C._get_cudnn_benchmark
 
@@ -31,8 +32,8 @@ def repeating(run: Callable[..., Any]) -> Callable[..., Any]:
         for argument in arguments:
             if isinstance(argument, Tensor):
                 addresses.append(address := argument.data_ptr())
-                layout = (argument.shape, argument.stride(), argument.dtype, address % WIDEST_ACCESS)
-                signature.append((layout, argument.device))
+                alignment = address % WIDEST_ACCESS
+                signature += (argument.shape, argument.stride(), argument.dtype, argument.device, alignment)
             else:
                 signature.append(tuple(argument) if type(argument) is list else argument)
         programs, key = PROGRAMS[on.device], tuple(signature)
@@ -83,16 +84,21 @@ class _Recorder:
         return operation(operands, scalars, options, self._on.stream)
 
 
+def _maker(shape: Shape, strides: Shape, dtype: torch.dtype, home: torch.device) -> Callable[[], Tensor]:
+    """PyTorch's own generated code allocates in half the time, but only on the current GPU."""
+    if home.type == "cuda" and torch.cuda.device_count() == 1:
+        return partial(torch._C._dynamo.guards._empty_strided_cuda, shape, strides, dtype)
+    return partial(torch.empty_strided, shape, strides, dtype=dtype, device=home)
+
+
 class _Repeat:
     def __init__(self, recorder: _Recorder, arguments: list[Tensor], returned: Any) -> None:
         """`returned` is the operation's results, in their order."""
         program, self._is_one = recorder.prepared.program, isinstance(returned, Tensor)
         results = [returned] if self._is_one else list(returned)
         self._program, self.table_bytes = program.on_given_memory(), program.table_bytes
-        self._makers = [
-            partial(torch.empty_strided, like.shape, like.stride(), dtype=like.dtype, device=like.device)
-            for like in results
-        ]
+        home = results[0].device
+        self._makers = [_maker(tuple(like.shape), like.stride(), like.dtype, home) for like in results]
         self._result_count = len(results)
 
         # A run lists the addresses of its arguments and of what it made, and then `_constants`.
@@ -101,8 +107,8 @@ class _Repeat:
         for place, nbytes in enumerate(program.allocated_bytes):
             if place not in allocated:
                 allocated[place] = len(arguments) + len(self._makers)
-                words, home = -(-nbytes // torch.float32.itemsize), results[0].device
-                self._makers.append(partial(torch.empty, words, dtype=torch.float32, device=home))
+                words = divide_up(nbytes, torch.float32.itemsize)
+                self._makers.append(_maker((words,), (1,), torch.float32, home))
         self._constants = [0, *recorder.scalars]
         absent = len(arguments) + len(self._makers)
         self._order = [
