@@ -1,6 +1,6 @@
 // The gradient of a filter whose groups have few channels. A workgroup takes one pair of channels in each of its groups,
 // some rows of taps, and one split of the patches. The splits are added afterwards, in a fixed order.
-// Needs: sliding_window.h's constants; OUT_TYPE; RAGGED, where a patch may cross the result's edge.
+// Needs: sliding_window.h's constants; OUT_TYPE; OCCUPANCY; RAGGED, where a patch may cross the result's edge.
 
 #include "anygfx/block/block.h"
 #include "anygfx/platform/early_start.h"
@@ -28,7 +28,7 @@ ANYGFX_FUNCTION RowOfTaps total_over_patch_lanes(const RowOfTaps& own) {
 }
 
 ANYGFX_STARTS_EARLY
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, OCCUPANCY)
     sliding_window_filter(const In* image, const In* result, OUT_TYPE* filter, Parameters p) {
   const Patches& patches = p.patches;
   const Pack<Index, WORKGROUP_OPERANDS> own = p.workgroups.offsets(workgroup_index());

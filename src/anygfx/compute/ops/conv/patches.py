@@ -25,7 +25,8 @@ _MOST_MULTIPLY_ADDS = 2500  # in unrolled code
 # In instructions. These are fitted to timings of depthwise layers on an H200.
 _LOAD_COST = 13
 _CACHE_LINE_COST = 2.5
-_SPREAD_LINE_COST = 6  # where each lane uses a small part of it
+# For a line of which each lane uses a small part. The nearest cache keeps what is loaded, not what is stored.
+_SPREAD_LOAD_COST, _SPREAD_STORE_COST = 6, 120
 _THREAD_COST = 360
 _NEEDLESS_VECTOR_FACTOR = 2
 _CACHE_LINE_BYTES = 128
@@ -169,10 +170,10 @@ def _multiply_adds(problem: Sliding, patch: Patch) -> float:
 
 
 def _fits(problem: Sliding, patch: Patch) -> bool:
-    return _registers(problem, patch) <= _REGISTERS and _multiply_adds(problem, patch) <= _MOST_MULTIPLY_ADDS
+    return registers(problem, patch) <= _REGISTERS and _multiply_adds(problem, patch) <= _MOST_MULTIPLY_ADDS
 
 
-def _registers(problem: Sliding, patch: Patch) -> float:
+def registers(problem: Sliding, patch: Patch) -> float:
     (rows, columns), dtype = _window(problem, patch), problem.image.dtype
     loads = columns / problem.vectors(patch)[0]
     # A weight is held from the first row of results that it meets to the last.
@@ -188,20 +189,23 @@ def _cost(problem: Sliding, chip: Chip, patch: Patch) -> float:
     (rows, columns), itemsize = _window(problem, patch), problem.image.dtype.itemsize
     image_vector, result_vector = problem.vectors(patch)
 
-    def access(step: int) -> float:
+    def access(step: int, spread_line_cost: float) -> float:
         apart = (patch.groups if problem.is_channels_last else step) * itemsize
-        line_cost = _CACHE_LINE_COST if problem.is_channels_last else _SPREAD_LINE_COST
+        line_cost = _CACHE_LINE_COST if problem.is_channels_last else spread_line_cost
         return _LOAD_COST + line_cost * min(_LANES * apart / _CACHE_LINE_BYTES, _LANES)
 
     loads = rows * min(divide_up(columns - 1, image_vector) + 1, columns)
-    per_input = _multiply_adds(problem, patch) + loads * access(problem.image_steps(patch)[1])
+    per_input = _multiply_adds(problem, patch) + loads * access(
+        problem.image_steps(patch)[1], _SPREAD_LOAD_COST
+    )
     per_input += rows * columns * patch.groups * (1.5 if itemsize == 2 else 1)
     if not problem.computes_filter:
         per_input += 2 * problem.outputs * math.prod(problem.filter.shape[3:])
     stores = problem.outputs * patch.rows * patch.columns / result_vector
-    per_thread = problem.filter.shape[2] * per_input + stores * access(patch.columns) + _THREAD_COST
+    per_store = access(patch.columns, _SPREAD_LOAD_COST if problem.computes_filter else _SPREAD_STORE_COST)
+    per_thread = problem.filter.shape[2] * per_input + stores * per_store + _THREAD_COST
     # With more registers, fewer waves are resident to hide the loads' latency.
-    per_thread *= math.pow(max(_registers(problem, patch) / _FREE_REGISTERS, 1), _OCCUPANCY_EXPONENT)
+    per_thread *= math.pow(max(registers(problem, patch) / _FREE_REGISTERS, 1), _OCCUPANCY_EXPONENT)
     # Lanes that each read a whole word fill a cache line already.
     if patch.groups > 1 and itemsize >= 4:
         per_thread *= _NEEDLESS_VECTOR_FACTOR

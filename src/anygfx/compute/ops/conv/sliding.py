@@ -13,18 +13,21 @@ from anygfx.compute.ops.axes import (
     power_of_two_above,
     reach_of,
 )
-from anygfx.compute.ops.conv.patches import Patch, Sliding, vector_along
+from anygfx.compute.ops.conv.patches import Patch, Sliding, registers, vector_along
 from anygfx.compute.ops.plan import Defines, Plan, Tensor
 from anygfx.compute.ops.reduce.plan import OPERATIONS, Reduction, plan_reduction
 from anygfx.compute.ops.walk import WalkPolicy
 from anygfx.compute.runtime import dtypes
+from anygfx.compute.runtime.backend import Chip
 
 _THREADS = 128
 _GROUP_LANES = (32, 16, 8, 4, 2, 1)
 _LEAST_LINE_BYTES = 32  # that neighbouring threads read of one pixel
+_MOST_PIXELS_OF_A_SMALL_PLANE = 64
+_MOST_REGISTERS_FOR_FOUR = 128  # workgroups in a unit
 _STAGED_BYTES = 13 * 1024
 _MOST_STAGED_INPUTS = 16
-_WORKGROUPS_PER_UNIT = 4
+_AMD_WORKGROUPS_PER_UNIT = 4
 _REDUCTION_POLICY = WalkPolicy(column_bytes=128, most_splits=1)
 
 
@@ -36,7 +39,7 @@ def _plan_result(plan: Plan, problem: Sliding, patch: Patch) -> None:
     image, taps, result, bias = problem.image, problem.filter, problem.result, problem.bias
     _, outputs, inputs, height, width = taps.shape
     lane_bytes = patch.groups * problem.outputs * height * width * dtypes.widened(image.dtype).itemsize
-    lanes = _group_lanes(problem, patch, most=max(_STAGED_BYTES // lane_bytes, 1))
+    lanes = _group_lanes(problem, patch, max(_STAGED_BYTES // lane_bytes, 1), joins_planes=True)
     most_staged = min(max(_STAGED_BYTES // (lane_bytes * lanes), 1), _MOST_STAGED_INPUTS)
     patch_lanes = _THREADS // lanes
     workgroups = [
@@ -61,10 +64,13 @@ def _plan_result(plan: Plan, problem: Sliding, patch: Patch) -> None:
 def _plan_filter(plan: Plan, problem: Sliding, patch: Patch) -> None:
     image, result, total = problem.image, problem.result, dtypes.widened(problem.image.dtype)
     groups, outputs, inputs, height, _ = problem.filter.shape
-    lanes, count = _group_lanes(problem, patch, _THREADS), math.prod(problem.counts(patch))
+    # By the timing model, joining planes costs AMD's chips up to a fifth here.
+    lanes = _group_lanes(problem, patch, _THREADS, joins_planes=plan.chip.target is None)
+    count = math.prod(problem.counts(patch))
     own_groups, patch_lanes = lanes * patch.groups, _THREADS // lanes
     parts = divide_up(groups, own_groups) * outputs * inputs * height // problem.tap_rows
-    wanted = max(plan.chip.compute_units * _WORKGROUPS_PER_UNIT // parts, 1)
+    per_unit, occupancy = _residence(problem, patch, plan.chip)
+    wanted = max(plan.chip.compute_units * per_unit // parts, 1)
     per_split = divide_up(count, wanted * patch_lanes) * patch_lanes
     splits = divide_up(count, per_split)
 
@@ -86,6 +92,7 @@ def _plan_filter(plan: Plan, problem: Sliding, patch: Patch) -> None:
     defines: Defines = {
         **_defines(problem, patch, lanes),
         "OUT_TYPE": sums.dtype,
+        "OCCUPANCY": occupancy,
         "RAGGED": problem.is_ragged(patch),
     }
     plan.launch(
@@ -95,13 +102,27 @@ def _plan_filter(plan: Plan, problem: Sliding, patch: Patch) -> None:
         plan_reduction(plan, Reduction(OPERATIONS["add"], sums, (0,), total, total, whole), _REDUCTION_POLICY)
 
 
-def _group_lanes(problem: Sliding, patch: Patch, most: int) -> int:
+def _residence(problem: Sliding, patch: Patch, chip: Chip) -> tuple[int, int]:
+    """The workgroups of a filter's gradient that each unit gets, and the kernel's bound, which may be 0."""
+    if chip.target:
+        return _AMD_WORKGROUPS_PER_UNIT, 0
+    # Left to itself, ptxas saves registers by waiting for one load before the next.
+    if problem.is_channels_last:
+        return 2, 2
+    return 3 if registers(problem, patch) > _MOST_REGISTERS_FOR_FOUR else 6, 0
+
+
+def _group_lanes(problem: Sliding, patch: Patch, most: int, joins_planes: bool) -> int:
     """How many of a workgroup's threads differ in their groups. The others differ in their patches."""
     threads = problem.groups // patch.groups
     most = min(most, power_of_two_above(threads))
     allowed = [lanes for lanes in _GROUP_LANES if lanes <= most]
     if not problem.is_channels_last:
-        return min(allowed[0], max(_THREADS // power_of_two_above(math.prod(problem.counts(patch))), 1))
+        across, down, batch = problem.counts(patch)
+        # A small plane shares its cache lines with the next group's, so a wave should take both.
+        is_small = math.prod(problem.result.shape[3:]) <= _MOST_PIXELS_OF_A_SMALL_PLANE
+        patches = across * down * (1 if is_small and joins_planes else batch)
+        return min(allowed[0], max(_THREADS // power_of_two_above(patches), 1))
     lane_bytes = patch.groups * problem.image.dtype.itemsize
     wide_enough = [lanes for lanes in allowed if lanes * lane_bytes >= _LEAST_LINE_BYTES] or allowed[:1]
     return min(wide_enough, key=lambda lanes: divide_up(threads, lanes) * lanes)
