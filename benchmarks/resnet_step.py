@@ -11,12 +11,11 @@ out after the first steps. NVIDIA timings say nothing certain about an AMD card.
 
 import copy
 import gc
-import statistics
 import sys
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 import torchvision
 from torch import Tensor, nn
@@ -26,7 +25,8 @@ import anygfx.torch
 torch.backends.cuda.matmul.allow_tf32 = False
 torch.backends.cudnn.allow_tf32 = False
 
-BATCH, ROUNDS, STEPS_PER_ROUND = 64, 5, 3
+BATCH, ROUNDS, STEPS_PER_ROUND = 64, 15, 3
+SIDES = ("PyTorch", "device", "converted")
 VARIANTS = {
     "float32": (torch.contiguous_format, False),
     "channels_last": (torch.channels_last, False),
@@ -34,87 +34,79 @@ VARIANTS = {
 }
 
 
-class Measured(NamedTuple):
-    first_loss: float
-    first_seconds: float
-    seconds: float
-    host_seconds: float
-    graph_seconds: float
-    peak_bytes: int
+class Side:
+    """One model, warmed up, with its step captured as a graph too."""
 
+    def __init__(self, who: str, model: nn.Module, images: Tensor, labels: Tensor, autocast: bool) -> None:
+        self.who, self._autocast = who, autocast
+        self._device = "anygfx" if who == "device" else "cuda"
+        self._backend = backend = getattr(torch, self._device)
+        others_bytes = backend.memory_allocated()
+        model = anygfx.torch.convert(model) if who == "converted" else model
+        self._model, self._images, self._labels = (item.to(self._device) for item in (model, images, labels))
+        self._optimizer = torch.optim.SGD(self._model.parameters(), lr=1e-3, momentum=0.9)
 
-def one_round(step: Callable[[], object], backend: Any) -> tuple[float, float]:
-    """A step's time, and the host's time to queue one."""
-    backend.synchronize()
-    start = time.perf_counter()
-    step()
-    queued = time.perf_counter()
-    for _ in range(STEPS_PER_ROUND - 1):
-        step()
-    backend.synchronize()
-    return (time.perf_counter() - start) / STEPS_PER_ROUND, queued - start
+        start = time.perf_counter()
+        self.first_loss = self.step().item()
+        self.first_seconds = time.perf_counter() - start
+        self.one_round(self.step)
+        gc.collect()
+        backend.reset_peak_memory_stats()
+        self.one_round(self.step)
+        self.peak_bytes = backend.max_memory_allocated() - others_bytes
 
+        self.graph = backend.CUDAGraph()
+        with backend.graph(self.graph):
+            self.step()
+        # The graph writes these gradients, and the next eager step would free them.
+        self._captured_gradients = [parameter.grad for parameter in self._model.parameters()]
 
-def measure(model: nn.Module, images: Tensor, labels: Tensor, autocast: bool, device: str) -> Measured:
-    model, images, labels, backend = (
-        model.to(device),
-        images.to(device),
-        labels.to(device),
-        getattr(torch, device),
-    )
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-
-    def step() -> Tensor:
-        optimizer.zero_grad()
-        with torch.autocast(device, torch.float16, enabled=autocast):
-            loss = nn.functional.cross_entropy(model(images), labels)
+    def step(self) -> Tensor:
+        torch.backends.cudnn.benchmark = self.who == "PyTorch"
+        self._optimizer.zero_grad()
+        with torch.autocast(self._device, torch.float16, enabled=self._autocast):
+            loss = nn.functional.cross_entropy(self._model(self._images), self._labels)
         loss.backward()
-        optimizer.step()
+        self._optimizer.step()
         return loss.detach()
 
-    start = time.perf_counter()
-    first_loss = step().item()
-    first_seconds = time.perf_counter() - start
-    one_round(step, backend)
-    gc.collect()
-    backend.empty_cache()
-    anygfx.device().release_pooled_memory()
-    backend.reset_peak_memory_stats()
-    rounds = [one_round(step, backend) for _ in range(ROUNDS)]
-    seconds, host_seconds = map(statistics.median, zip(*rounds, strict=True))
-    peak = backend.max_memory_allocated()
-
-    graph = backend.CUDAGraph()
-    with backend.graph(graph):
+    def one_round(self, step: Callable[[], object]) -> tuple[float, float]:
+        """A step's time, and the host's time to queue one."""
+        self._backend.synchronize()
+        start = time.perf_counter()
         step()
-    graph_seconds = statistics.median(one_round(graph.replay, backend)[0] for _ in range(ROUNDS))
-    torch._C._cuda_clearCublasWorkspaces()  # or they would count in the next model's peak
-    return Measured(first_loss, first_seconds, seconds, host_seconds, graph_seconds, peak)
+        queued = time.perf_counter()
+        for _ in range(STEPS_PER_ROUND - 1):
+            step()
+        self._backend.synchronize()
+        return (time.perf_counter() - start) / STEPS_PER_ROUND, queued - start
+
+    def seconds(self) -> tuple[float, float, float]:
+        """Of an eager step, of queueing one, and of a replay."""
+        return *self.one_round(self.step), self.one_round(self.graph.replay)[0]
 
 
 def compare(variant: str) -> None:
     memory_format, autocast = VARIANTS[variant]
     torch.manual_seed(0)
-    original = torchvision.models.resnet50().to(memory_format=memory_format)
+    model = torchvision.models.resnet50().to(memory_format=memory_format)
     images = torch.randn(BATCH, 3, 224, 224).to(memory_format=memory_format)
     labels = torch.randint(1000, (BATCH,))
+    sides = [Side(who, copy.deepcopy(model), images, labels, autocast) for who in SIDES]
 
-    for who, device in (("PyTorch", "cuda"), ("device", "anygfx"), ("converted", "cuda")):
-        torch.backends.cudnn.benchmark = who == "PyTorch"
-        model = (
-            anygfx.torch.convert(copy.deepcopy(original)) if who == "converted" else copy.deepcopy(original)
-        )
-        row = measure(model, images, labels, autocast, device)
-        if who == "PyTorch":
-            theirs = row
+    # A shared host's speed swings within a second, so every round times every side.
+    rounds = [[side.seconds() for side in sides] for _ in range(ROUNDS)]
+    medians = np.median(rounds, axis=0)
+    their_eager, _, their_replay = medians[0]
+    for side, (eager, queueing, replay) in zip(sides, medians, strict=True):
         print(
-            f"{variant:14}{who:10}{row.seconds * 1e3:6.1f} ms ({theirs.seconds / row.seconds:.2f}), "
-            f"queued in {row.host_seconds * 1e3:4.1f}, as a graph {row.graph_seconds * 1e3:4.1f} "
-            f"({theirs.graph_seconds / row.graph_seconds:.2f}){row.peak_bytes / 2**20:8,.0f} MiB   "
-            f"first step {row.first_seconds:4.1f} s, loss {row.first_loss:.5f}",
+            f"{variant:14}{side.who:10}{eager * 1e3:6.1f} ms ({their_eager / eager:.2f}), "
+            f"queued in {queueing * 1e3:4.1f}, as a graph {replay * 1e3:4.1f} "
+            f"({their_replay / replay:.2f}){side.peak_bytes / 2**20:8,.0f} MiB   "
+            f"first step {side.first_seconds:4.1f} s, loss {side.first_loss:.5f}",
             flush=True,
         )
-        if not abs(row.first_loss / theirs.first_loss - 1) < (1e-2 if autocast else 1e-4):
+        if not abs(side.first_loss / sides[0].first_loss - 1) < (1e-2 if autocast else 1e-4):
             sys.exit("the losses differ, so these timings are of a wrong result")
 
 
@@ -122,3 +114,4 @@ if __name__ == "__main__":
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
     for variant in sys.argv[1:] or VARIANTS:
         compare(variant)
+        gc.collect()

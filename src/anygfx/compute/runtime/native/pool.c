@@ -1,4 +1,5 @@
-// Takes blocks from the pool of runtime/memory.py and returns them, as its Python does. All else is left to that.
+// Takes blocks from the pool of runtime/memory.py and returns them, as its Python does. All else is left to
+// that.
 
 #include "program.h"
 
@@ -9,7 +10,9 @@ static const char *const field_names[FIELDS] = {
 static ssize_t field_offsets[FIELDS];
 static PyObject *pooled_type, *general_finalizer, *no_readers, *address_name;
 
-static PyObject **field(PyObject *memory, int which) { return (PyObject **)((char *)memory + field_offsets[which]); }
+static PyObject **field(PyObject *memory, int which) {
+  return (PyObject **)((char *)memory + field_offsets[which]);
+}
 
 static PyObject *idle_blocks(const Pool *pool, PyObject *stream) {
   PyObject *id = PyLong_FromVoidPtr(stream);

@@ -9,7 +9,8 @@ typedef struct {
 } CudaLaunchConfig;
 
 typedef int CudaLaunch(const CudaLaunchConfig *, void *function, void **parameters, void **extra);
-typedef int HipLaunch(void *function, u32, u32, u32, u32, u32, u32, u32 shared_bytes, void *stream, void **parameters, void **extra);
+typedef int HipLaunch(void *function, u32, u32, u32, u32, u32, u32, u32 shared_bytes, void *stream,
+                      void **parameters, void **extra);
 
 enum { BUFFER_POINTER = 1, BUFFER_SIZE = 2, CUDA_END = 0, HIP_END = 3 };
 
@@ -19,15 +20,20 @@ static int launch_by_driver(const DriverLaunch *call, void *arguments, size_t si
   void *extra[] = {(void *)BUFFER_POINTER, arguments, (void *)BUFFER_SIZE, &size, (void *)CUDA_END};
   if (call->driver == BY_CUDA) {
     const CudaLaunchConfig config = {
-        {grid[0], grid[1], grid[2]}, {block[0], block[1], block[2]}, call->shared_bytes, stream, call->attributes, call->attribute_count,
+        {grid[0], grid[1], grid[2]},
+        {block[0], block[1], block[2]},
+        call->shared_bytes,
+        stream,
+        call->attributes,
+        call->attribute_count,
     };
     return ((CudaLaunch *)call->launch)(&config, call->function, NULL, extra);
   }
   int current;
   if (call->get_device && (call->get_device(&current) || current != call->ordinal)) return -1;
   extra[4] = (void *)HIP_END;
-  return ((HipLaunch *)call->launch)(
-      call->function, grid[0], grid[1], grid[2], block[0], block[1], block[2], call->shared_bytes, stream, NULL, extra);
+  return ((HipLaunch *)call->launch)(call->function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                                     call->shared_bytes, stream, NULL, extra);
 }
 
 static int launch(const Step *step, const u64 *slots, PyObject *handle) {
@@ -73,7 +79,8 @@ static int fill_slots(const Program *program, Values values, u64 *slots) {
   return 0;
 }
 
-static int run_step(const Program *program, const Step *step, u64 *slots, PyObject *stream, PyObject *handle, PyObject *owners, Held *held) {
+static int run_step(const Program *program, const Step *step, u64 *slots, PyObject *stream, PyObject *handle,
+                    PyObject *owners, Held *held) {
   const Allocation *allocations = program->allocations.items;
   FOR_EACH(place, step->taken) {
     if (take_block(&allocations[*place], stream, &held[*place])) return -1;
@@ -87,7 +94,8 @@ static int run_step(const Program *program, const Step *step, u64 *slots, PyObje
   return 0;
 }
 
-EXPORTED int run_program(const Program *program, Values values, PyObject *stream, PyObject *handle, PyObject *owners, Held *held) {
+EXPORTED int run_program(const Program *program, Values values, PyObject *stream, PyObject *handle,
+                         PyObject *owners, Held *held) {
   u64 *slots = PyMem_Calloc(program->slot_count + 1, sizeof *slots);
   int status = slots ? fill_slots(program, values, slots) : (PyErr_NoMemory(), -1);
   FOR_EACH(step, program->steps) {
@@ -105,13 +113,15 @@ EXPORTED int run_program(const Program *program, Values values, PyObject *stream
   return status;
 }
 
-// Takes the values, the stream, its handle and the owners. Returns the allocations, with None for each temporary.
+// Takes the values, the stream, its handle and the owners. Returns the allocations, with None for each
+// temporary.
 static PyObject *run_from_python(PyObject *pinned, PyObject *const *arguments, ssize_t count) {
   const Program *program = structure_of(pinned);
   if (count != 4) return PyErr_SetString(PyExc_SystemError, "anygfx bug: a run takes four arguments"), NULL;
   Held *held = PyMem_Calloc(program->allocations.count + 1, sizeof *held);
   PyObject *memories = held ? PyList_New(program->allocations.count) : PyErr_NoMemory();
-  if (memories && run_program(program, (Values){.list = arguments[0]}, arguments[1], arguments[2], arguments[3], held)) {
+  if (memories &&
+      run_program(program, (Values){.list = arguments[0]}, arguments[1], arguments[2], arguments[3], held)) {
     Py_DecRef(memories);
     memories = NULL;
   }

@@ -9,14 +9,14 @@ typedef struct {
 
 // An allocator's idle blocks of one size.
 typedef struct {
-  PyObject *idle;  // by a stream's id, a list of (address, stream)
+  PyObject *idle;              // by a stream's id, a list of (address, stream)
   PyObject *release, *nbytes;  // as a Memory of the pool has them
   Usage *usage;
   i64 size;
 } Pool;
 
 typedef struct {
-  PyObject *pool;  // pinned
+  PyObject *pool;    // pinned
   PyObject *supply;  // takes a stream and returns a Memory, when no block is idle
   u32 slot, is_kept;
 } Allocation;
@@ -32,7 +32,7 @@ enum { BY_PYTHON, BY_CUDA, BY_HIP };
 typedef struct {
   u32 driver, grid[3], block[3], shared_bytes;
   void *launch, *function;
-  void *attributes;  // CUDA's
+  void *attributes;          // CUDA's
   int (*get_device)(int *);  // HIP's, where there are several GPUs
   u32 attribute_count;
   i32 ordinal;
@@ -50,7 +50,7 @@ typedef struct {
   SPAN(char) arguments;
   SPAN(Patch) patches;
   SPAN(u32) taken, freed;  // allocations
-  SPAN(u32) dropped;  // owners
+  SPAN(u32) dropped;       // owners
 } Step;
 
 // A run's values: some words, and then the items of a list, if there is one.
@@ -62,7 +62,8 @@ typedef struct {
 
 typedef struct Program {
   // Returns 0, with a new reference to each kept allocation's Memory in `held`, which must come zeroed.
-  int (*run)(const struct Program *, Values, PyObject *stream, PyObject *handle, PyObject *owners, Held *held);
+  int (*run)(const struct Program *, Values, PyObject *stream, PyObject *handle, PyObject *owners,
+             Held *held);
   SPAN(char) codes;  // how kernels take each value: 'Q', 'd', or not at all
   SPAN(Allocation) allocations;
   SPAN(Step) steps;

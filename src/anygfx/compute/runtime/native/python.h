@@ -15,7 +15,11 @@ typedef __INT64_TYPE__ i64;
 #define EXPORTED __attribute__((visibility("default")))
 
 // An array that Python's `span` made, and a loop over one.
-#define SPAN(Item) struct { const Item *items; size_t count; }
+#define SPAN(Item)     \
+  struct {             \
+    const Item *items; \
+    size_t count;      \
+  }
 #define FOR_EACH(item, span) for (__auto_type item = (span).items; item < (span).items + (span).count; ++item)
 
 typedef struct PyObject {

@@ -1,5 +1,6 @@
-// The kernel that PyTorch calls for a replayed operator. It looks the call up by its signature, runs the program and
-// makes the results. A call that is new, or in any way unusual, goes to replay.py. shortcut.py fills the structures.
+// The kernel that PyTorch calls for a replayed operator. It looks the call up by its signature, runs the
+// program and makes the results. A call that is new, or in any way unusual, goes to replay.py. shortcut.py
+// fills the structures.
 
 #include "program.h"
 
@@ -104,7 +105,9 @@ static inline void append(Description *description, Words *words, u64 word) {
   else words->items[words->count++] = word;
 }
 
-static inline void sign(Description *description, u64 word) { append(description, &description->signature, word); }
+static inline void sign(Description *description, u64 word) {
+  append(description, &description->signature, word);
+}
 
 // For a new reference to an object of which there is only ever one, such as True or a dtype.
 static void sign_singleton(Description *description, PyObject *object) {
@@ -129,7 +132,8 @@ static void describe_tensor(Description *description, PyObject *tensor) {
   append(description, &description->values, address);
   append(description, &description->tensors, (u64)tensor);
   sign_singleton(description, PyObject_GetAttr(tensor, torch.dtype_name));
-  if (!description->is_unusual) sign_singleton(description, PyObject_CallFunctionObjArgs(torch.is_neg, tensor, NULL));
+  if (!description->is_unusual)
+    sign_singleton(description, PyObject_CallFunctionObjArgs(torch.is_neg, tensor, NULL));
   if ((u8)shown.dtype == DL_COMPLEX && !description->is_unusual) {
     sign_singleton(description, PyObject_CallFunctionObjArgs(torch.is_conj, tensor, NULL));
   }
@@ -162,15 +166,17 @@ static void describe_text(Description *description, PyObject *text) {
   }
 }
 
-// It gives the values that signature.py's `describe` gives, and tells apart all that that does. Each item begins with
-// its type or with a singleton, which says how long it is, so two calls that differ can't run together.
+// It gives the values that signature.py's `describe` gives, and tells apart all that that does. Each item
+// begins with its type or with a singleton, which says how long it is, so two calls that differ can't run
+// together.
 static void describe(Description *description, PyObject *item, int takes_numbers) {
   PyObject *type = item->type;
   if (type == torch.tensor || type == torch.parameter) {
     describe_tensor(description, item);
   } else if (type == &PyLong_Type || type == &PyFloat_Type) {
     describe_number(description, item, takes_numbers);
-  } else if (item == Py_None || type == &PyBool_Type || type == torch.dtype || type == torch.layout || type == torch.memory_format) {
+  } else if (item == Py_None || type == &PyBool_Type || type == torch.dtype || type == torch.layout ||
+             type == torch.memory_format) {
     sign(description, (u64)item);
   } else if (type == &PyList_Type || type == &PyTuple_Type || type == torch.size) {
     const int is_list = type == &PyList_Type;
@@ -179,7 +185,8 @@ static void describe(Description *description, PyObject *item, int takes_numbers
     sign(description, (u64)&PyList_Type);
     sign(description, count);
     for (ssize_t at = 0; at < count && !description->is_unusual; ++at) {
-      describe(description, is_list ? PyList_GetItem(item, at) : PyTuple_GetItem(item, at), takes_numbers && are_factors);
+      describe(description, is_list ? PyList_GetItem(item, at) : PyTuple_GetItem(item, at),
+               takes_numbers && are_factors);
     }
   } else if (type == &PyUnicode_Type) {
     describe_text(description, item);
@@ -192,7 +199,8 @@ static void describe(Description *description, PyObject *item, int takes_numbers
 }
 
 // Returns NULL, with no error, for a call that is left to Python.
-static PyObject *signature_of(Description *description, const Kernel *kernel, PyObject *arguments, PyObject *keywords) {
+static PyObject *signature_of(Description *description, const Kernel *kernel, PyObject *arguments,
+                              PyObject *keywords) {
   const ssize_t count = PyTuple_Size(arguments);
   sign(description, (u64)kernel->id << 32 | count);
   sign_singleton(description, PyObject_CallFunctionObjArgs(torch.default_dtype, NULL));
@@ -305,12 +313,14 @@ static PyObject *call_kernel(PyObject *pinned_kernel, PyObject *arguments, PyObj
   PyObject *pinned_call = signature ? PyDict_GetItemWithError(torch.calls, signature) : NULL;
   const Call *call = pinned_call ? structure_of(pinned_call) : NULL;
   Py_IncRef(pinned_call);  // another thread may drop it from the cache during a launch
-  if (call && !PyObject_Size(call->backlog) && !PyObject_Size(call->captures) && !may_overlap(call, description.values.items)) {
+  if (call && !PyObject_Size(call->backlog) && !PyObject_Size(call->captures) &&
+      !may_overlap(call, description.values.items)) {
     results = run(call, &description);
   } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
     PyErr_Clear();  // Python meets the same fault, and words it
     PyObject *unknown = signature && !call ? signature : Py_None;
-    results = PyObject_CallFunctionObjArgs(kernel->general, unknown, arguments, keywords ? keywords : Py_None, NULL);
+    results = PyObject_CallFunctionObjArgs(kernel->general, unknown, arguments, keywords ? keywords : Py_None,
+                                           NULL);
   }
   Py_DecRef(pinned_call);
   Py_DecRef(signature);
