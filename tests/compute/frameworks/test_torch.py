@@ -138,6 +138,8 @@ def test_modes_and_lazy_bits_still_act_on_a_repeated_call(gpu, home):
         y, expected = layer(x), gradient(layer(x), x)
     assert torch.equal(layer(torch._neg_view(x)), -y)
     assert torch.equal(gradient(layer(x), torch._neg_view(x)), -expected)
+    with torch.autograd.graph.saved_tensors_hooks(torch.neg, torch._neg_view):
+        assert torch.equal(gradient(layer(x), x), expected)
     with Watching():
         gradient(y, layer(x).detach())
     assert seen.count(ops.linear.default) == 2

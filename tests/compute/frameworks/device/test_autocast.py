@@ -89,3 +89,10 @@ def test_a_weight_is_cast_once_in_a_region(device):
         assert updated.tolist() == [0, 0]
     with torch.autocast("anygfx"):
         assert autocast._cast(weight, torch.float16) is not updated
+
+
+def test_a_subclass_whose_device_has_no_index_is_cast(device):
+    class Wrapper(torch.Tensor):
+        __torch_dispatch__ = classmethod(lambda *_: NotImplemented)
+
+    assert autocast._is_eligible(torch.Tensor._make_wrapper_subclass(Wrapper, (2,), device="anygfx"))

@@ -49,3 +49,23 @@ def test_dynamo_does_not_trace_the_kernels(device):
         for code in torch._dynamo.utils.orig_code_map.values.values()
         if "anygfx/compute" in code.co_filename
     ]
+
+
+def frames_that_dynamo_took(function, *arguments):
+    """Of ours, when a compiled function leaves `function` to run eagerly again and again."""
+    torch.compiler.reset()
+    outer = torch.compiler.disable(function, recursive=False)
+    for _ in range(4):
+        torch.compile(lambda *given: outer(*given), backend="eager")(*arguments)
+    taken = torch._dynamo.utils.orig_code_map.values.values()
+    return {code.co_name for code in taken if "anygfx/compute" in code.co_filename}
+
+
+def test_dynamo_does_not_trace_what_c_calls_back(device):
+    assert not frames_that_dynamo_took(lambda: torch.rand(3, device=device).ndim)
+
+
+def test_dynamo_does_not_trace_a_converted_layers_backward(device):
+    layer = anygfx.torch.convert(torch.nn.Linear(4, 4), "anygfx").to(device)
+    loss = layer(torch.ones(2, 4).to(device)).sum()
+    assert "backward" not in frames_that_dynamo_took(lambda: loss.backward(retain_graph=True))

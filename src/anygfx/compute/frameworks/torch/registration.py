@@ -27,7 +27,6 @@ def _only(key: str) -> torch.DispatchKeySet:
 
 _PASSED_THROUGH = _only("BackendSelect") | _only("ADInplaceOrView")
 _PASSED_THROUGH_BITS = _PASSED_THROUGH.raw_repr()
-_PLAIN_TYPES = frozenset({type(None), Tensor, torch.nn.Parameter})
 
 Saved = tuple[Any, ...]  # tensors, or None for those that no gradient needs
 
@@ -80,7 +79,7 @@ def register(operator: type[Operator]) -> Any:
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         saved = context.saved_tensors  # a checkpoint runs its forward again here, and needs autograd
         is_differentiating = _is_differentiating()
-        is_plain = context.is_plain and not is_differentiating and _stays_plain(saved, gradients)
+        is_plain = context.is_plain and not is_differentiating and _are_plain(saved + gradients)
         # A profile names only what goes through the dispatcher.
         context.kernel_of = _KERNELS.get if is_plain and not torch.autograd._profiler_enabled() else _itself
         if is_differentiating:
@@ -90,7 +89,7 @@ def register(operator: type[Operator]) -> Any:
                 given = operator.backward(context, saved, *gradients)
         return given + (None,) * (argument_count - len(given))
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(untraced(backward))}
     function: Any = type(f"Anygfx{operator.__name__}", (torch.autograd.Function,), methods)
 
     apply_plainly = super(torch.autograd.Function, function).apply  # without the steps for functorch
@@ -122,13 +121,11 @@ def _is_plain(keys: torch.DispatchKeySet) -> bool:
     return _plain_keys[bits]
 
 
-def _stays_plain(saved: Saved, gradients: Saved) -> bool:
-    """For the backward pass of a plain call. A hook may have put a subclass in place of what was saved."""
-    for gradient in gradients:
-        if gradient is not None and not _is_plain(torch._C._dispatch_keys(gradient)):
+def _are_plain(tensors: Saved) -> bool:
+    for tensor in tensors:
+        if tensor is not None and not _is_plain(torch._C._dispatch_keys(tensor)):
             return False
-    has_modes = torch._C._dispatch_tls_local_include_set().raw_repr() != _PASSED_THROUGH_BITS
-    return not has_modes and _PLAIN_TYPES.issuperset(map(type, saved))
+    return bool(torch._C._dispatch_tls_local_include_set().raw_repr() == _PASSED_THROUGH_BITS)
 
 
 def _is_differentiating() -> bool:

@@ -90,15 +90,18 @@ class NativeProgram:
     ) -> None:
         """`codes` has a letter for each value, and `allocations` each one's bytes and whether it is kept."""
         self.codes = codes
-        described = (
+        described = [
             _Allocation(_pool(allocator, nbytes), allocator.supplier(nbytes), slot, is_kept)
             for slot, (nbytes, is_kept) in enumerate(allocations, len(codes))
-        )
+        ]
+        listed = [_step(*step) for step in steps]
+        # The Python that a run may call.
+        self.callbacks = [after, *(each.supply for each in described), *(step.launcher for step in listed)]
         self.structure = _Program(
             ctypes.cast(library.run_program, c_void_p).value,
             byte_span(codes.encode()),
             span(_Allocation, described),
-            span(_Step, (_step(*step) for step in steps)),
+            span(_Step, listed),
             py_object(after),
             len(codes) + len(allocations),
         )

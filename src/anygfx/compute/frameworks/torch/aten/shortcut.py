@@ -105,6 +105,9 @@ def described(
     # The C passes a number's bits on as they are.
     if any(code == "dQ"[type(value) is float] for code, value in zip(native.codes, values, strict=False)):
         return None
+    # No frame of ours stands above these when C calls them, so each must keep Dynamo out by itself.
+    for callback in filter(None, (draw, out_of_memory, *native.callbacks)):
+        untraced(callback.func if isinstance(callback, functools.partial) else callback)
     objects = ((program, native), stream, *direct_state(stream), draw)
     return pinned(
         _Call(

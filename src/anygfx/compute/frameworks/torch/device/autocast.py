@@ -33,8 +33,9 @@ _cast_weights: dict[Hashable, tuple[Tensor, int, Tensor]] = {}
 
 
 @functools.cache
-def _device() -> torch.device:
-    return torch.device(NAME, 0)
+def _devices() -> tuple[torch.device, ...]:
+    """Comparing with these is quicker than asking for a device's type. A subclass's may have no index."""
+    return torch.device(NAME, 0), torch.device(NAME)
 
 
 def _is_eligible(argument: Any) -> bool:
@@ -42,7 +43,7 @@ def _is_eligible(argument: Any) -> bool:
         isinstance(argument, Tensor)
         and argument.is_floating_point()
         and argument.dtype is not torch.float64
-        and argument.device == _device()
+        and argument.device in _devices()
     )
 
 

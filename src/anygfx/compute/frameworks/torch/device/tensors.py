@@ -38,6 +38,8 @@ __all__ = [
     "tensor_of",
 ]
 
+internals.untraced(Memory.__del__)  # a tensor may die in a frame that Dynamo watches
+
 
 def span(shape: Sequence[int], strides: Sequence[int]) -> int:
     """How many elements lie from a tensor's first to its last. PyTorch has no negative strides."""
