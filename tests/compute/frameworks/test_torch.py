@@ -12,6 +12,7 @@ import anygfx
 torch = pytest.importorskip("torch")
 
 from torch import nn  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 import anygfx.torch  # noqa: E402
 from anygfx.compute.frameworks.devices import device_label  # noqa: E402
@@ -114,6 +115,20 @@ def test_cudnn_benchmark_asks_for_a_search(gpu, home, monkeypatch, tmp_path):
     for _ in range(3):
         assert_near({"y": anygfx.torch.convert(layer, gpu)(x)}, {"y": expected})
     assert list(tmp_path.iterdir())
+
+
+def test_a_plain_step_skips_the_dispatcher(gpu, home, monkeypatch):
+    model, x = anygfx.torch.convert(small_network().to(home), gpu), torch.randn(IMAGES, device=home)
+    called, dispatch = [], torch._ops.OpOverload.__call__
+    monkeypatch.setattr(
+        torch._ops.OpOverload,
+        "__call__",
+        lambda op, *given, **named: called.append(op) or dispatch(op, *given, **named),
+    )
+    one_step(model, x)
+    assert not called
+    assert "anygfx.convolution" in make_fx(model[0])(x).code
+    assert called
 
 
 def test_a_repeated_call_tells_its_operands_apart(gpu, home):

@@ -12,6 +12,7 @@ from anygfx._support.errors import BadValue
 from anygfx.compute.frameworks.torch.batch_norm import batch_norm_inference, batch_norm_training
 from anygfx.compute.frameworks.torch.convolution import convolution
 from anygfx.compute.frameworks.torch.linear import linear
+from anygfx.compute.frameworks.torch.registration import call
 
 
 class Converted(nn.Module):
@@ -25,9 +26,10 @@ class Linear(Converted, nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         x, weight, bias = _autocast(input, self.weight, self.bias)
         if x.ndim == 2:
-            return linear(x, weight, bias, self.anygfx_device)
+            return call(linear, (x, weight, bias), self.anygfx_device)
         samples = x.reshape(math.prod(x.shape[:-1]), *x.shape[-1:])
-        return linear(samples, weight, bias, self.anygfx_device).view(*x.shape[:-1], weight.shape[0])
+        y = call(linear, (samples, weight, bias), self.anygfx_device)
+        return y.view(*x.shape[:-1], weight.shape[0])
 
 
 class _Convolution(Converted):
@@ -39,7 +41,7 @@ class _Convolution(Converted):
             input = nn.functional.pad(input, self._reversed_padding_repeated_twice, mode=self.padding_mode)
             padding = [0] * len(padding)
         settings = (self.stride, padding, self.dilation, self.groups, self.anygfx_device)
-        return convolution(*_autocast(input, weight, bias), *settings)
+        return call(convolution, _autocast(input, weight, bias), *settings)
 
     def _zeros_around(self) -> list[int]:
         if self.padding == "valid":
@@ -67,16 +69,16 @@ class _BatchNorm(Converted):
         self._check_input_dim(input)
         operands, running = (input, self.weight, self.bias), (self.running_mean, self.running_var)
         if not self.training and running[0] is not None:
-            return batch_norm_inference(*operands, *running, self.eps, self.anygfx_device)
+            return call(batch_norm_inference, operands + running, self.eps, self.anygfx_device)
         if input.shape[0] * math.prod(input.shape[2:]) == 1:
             raise BadValue(
                 f"input has shape {tuple(input.shape)}; expected more than 1 value per channel in training"
             )
         if self.training and self.track_running_stats:
-            return batch_norm_training(
-                *operands, *running, self._count_batch(), self.eps, self.anygfx_device
-            )[0]
-        return batch_norm_training(*operands, None, None, 0.0, self.eps, self.anygfx_device)[0]
+            momentum = self._count_batch()
+        else:
+            running, momentum = (None, None), 0.0
+        return call(batch_norm_training, operands + running, momentum, self.eps, self.anygfx_device)[0]
 
     def _count_batch(self) -> float:
         """Gives the batch's weight in the running statistics. With no momentum, all weigh the same."""

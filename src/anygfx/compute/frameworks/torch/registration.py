@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 from anygfx.compute.frameworks.torch.device.internals import untraced
 from anygfx.compute.frameworks.torch.repeats import repeating
@@ -18,15 +20,10 @@ _LIBRARY = torch.library.Library("anygfx", "DEF")
 
 _BACKENDS = ("CPU", "CUDA", "PrivateUse1")
 _KERNELS: dict[Any, Callable[..., Any]] = {}  # by overload
-_plain_keys: dict[int, bool] = {}
-
-
-def _only(key: str) -> torch.DispatchKeySet:
-    return torch.DispatchKeySet(getattr(torch.DispatchKey, key))
-
-
-_PASSED_THROUGH = _only("BackendSelect") | _only("ADInplaceOrView")
-_PASSED_THROUGH_BITS = _PASSED_THROUGH.raw_repr()
+_ENTRIES: dict[Any, Callable[..., Any]] = {}  # likewise, with autograd
+_acting_keys: dict[int, list[str]] = {}
+_PLAIN_KEYS = [[backend] for backend in _BACKENDS]
+_PASSED_THROUGH = ("Autograd", "Autocast", "ADInplaceOrView", "BackendSelect")  # how keys' names begin
 
 Saved = tuple[Any, ...]  # tensors, or None for those that no gradient needs
 
@@ -80,8 +77,7 @@ def register(operator: type[Operator]) -> Any:
         saved = context.saved_tensors  # a checkpoint runs its forward again here, and needs autograd
         is_differentiating = _is_differentiating()
         is_plain = context.is_plain and not is_differentiating and _are_plain(saved + gradients)
-        # A profile names only what goes through the dispatcher.
-        context.kernel_of = _KERNELS.get if is_plain and not torch.autograd._profiler_enabled() else _itself
+        context.kernel_of = _KERNELS.get if is_plain else _itself
         if is_differentiating:
             given = operator.backward(context, saved, *gradients)
         else:  # spares each operator in it a trip through Python
@@ -95,11 +91,14 @@ def register(operator: type[Operator]) -> Any:
     apply_plainly = super(torch.autograd.Function, function).apply  # without the steps for functorch
 
     def with_autograd(keys: torch.DispatchKeySet, *arguments: Any) -> Any:
-        is_plain = _is_plain(keys)
+        return enter(_acting(keys) in _PLAIN_KEYS, arguments)
+
+    def enter(is_plain: bool, arguments: tuple[Any, ...]) -> Any:
         if not _is_differentiating():
             return below_autograd(is_plain, *arguments)
         return (apply_plainly if is_plain else function.apply)(*arguments, is_plain)
 
+    _ENTRIES[overload] = untraced(enter)
     for key in _BACKENDS:
         _LIBRARY.impl(name, untraced(run), key)
     _LIBRARY.impl(name, untraced(with_autograd), "Autograd", with_keyset=True)
@@ -108,24 +107,33 @@ def register(operator: type[Operator]) -> Any:
     return overload
 
 
+def call(overload: Any, tensors: Saved, *others: Any) -> Any:
+    """`overload(*tensors, *others)`, which skips the dispatcher where that would only pass the call on."""
+    if torch.compiler.is_compiling() or has_torch_function(tensors) or not _are_plain(tensors):
+        return overload(*tensors, *others)
+    return _ENTRIES[overload](True, tensors + others)
+
+
 def _itself(overload: Any) -> Any:
     return overload
 
 
-def _is_plain(keys: torch.DispatchKeySet) -> bool:
-    """Whether the dispatcher would go from autograd straight to our kernel, past no mode or subclass."""
+def _acting(keys: torch.DispatchKeySet) -> list[str]:
+    """The names of the keys, but for autograd's and those that our operators pass through."""
     bits = keys.raw_repr()
-    if bits not in _plain_keys:
-        below = (keys & torch._C._after_autograd_keyset) - _PASSED_THROUGH
-        _plain_keys[bits] = any(below.raw_repr() == _only(backend).raw_repr() for backend in _BACKENDS)
-    return _plain_keys[bits]
+    if bits not in _acting_keys:
+        names = re.findall(r"\w+", repr(keys).removeprefix("DispatchKeySet"))
+        _acting_keys[bits] = [name for name in names if not name.startswith(_PASSED_THROUGH)]
+    return _acting_keys[bits]
 
 
 def _are_plain(tensors: Saved) -> bool:
+    """Whether the dispatcher would go straight to our kernel, past no mode, subclass or lazy negation."""
     for tensor in tensors:
-        if tensor is not None and not _is_plain(torch._C._dispatch_keys(tensor)):
+        if tensor is not None and _acting(torch._C._dispatch_keys(tensor)) not in _PLAIN_KEYS:
             return False
-    return bool(torch._C._dispatch_tls_local_include_set().raw_repr() == _PASSED_THROUGH_BITS)
+    # A profile names only what goes through the dispatcher.
+    return not (_acting(torch._C._dispatch_tls_local_include_set()) or torch.autograd._profiler_enabled())
 
 
 def _is_differentiating() -> bool:

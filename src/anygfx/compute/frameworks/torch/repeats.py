@@ -11,6 +11,7 @@ from torch import Tensor
 
 from anygfx.compute.array.array import Array
 from anygfx.compute.array.dispatch import TRACE
+from anygfx.compute.frameworks.torch.aten.replay import SHORTCUTS
 from anygfx.compute.frameworks.torch.placement import Shared, placement, tensor_under
 from anygfx.compute.ops.axes import divide_up
 from anygfx.compute.ops.call import PROGRAMS, Operation, Prepared
@@ -18,6 +19,7 @@ from anygfx.compute.runtime.buffer import address_of, layout_of
 from anygfx.compute.runtime.layout import WIDEST_ACCESS, Shape
 
 _searches = torch._C._get_cudnn_benchmark
+_describe_in_c = SHORTCUTS.describer()
 
 
 def repeating(run: Callable[..., Any]) -> Callable[..., Any]:
@@ -27,16 +29,8 @@ def repeating(run: Callable[..., Any]) -> Callable[..., Any]:
         on = placement(arguments[0], arguments[-1])
         if type(on) is not Shared:
             return run(*arguments)
-        signature: list[Hashable] = [run, on, _searches()]
-        addresses = []
-        for argument in arguments:
-            if isinstance(argument, Tensor):
-                addresses.append(address := argument.data_ptr())
-                alignment = address % WIDEST_ACCESS
-                signature += (argument.shape, argument.stride(), argument.dtype, argument.device, alignment)
-            else:
-                signature.append(tuple(argument) if type(argument) is list else argument)
-        programs, key = PROGRAMS[on.device], tuple(signature)
+        signature, *addresses = _describe_in_c(arguments) or _describe(arguments)
+        programs, key = PROGRAMS[on.device], (run, on, _searches(), signature)
         known = programs.recent.get(key) or programs.find(key)
         if type(known) is _Repeat:
             return known.run(on, arguments, addresses)
@@ -56,6 +50,20 @@ def repeating(run: Callable[..., Any]) -> Callable[..., Any]:
         return results
 
     return call
+
+
+def _describe(arguments: Sequence[Any]) -> list[Any]:
+    """The signature, and then the tensors' addresses."""
+    signature: list[Hashable] = []
+    addresses = []
+    for argument in arguments:
+        if isinstance(argument, Tensor):
+            addresses.append(address := argument.data_ptr())
+            alignment = address % WIDEST_ACCESS
+            signature += (argument.shape, argument.stride(), argument.dtype, argument.device, alignment)
+        else:
+            signature.append(tuple(argument) if type(argument) is list else argument)
+    return [tuple(signature), *addresses]
 
 
 class _Seen:

@@ -121,7 +121,8 @@ def _group_lanes(problem: Sliding, patch: Patch, most: int, joins_planes: bool) 
         across, down, batch = problem.counts(patch)
         # A small plane shares its cache lines with the next group's, so a wave should take both.
         is_small = math.prod(problem.result.shape[3:]) <= _MOST_PIXELS_OF_A_SMALL_PLANE
-        patches = across * down * (1 if is_small and joins_planes else batch)
+        joins = joins_planes and is_small and problem.groups >= _GROUP_LANES[0]
+        patches = across * down * (1 if joins else batch)
         return min(allowed[0], max(_THREADS // power_of_two_above(patches), 1))
     lane_bytes = patch.groups * problem.image.dtype.itemsize
     wide_enough = [lanes for lanes in allowed if lanes * lane_bytes >= _LEAST_LINE_BYTES] or allowed[:1]

@@ -33,7 +33,7 @@ typedef struct {
   int flags;
   const char *doc;
 } PyMethodDef;
-enum { METH_VARARGS = 1, METH_KEYWORDS = 2, METH_NOARGS = 4, METH_FASTCALL = 0x80 };
+enum { METH_VARARGS = 1, METH_KEYWORDS = 2, METH_NOARGS = 4, METH_O = 8, METH_FASTCALL = 0x80 };
 
 typedef struct {
   const char *name;

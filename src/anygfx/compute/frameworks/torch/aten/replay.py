@@ -44,7 +44,7 @@ _MOST_LAUNCHES_OF_A_SHORT_PLAN = 4  # which takes all its memory at once
 _replays: PlanCache[Any] = PlanCache(
     most_plans=32768, bytes_of=lambda replay: replay.table_bytes if isinstance(replay, Replay) else 0
 )
-_shortcuts = Shortcuts(_replays.recent)
+SHORTCUTS = Shortcuts(_replays.recent)
 on_switch(_replays.clear)
 
 
@@ -86,7 +86,7 @@ def replayed(
             return otherwise(*args, **kwargs)
         return replay.run(values, tensors, _generator_among(args, kwargs) if replay.draws else None)
 
-    return _shortcuts.before(run, takes_numbers)
+    return SHORTCUTS.before(run, takes_numbers)
 
 
 def allocating(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -100,7 +100,7 @@ def allocating(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
             _replays.add((unknown,), True)
         return tensor
 
-    return _shortcuts.before(run, takes_numbers=False)
+    return SHORTCUTS.before(run, takes_numbers=False)
 
 
 def _allocation_like(tensor: Tensor) -> object:

@@ -77,7 +77,7 @@ typedef struct {
 
 typedef struct {
   Words signature, values, tensors;
-  int is_unusual;
+  int takes_any_device, is_unusual;
 } Description;
 
 static void start(Words *words) {
@@ -88,6 +88,16 @@ static void start(Words *words) {
 
 static void finish(Words *words) {
   if (words->items != words->at_hand) PyMem_Free(words->items);
+}
+
+static void start_describing(Description *description, int takes_any_device) {
+  description->takes_any_device = takes_any_device;
+  description->is_unusual = 0;
+  start(&description->signature), start(&description->values), start(&description->tensors);
+}
+
+static void finish_describing(Description *description) {
+  finish(&description->signature), finish(&description->values), finish(&description->tensors);
 }
 
 static int grow(Words *words) {
@@ -118,13 +128,15 @@ static void sign_singleton(Description *description, PyObject *object) {
 
 static void describe_tensor(Description *description, PyObject *tensor) {
   DLTensor shown;
-  if (torch.exchange->show(tensor, &shown) || shown.device_type != DL_EXTENSION_DEVICE || shown.device_id) {
+  if (torch.exchange->show(tensor, &shown) ||
+      !(description->takes_any_device || (shown.device_type == DL_EXTENSION_DEVICE && !shown.device_id))) {
     description->is_unusual = 1;
     return;
   }
   const u64 address = (u64)shown.data + shown.byte_offset;
   sign(description, (u64)torch.tensor);
-  sign(description, (u64)shown.ndim << 4 | (address & 15));
+  sign(description,
+       (u64)shown.device_type << 48 | (u64)(u16)shown.device_id << 32 | shown.ndim << 4 | (address & 15));
   for (int axis = 0; axis < shown.ndim; ++axis) {
     sign(description, shown.shape[axis]);
     sign(description, shown.strides[axis]);
@@ -303,11 +315,17 @@ static PyObject *run(const Call *call, const Description *description) {
   return results;
 }
 
+// Python will meet the same fault, and word it. An interrupt must go on.
+static int forgives_error(void) {
+  if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return 0;
+  PyErr_Clear();
+  return 1;
+}
+
 static PyObject *call_kernel(PyObject *pinned_kernel, PyObject *arguments, PyObject *keywords) {
   const Kernel *kernel = structure_of(pinned_kernel);
   Description description;
-  description.is_unusual = 0;
-  start(&description.signature), start(&description.values), start(&description.tensors);
+  start_describing(&description, 0);
 
   PyObject *results = NULL, *signature = signature_of(&description, kernel, arguments, keywords);
   PyObject *pinned_call = signature ? PyDict_GetItemWithError(torch.calls, signature) : NULL;
@@ -316,21 +334,45 @@ static PyObject *call_kernel(PyObject *pinned_kernel, PyObject *arguments, PyObj
   if (call && !PyObject_Size(call->backlog) && !PyObject_Size(call->captures) &&
       !may_overlap(call, description.values.items)) {
     results = run(call, &description);
-  } else if (!PyErr_Occurred() || PyErr_ExceptionMatches(PyExc_Exception)) {
-    PyErr_Clear();  // Python meets the same fault, and words it
+  } else if (forgives_error()) {
     PyObject *unknown = signature && !call ? signature : Py_None;
     results = PyObject_CallFunctionObjArgs(kernel->general, unknown, arguments, keywords ? keywords : Py_None,
                                            NULL);
   }
   Py_DecRef(pinned_call);
   Py_DecRef(signature);
-  finish(&description.signature), finish(&description.values), finish(&description.tensors);
+  finish_describing(&description);
   return results;
+}
+
+// Takes a tuple of arguments on any device. Returns a list of their signature and their tensors' addresses,
+// or None.
+static PyObject *describe_arguments(PyObject *unused, PyObject *arguments) {
+  (void)unused;
+  Description description;
+  start_describing(&description, 1);
+  PyObject *signature = signature_of(&description, &(Kernel){0}, arguments, NULL), *list = NULL;
+  if (signature && (list = PyList_New(1 + description.values.count))) {
+    PyList_SetItem(list, 0, new_reference(signature));
+    for (size_t at = 0; at < description.values.count; ++at) {
+      PyList_SetItem(list, 1 + at, PyLong_FromVoidPtr((void *)description.values.items[at]));
+    }
+  }
+  Py_DecRef(signature);
+  finish_describing(&description);
+  if (list && !PyErr_Occurred()) return list;
+  Py_DecRef(list);
+  return forgives_error() ? new_reference(Py_None) : NULL;
 }
 
 EXPORTED PyObject *set_up_shortcuts(PyObject *pinned_torch) {
   torch = *(struct Torch *)structure_of(new_reference(pinned_torch));
   return new_reference(Py_None);
+}
+
+EXPORTED PyObject *new_describer(void) {
+  static const PyMethodDef method = {"describe", describe_arguments, METH_O, NULL};
+  return PyCFunction_NewEx(&method, NULL, NULL);
 }
 
 EXPORTED PyObject *new_kernel(PyObject *pinned_kernel) {

@@ -68,6 +68,10 @@ class Shortcuts:
             return lambda *args, **kwargs: general(None, args, kwargs)
         return call(self._library, "new_kernel", pinned(_Kernel(general, next(_ids), takes_numbers)))
 
+    def describer(self) -> Callable[[tuple[Any, ...]], list[Any] | None]:
+        """Of arguments on any device, it lists the signature and then the tensors' addresses, if it can."""
+        return call(self._library, "new_describer") if self._library else lambda _: None
+
     @functools.cached_property
     def _library(self) -> ctypes.PyDLL | None:
         exchange = dlpack.exchange_api(Tensor)
