@@ -50,7 +50,6 @@ extern PyObject PyBool_Type, PyFloat_Type, PyList_Type, PyLong_Type, PyTuple_Typ
 
 void Py_IncRef(PyObject *);
 void Py_DecRef(PyObject *);  // takes NULL too
-char *PyBytes_AsString(PyObject *);
 PyObject *PyBytes_FromStringAndSize(const void *, ssize_t);
 PyObject *PyCFunction_NewEx(const PyMethodDef *, PyObject *self, PyObject *module);
 PyObject *PyDescr_NewMethod(PyObject *type, const PyMethodDef *);
